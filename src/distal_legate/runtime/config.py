@@ -1,0 +1,177 @@
+"""Legate's flags: the user's, with the gaps filled from what this rank may use.
+
+Nothing here starts the runtime.
+"""
+
+import argparse
+import os
+import shlex
+import sys
+from functools import cache
+from typing import NamedTuple, NoReturn
+
+from distal_legate.runtime import cluster, resources
+
+_MIB = 1 << 20
+_MEMORY_FRACTION = 0.8  # as in Legate's own configuration: the rest is for Python and NumPy
+_MINIMAL_SYSMEM = 256  # MiB that Legate takes when its own configuration is off
+
+# Legate exits the process on a flag that it cannot parse, so they are parsed here first.
+_COUNT_FLAGS = ["cpus", "gpus", "omps", "ompthreads", "numamem", "fbmem", "zcmem", "regmem"]
+_POSITIVE_FLAGS = [
+    *("sysmem", "utility", "max-exception-size", "window-size"),
+    *("min-cpu-chunk", "min-gpu-chunk", "min-omp-chunk"),
+    *("field-reuse-fraction", "field-reuse-frequency"),
+]
+_TEXT_FLAGS = ["cuda-driver-path", "logdir", "logging", "profile-name"]
+_SWITCHES = [
+    *("auto-config", "consensus", "disable-mpi", "experimental-copy-path", "freeze-on-error"),
+    *("help", "inline-task-launch", "io-use-vfd-gds", "log-to-file", "profile", "provenance"),
+    *("show-config", "show-memory-usage", "show-progress", "single-controller-execution"),
+    *("use-empty-task", "version", "warmup-nccl"),
+]
+
+
+class _Size(NamedTuple):
+    ranks: int
+    cpus: int  # on each rank
+    sysmem: int  # MiB on each rank
+
+
+_running: _Size | None = None
+
+
+def rank_count() -> int:
+    """The ranks of this job."""
+    return _size().ranks
+
+
+def processor_count() -> int:
+    """The CPU processors, over all ranks, that the runtime has or will have."""
+    size = _size()
+    return size.ranks * size.cpus
+
+
+def memory_budget() -> int:
+    """The bytes of `--sysmem` that the runtime has, or will have, on this rank."""
+    return _size().sysmem * _MIB
+
+
+def runtime_exists() -> bool:
+    """Whether Legate is running: importing `legate.core` starts it."""
+    return "legate.core" in sys.modules
+
+
+def legate_config(gpus: int) -> str:
+    """The `LEGATE_CONFIG` to start with, on a machine that has this many GPUs."""
+    text = _user_text()
+    user = _parse(text)
+    _check_against_machine(user, text, gpus)
+    size = _planned_size(text)
+    defaults = {"cpus": size.cpus, "sysmem": size.sysmem, "omps": 0}
+    # Realm warns when its threads have no cores of their own, and when it finds no GPU.
+    logging = ["threads=error"]
+    if not gpus:
+        defaults["gpus"] = 0
+        logging.append("gpu=none")
+    if user.logging:
+        logging.append(user.logging)
+    gaps = [f"--{flag} {value}" for flag, value in defaults.items() if getattr(user, flag) is None]
+    # Legate keeps the last of a repeated flag, and Realm the last level of a logger.
+    return " ".join([*gaps, text, "--logging", ",".join(logging)])
+
+
+def record_running() -> _Size:
+    """Fix the counts at those of the runtime, which started from the present `LEGATE_CONFIG`."""
+    global _running  # noqa: PLW0603
+    from legate.core import TaskTarget, get_legate_runtime
+
+    runtime = get_legate_runtime()
+    flags = _parse(_user_text())
+    cpus = flags.cpus or runtime.get_machine().count(TaskTarget.CPU) // runtime.node_count
+    _running = _Size(runtime.node_count, cpus, flags.sysmem or _legates_own_sysmem(flags))
+    return _running
+
+
+def _size() -> _Size:
+    if _running:
+        return _running
+    return record_running() if runtime_exists() else _planned_size(_user_text())
+
+
+def _user_text() -> str:
+    return os.environ.get("LEGATE_CONFIG", "")
+
+
+@cache
+def _planned_size(text: str) -> _Size:
+    user = _parse(text)
+    ranks, ranks_here = cluster.job_size()
+    # OpenMP groups, where the user asks for them, take the cores.
+    cpus = user.cpus or (1 if user.omps else resources.usable_cores(ranks_here))
+    sysmem = user.sysmem or int(_MEMORY_FRACTION * resources.usable_memory(ranks_here) / _MIB)
+    return _Size(ranks, cpus, sysmem)
+
+
+def _legates_own_sysmem(flags: argparse.Namespace) -> int:
+    """The MiB that Legate takes when no flag says. It has no call that tells."""
+    automatic = flags.auto_config
+    if automatic is None:
+        automatic = os.environ.get("LEGATE_AUTO_CONFIG") != "0"
+    if not automatic or flags.numamem:
+        return _MINIMAL_SYSMEM
+    return int(_MEMORY_FRACTION * resources.physical_memory() / _MIB)
+
+
+def _check_against_machine(user: argparse.Namespace, text: str, gpus: int) -> None:
+    memory = resources.physical_memory() // _MIB
+    reserved = (user.sysmem or 0) + (user.regmem or 0)
+    if reserved > memory:
+        _refuse(text, f"it reserves {reserved} MiB, but this machine has {memory} MiB of RAM")
+    if (user.gpus or 0) > gpus:
+        _refuse(text, f"--gpus is {user.gpus}, but this process can use {gpus} GPUs")
+    if user.cpus == 0:
+        _refuse(text, "--cpus is 0, but Legate needs a CPU processor")
+
+
+def _refuse(text: str, reason: object) -> NoReturn:
+    raise ValueError(f"LEGATE_CONFIG={text!r}: {reason}") from None
+
+
+def _parse(text: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for flag in _COUNT_FLAGS:
+        parser.add_argument(f"--{flag}", type=_count)
+    for flag in _POSITIVE_FLAGS:
+        parser.add_argument(f"--{flag}", type=_positive)
+    for flag in _TEXT_FLAGS:
+        parser.add_argument(f"--{flag}")
+    for flag in _SWITCHES:
+        parser.add_argument(f"--{flag}", type=_switch, nargs="?", const=True)
+    try:
+        flags, unknown = parser.parse_known_args(shlex.split(text))
+    except (argparse.ArgumentError, ValueError) as error:
+        _refuse(text, error)
+    if unknown:
+        _refuse(text, f"Legate has no flag {unknown[0]}")
+    return flags
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
+    return int(text)
+
+
+def _positive(text: str) -> int:
+    if _count(text) == 0:
+        raise argparse.ArgumentTypeError("expected a number above 0")
+    return int(text)
+
+
+def _switch(text: str) -> bool:
+    if text.lower() in ("", "1", "t", "true", "y", "yes"):
+        return True
+    if text.lower() in ("0", "f", "false", "n", "no"):
+        return False
+    raise argparse.ArgumentTypeError(f"expected true or false, got {text!r}")

@@ -1,0 +1,89 @@
+"""Starts Legate, and leaves the rest of the process as it was."""
+
+import os
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from distal_legate.runtime import cluster, config, driver
+
+# Legate writes these behind os.environ's back, and a child's runtime would add them to its own.
+_WRITTEN_BY_LEGATE = ("LEGION_DEFAULT_ARGS", "REALM_DEFAULT_ARGS")
+
+
+def start() -> None:
+    """Start the Legate runtime, unless it is running.
+
+    The first launch does this by itself. Call it before importing `cupynumeric` or `legate.core`:
+    on a machine with no CUDA driver, those imports fail otherwise.
+
+    Raises `ValueError` if `LEGATE_CONFIG` is malformed or asks for more than the machine has, and
+    `RuntimeError` if the job has several ranks that this Legate cannot join.
+    """
+    _start_once()
+
+
+def started() -> bool:
+    """Whether the runtime is running, whoever started it."""
+    return config.runtime_exists()
+
+
+def prepare() -> dict[str, str]:
+    """Load the libraries that Legate needs, and return the variables to start it under."""
+    cluster.check_job()
+    gpus = driver.device_count()
+    defaults = {
+        # Realm's backtrace handler would take Ctrl-C from Python.
+        "REALM_BACKTRACE": "0",
+        # With no map of the cores Realm pins no thread. Else every process picks the same cores.
+        "REALM_SYNTHETIC_CORE_MAP": "",
+    }
+    if config.rank_count() > 1:
+        defaults |= cluster.prepare_network(gpus)
+    variables = {name: os.environ.get(name, value) for name, value in defaults.items()}
+    if ours := defaults.get("LEGION_DEFAULT_ARGS"):
+        variables["LEGION_DEFAULT_ARGS"] = f"{ours} {os.environ.get('LEGION_DEFAULT_ARGS', '')}"
+    return variables | {"LEGATE_CONFIG": config.legate_config(gpus)}
+
+
+@cache
+def _start_once() -> None:
+    if not started():
+        with _environment(prepare()), _random_state_kept():
+            import legate.core  # noqa: F401
+
+            config.record_running()
+    if config.rank_count() > 1:
+        cluster.abort_on_failure()
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in (*variables, *_WRITTEN_BY_LEGATE)}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+                os.unsetenv(name)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """Importing Legate seeds both global generators, and wraps their `seed` in a warning."""
+    import numpy as np
+
+    seeds = random.seed, np.random.seed
+    python_state = random.getstate()
+    numpy_state = np.random.get_state(legacy=False)  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.seed, np.random.seed = seeds
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
