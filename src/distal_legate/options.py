@@ -1,0 +1,57 @@
+"""Settings that change how a call runs, never its answer."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from numbers import Real
+
+#: In flops: about the work that NumPy does in the time that a launch costs.
+DEFAULT_DELEGATE_BELOW = 2e8
+
+_VARIABLE = "DISTAL_DELEGATE_BELOW"
+_chosen_threshold: ContextVar[float | None] = ContextVar("delegate_below", default=None)
+
+
+@contextmanager
+def options(*, delegate_below: float | None = None) -> Iterator[None]:
+    """Change settings inside a `with` block, for this thread or asyncio task alone.
+
+    Calls on host arrays with less work than `delegate_below` flops go to NumPy. 0 sends everything
+    that Legate can hold through the compiler, and None leaves the setting as it is.
+    """
+    threshold = _chosen_threshold.get() if delegate_below is None else _checked(delegate_below)
+    token = _chosen_threshold.set(threshold)
+    try:
+        yield
+    finally:
+        _chosen_threshold.reset(token)
+
+
+def delegation_threshold() -> float:
+    """`delegate_below` from the innermost `options`, else the environment, else the default."""
+    chosen = _chosen_threshold.get()
+    if chosen is not None:
+        return chosen
+    text = os.environ.get(_VARIABLE)
+    return _parsed(text) if text else DEFAULT_DELEGATE_BELOW
+
+
+def _checked(flops: object) -> float:
+    if isinstance(flops, bool) or not isinstance(flops, Real):
+        raise TypeError(f"delegate_below must be a number of flops, not {flops!r}.")
+    if math.isnan(flops) or flops < 0:
+        raise ValueError(f"delegate_below must be 0 or more, not {flops!r}.")
+    return float(flops)
+
+
+@lru_cache(maxsize=1)
+def _parsed(text: str) -> float:
+    try:
+        return _checked(float(text))
+    except ValueError:
+        raise ValueError(
+            f"{_VARIABLE} must be a number of flops, 0 or more (such as 0 or 1e9), not {text!r}."
+        ) from None
