@@ -1,0 +1,89 @@
+"""Hands a problem to the compiler, and returns the kind of result that the caller expects.
+
+This loads the layers below, so it is imported only by a call that is about to launch.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distal_legate.creation import tensor
+from distal_legate.einsum.chain import contract_arrays, contract_tensors
+from distal_legate.einsum.layout import Array, allocate
+from distal_legate.einsum.operands import Kind, check_writable
+from distal_legate.einsum.problem import Problem
+from distal_legate.notation.machine import Machine
+from distal_legate.tensor import Tensor
+
+
+def contract(
+    problem: Problem,
+    kind: Kind,
+    operands: Sequence[Any],
+    out: Any,
+    machine: Machine | None,
+    order: str = "C",
+    core_axes: int = 0,
+) -> Any:
+    """`out` itself if it is given, else a new result, which on the host may be a NumPy scalar."""
+    check_writable(out)
+    if kind is not Kind.HOST:
+        return _in_legate(problem, kind, operands, out, machine)
+    arrays = [x if _is_native(x) else x.astype(x.dtype.newbyteorder("=")) for x in operands]
+    if out is not None and _takes_result(out, problem, arrays):
+        contract_arrays(problem, arrays, np.asarray(out), machine)
+        return out
+    result = allocate(problem, operands, order, core_axes)
+    contract_arrays(problem, arrays, result, machine)
+    if out is None:
+        return result if result.ndim else result[()]
+    np.copyto(out, result, casting="unsafe")
+    return out
+
+
+def _in_legate(
+    problem: Problem, kind: Kind, operands: Sequence[Any], out: Any, machine: Machine | None
+) -> Any:
+    distinct = {id(x): x for x in operands}
+    held = {key: x if isinstance(x, Tensor) else tensor(x) for key, x in distinct.items()}
+    tensors = [held[id(x)] for x in operands]
+    if isinstance(out, Tensor):
+        contract_tensors(problem, tensors, out, machine)
+        return out
+    result = contract_tensors(problem, tensors, None, machine)
+    if out is None:
+        return result if kind is Kind.TENSOR else result.cupynumeric()
+    if isinstance(out, np.ndarray):
+        np.copyto(out, result.numpy(), casting="unsafe")
+    else:
+        out[...] = result.cupynumeric()
+    return out
+
+
+def _is_native(array: Array) -> bool:
+    # NumPy calls a complex array aligned when its strides are whole halves of an element.
+    return (
+        array.dtype.isnative
+        and array.flags.aligned
+        and (array.dtype.kind != "c" or not any(step % array.itemsize for step in array.strides))
+    )
+
+
+def _takes_result(out: Array, problem: Problem, arrays: Sequence[Array]) -> bool:
+    """Whether tasks can write straight into `out`."""
+    return (
+        out.dtype == problem.dtype
+        and _is_native(out)
+        and (out.flags.forc or not _may_overlap_itself(out))
+        and not any(np.may_share_memory(out, array) for array in arrays)
+    )
+
+
+def _may_overlap_itself(array: Array) -> bool:
+    span = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < span:
+            return True
+        span += stride * (size - 1)
+    return False

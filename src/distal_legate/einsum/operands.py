@@ -1,0 +1,94 @@
+"""Tells the kinds of operand apart, without loading Legate for those that do not need it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from distal_legate.notation.machine import Machine
+
+
+class Kind(IntEnum):
+    """A call has the highest kind among its operands and `out`."""
+
+    #: NumPy arrays, and what converts to them with nothing lost: lists, scalars, memory maps.
+    HOST = 0
+    #: Subclasses and containers, whose type NumPy may carry over to the result.
+    WRAPPED = 1
+    CUPYNUMERIC = 2
+    TENSOR = 3
+    #: Types with an `__array_function__` of their own.
+    FOREIGN = 4
+
+
+IN_LEGATE = frozenset({Kind.CUPYNUMERIC, Kind.TENSOR})
+LEFT_TO_NUMPY = frozenset({Kind.WRAPPED, Kind.FOREIGN})
+
+
+def gather(operands: Sequence[Any], out: Any, machine: object) -> tuple[Kind, Sequence[Any]]:
+    """The call's kind and its operands, which have a shape and dtype unless NumPy must take it."""
+    if machine is not None and not isinstance(machine, Machine):
+        raise TypeError(f"machine must be a Machine, such as Machine(2, 2), not {machine!r}.")
+    for operand in operands:
+        if type(operand) is not np.ndarray:
+            break
+    else:
+        if out is None or type(out) is np.ndarray:
+            return Kind.HOST, operands
+    kind = max(map(kind_of, (*operands, out)))
+    if kind in LEFT_TO_NUMPY:
+        return kind, operands
+    if not (out is None or isinstance(out, np.ndarray) or in_legate(out)):
+        raise TypeError(f"out must be an array or a Tensor, not {type(out).__name__}.")
+    if kind is Kind.HOST:
+        return kind, [np.asarray(operand) for operand in operands]
+    return kind, [operand if in_legate(operand) else np.asarray(operand) for operand in operands]
+
+
+def kind_of(operand: Any) -> Kind:
+    return _kind_of_type(operand.__class__)
+
+
+def in_legate(operand: Any) -> bool:
+    return kind_of(operand) in IN_LEGATE
+
+
+def check_writable(out: Any) -> None:
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError("out is read-only.")
+
+
+def through_numpy(
+    function: Callable[..., Any], arguments: Sequence[Any], out: Any = None, /, **keywords: Any
+) -> Any:
+    """NumPy's own answer, to a call that the compiler cannot take."""
+    arguments = [np.asarray(value) if in_legate(value) else value for value in arguments]
+    if out is None:
+        return function(*arguments, **keywords)
+    if not in_legate(out):
+        return function(*arguments, out=out, **keywords)
+    out[...] = function(*arguments, out=np.empty(out.shape, out.dtype), **keywords)
+    return out
+
+
+@lru_cache(maxsize=256)
+def _kind_of_type(cls: type) -> Kind:
+    sparse = sys.modules.get("scipy.sparse")
+    if sparse is not None and issubclass(cls, (sparse.sparray, sparse.spmatrix)):
+        raise TypeError(
+            f"Sparse operands ({cls.__name__}) are not supported yet. If the dense form fits in "
+            "memory, pass x.toarray()."
+        )
+    if hasattr(cls, "__legate_data_interface__"):
+        from distal_legate.tensor import Tensor
+
+        return Kind.TENSOR if issubclass(cls, Tensor) else Kind.CUPYNUMERIC
+    if cls in (np.ndarray, np.memmap) or issubclass(cls, np.generic):
+        return Kind.HOST
+    inherited = np.ndarray.__array_function__
+    if getattr(cls, "__array_function__", inherited) is not inherited:
+        return Kind.FOREIGN
+    return Kind.WRAPPED if hasattr(cls, "__array_ufunc__") else Kind.HOST

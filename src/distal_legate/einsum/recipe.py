@@ -1,0 +1,97 @@
+"""A contraction as a list of NumPy calls, worked out once and run many times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from distal_legate.einsum.binding import Shape
+from distal_legate.einsum.layout import Array
+from distal_legate.notation.dtypes import DType
+
+
+class Arrange(NamedTuple):
+    """A transposition, then a reshape."""
+
+    axes: tuple[int, ...]
+    shape: Shape
+
+    def __call__(self, array: Array) -> Array:
+        return array.transpose(self.axes).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Einsum:
+    text: str
+
+    def __call__(self, arrays: list[Array], dtype: DType, out: Array | None) -> Any:
+        return np.einsum(self.text, *arrays, out=out, dtype=dtype, casting="unsafe")
+
+
+@dataclass(frozen=True)
+class Multiply:
+    left: Arrange
+    right: Arrange
+
+    def __call__(self, arrays: list[Array], dtype: DType, out: Array | None) -> Any:
+        left, right = self.left(arrays[0]), self.right(arrays[1])
+        return np.multiply(left, right, out=out, dtype=dtype, casting="unsafe")
+
+
+@dataclass(frozen=True)
+class Matmul:
+    left: Arrange
+    right: Arrange
+    #: The product's shape as a stack of matrices, and with one axis for each label.
+    stacked: Shape
+    shape: Shape
+
+    def __call__(self, arrays: list[Array], dtype: DType, out: Array | None) -> Any:
+        left, right = self.left(arrays[0]), self.right(arrays[1])
+        if out is not None and (out.flags.c_contiguous or self.shape == self.stacked):
+            np.matmul(left, right, out=out.reshape(self.stacked), dtype=dtype, casting="unsafe")
+            return out
+        return np.matmul(left, right, dtype=dtype, casting="unsafe").reshape(self.shape)
+
+
+Operation: TypeAlias = Einsum | Multiply | Matmul
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The operands, less their axes of size 1, fill the first slots. Each step fills one more."""
+
+    #: Each operation, with the slots that it uses up.
+    steps: tuple[tuple[Operation, tuple[int, ...]], ...]
+    dtype: DType
+    working_dtype: DType
+    #: From the last step's axes to the result's, and back.
+    finish: Arrange
+    out_axes: tuple[int, ...]
+
+    @property
+    def is_one_einsum(self) -> bool:
+        return len(self.steps) == 1 and isinstance(self.steps[0][0], Einsum)
+
+    def run(self, arrays: Sequence[Array], out: Array | None) -> Any:
+        dtype = self.working_dtype
+        target = None
+        if out is not None and out.dtype == dtype and out.shape == self.finish.shape:
+            target = out.squeeze().transpose(self.out_axes)
+        last = len(arrays) + len(self.steps) - 1
+        with np.errstate(all="ignore"):  # einsum does not warn of overflow.
+            if dtype is not self.dtype:
+                arrays = [array.astype(self.dtype, copy=False) for array in arrays]
+            slots = dict(enumerate([array.squeeze() for array in arrays]))
+            for slot, (operation, sources) in enumerate(self.steps, len(arrays)):
+                factors = [slots.pop(source) for source in sources]
+                slots[slot] = operation(factors, dtype, target if slot == last else None)
+            if slots[last] is target:
+                return out
+            # With one operand, the last step may have given a view of it.
+            result = self.finish(np.array(slots[last], self.dtype, copy=len(arrays) == 1 or None))
+            if out is None:
+                return result if result.ndim else result[()]
+            np.copyto(out, result, casting="unsafe")
+        return out

@@ -1,0 +1,178 @@
+"""`einsum`, `einsum_path` and `explain`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distal_legate.einsum.binding import Form, bind, volume
+from distal_legate.einsum.casting import checked_dtype, read_keywords
+from distal_legate.einsum.delegation import is_delegated, work
+from distal_legate.einsum.layout import Array, Strides, allocate
+from distal_legate.einsum.operands import (
+    LEFT_TO_NUMPY,
+    Kind,
+    check_writable,
+    gather,
+    in_legate,
+    through_numpy,
+)
+from distal_legate.einsum.ordering import DEFAULT_SEARCH, Search, read_optimize
+from distal_legate.einsum.problem import Problem
+from distal_legate.einsum.recipe import Recipe
+from distal_legate.einsum.stepwise import write_recipe
+from distal_legate.einsum.subscripts import parse, split_arguments
+from distal_legate.notation.dtypes import is_supported
+from distal_legate.notation.machine import Machine
+
+if TYPE_CHECKING:
+    from distal_legate.einsum.chain import Explanation
+
+#: Up to this many multiplications, NumPy's single loop ends before a series of calls gets going.
+MOST_FOR_ONE_LOOP = 16_384
+
+_MOST_NUMPY_OPERANDS = 63
+_MOST_NUMPY_LABELS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    """All that follows from a call's subscripts, keywords, shapes and dtypes."""
+
+    problem: Problem
+    work: int
+    order: str
+    is_view: bool
+    text: str
+    #: Whether numpy.einsum(optimize=False) can answer this call, and whether it is sure to be best.
+    is_plain: bool
+    is_best_plain: bool
+
+
+def einsum(
+    *arguments: Any,
+    out: Any = None,
+    optimize: Any = False,
+    machine: Machine | None = None,
+    **keywords: Any,
+) -> Any:
+    """Evaluate an Einstein summation, as `numpy.einsum` does, with its `dtype`, `order`, `casting`.
+
+    The result is a Tensor if any operand is one, else a cuPyNumeric array if any operand is one,
+    else NumPy's. Operands are multiplied in a good order whether or not `optimize` asks for it.
+    `machine` sets the grid, and sends even a small call through the compiler.
+    """
+    text, operands = split_arguments(arguments)
+    kind, operands = gather(operands, out, machine)
+    call = None if kind in LEFT_TO_NUMPY else _look_up(text, operands, out, optimize, keywords)
+    if call is None:
+        return through_numpy(np.einsum, (text, *operands), out, optimize=optimize, **keywords)
+    problem = call.problem
+    if call.is_view and kind is Kind.CUPYNUMERIC and len(problem.output) == operands[0].ndim:
+        return operands[0].transpose([problem.inputs[0].index(n) for n in problem.output])
+    if (call.is_view and kind is Kind.HOST) or is_delegated(kind, call.work, machine):
+        return _on_numpy(call, operands, out, keywords)
+    from distal_legate.einsum.compiled import contract
+
+    return contract(problem, kind, operands, out, machine, call.order)
+
+
+def einsum_path(*arguments: Any, optimize: Any = "greedy") -> tuple[list[Any], str]:
+    """`numpy.einsum_path`'s path and report. No operand's values are fetched from Legate."""
+    stand_ins = [np.broadcast_to(0.0, x.shape) if in_legate(x) else x for x in arguments]
+    return np.einsum_path(*stand_ins, optimize=optimize)
+
+
+def explain(
+    *arguments: Any,
+    out: Any = None,
+    optimize: Any = False,
+    machine: Machine | None = None,
+    **keywords: Any,
+) -> "Explanation":
+    """How the compiler would run `einsum` with these arguments. Nothing is computed."""
+    text, operands = split_arguments(arguments)
+    _, operands = gather(operands, out, machine)
+    operands = [x if in_legate(x) else np.asarray(x) for x in operands]
+    call = _look_up(text, operands, out, optimize, keywords)
+    if call is None:
+        dtypes = [x.dtype for x in (*operands, out) if x is not None] + [keywords.get("dtype")]
+        unheld = next(dtype for dtype in map(np.dtype, dtypes) if not is_supported(dtype))
+        raise TypeError(f"There is no plan to explain: calls on {unheld} always go to NumPy.")
+    from distal_legate.einsum.chain import explain_problem
+
+    return explain_problem(call.problem, operands, machine)
+
+
+def _look_up(
+    text: str, operands: Sequence[Any], out: Any, optimize: Any, keywords: dict[str, Any]
+) -> _Call | None:
+    return _analyse(
+        text,
+        tuple([(operand.shape, operand.dtype) for operand in operands]),
+        None if out is None else (out.shape, out.dtype),
+        None if optimize is False else read_optimize(optimize),
+        tuple(keywords.items()),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _analyse(
+    text: str,
+    operands: tuple[Form, ...],
+    out: Form | None,
+    search: Search | None,
+    keyword_items: tuple[tuple[str, Any], ...],
+) -> _Call | None:
+    """Check the call, or give None if it has a dtype that Legate cannot hold."""
+    keywords = read_keywords(dict(keyword_items))
+    shapes, dtypes = zip(*operands, strict=True)
+    out_shape, out_dtype = out or (None, None)
+    if not all(is_supported(x) for x in (*dtypes, out_dtype, keywords.dtype) if x is not None):
+        return None
+
+    # Given `optimize`, NumPy accepts more: blanks anywhere, summing an ellipsis, and looser casts.
+    is_lenient = search is not None
+    if is_lenient:
+        text = text.replace(" ", "")
+    equation = parse(text, shapes, may_sum_ellipsis=is_lenient)
+    summed = set().union(*equation.inputs) - set(equation.output)
+    is_view = len(operands) == 1 and out is None and not summed
+    is_product = is_lenient and len(operands) > 1
+    if is_view:
+        dtype = dtypes[0]
+    elif is_product and out_shape == () and keywords.casting is None:
+        dtype = checked_dtype(dtypes, None, keywords, is_product=True)  # A plain assignment.
+    else:
+        dtype = checked_dtype(dtypes, out_dtype, keywords, is_product=is_product)
+    problem = bind(equation, shapes, dtype, out_shape, search or DEFAULT_SEARCH)
+
+    has_other_cast = keywords.dtype is not None or (out is not None and out_dtype != dtype)
+    is_plain = (
+        len(operands) <= _MOST_NUMPY_OPERANDS
+        and len(summed) + len(equation.output) <= _MOST_NUMPY_LABELS
+        and all(len(name) == 1 for name in summed)
+        and not (is_product and has_other_cast)
+    )
+    multiplications = volume(problem, range(len(problem.sizes))) * (len(operands) - 1)
+    is_best_plain = is_plain and multiplications <= MOST_FOR_ONE_LOOP
+    return _Call(problem, work(problem), keywords.order, is_view, text, is_plain, is_best_plain)
+
+
+def _on_numpy(call: _Call, arrays: Sequence[Array], out: Any, keywords: dict[str, Any]) -> Any:
+    recipe = None if call.is_best_plain else _recipe(call, tuple([x.strides for x in arrays]))
+    if recipe is None:
+        return np.einsum(call.text, *arrays, out=out, **keywords)
+    check_writable(out)
+    if out is None and call.order != "K" and call.problem.output:
+        out = allocate(call.problem, arrays, call.order)
+    return recipe.run(arrays, out)
+
+
+@lru_cache(maxsize=1024)
+def _recipe(call: _Call, strides: Strides) -> Recipe | None:
+    """The steps that beat NumPy's single loop, if there are any."""
+    recipe = write_recipe(call.problem, strides)
+    return None if recipe.is_one_einsum and call.is_plain else recipe
