@@ -1,10 +1,14 @@
 """This process as one rank of a job: who the others are, how to reach them, how to stop them."""
 
+import atexit
+import ctypes
 import os
 import re
 import sys
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from types import TracebackType
 from typing import NoReturn
 
@@ -16,6 +20,8 @@ _SIZE_VARIABLES = {
     "MV2_COMM_WORLD_SIZE": "MV2_COMM_WORLD_LOCAL_SIZE",
     "SLURM_NTASKS": "SLURM_TASKS_PER_NODE",
 }
+
+_MPI_THREAD_MULTIPLE = 3
 
 INSTALL_ADVICE = (
     "Install distal_legate with its cluster extra: in its source directory, run "
@@ -60,10 +66,10 @@ def check_job() -> None:
         )
 
 
-def prepare_network(gpus: int) -> dict[str, str]:
-    """Load the libraries that several ranks need, and return defaults for their variables."""
+def network_variables(gpus: int) -> dict[str, str]:
+    """Defaults for the variables that a job of several ranks needs."""
     variables = {"UCX_LOG_LEVEL": "error"}
-    if driver.preload("libmpi.so.40", "../.."):
+    if _open_mpi():
         # Legate's own search opens libmpi.so, which in the wheel is only a linker script.
         variables["LEGATE_MPI_WRAPPER"] = "liblegate_mpi_wrapper_ompi.so"
     ranks, ranks_here = job_size()
@@ -78,6 +84,31 @@ def prepare_network(gpus: int) -> dict[str, str]:
     return variables
 
 
+def load_network() -> None:
+    """Load UCX and MPI from their wheels. They read their variables as they load."""
+    # Open MPI's wheel carries an older UCX under the same SONAMEs, so Legate's must come first.
+    if find_spec("libucx"):
+        import_module("libucx").load_library()
+    if library := _open_mpi():
+        ctypes.CDLL(library)
+
+
+def check_in() -> None:
+    """Connect to the launcher now, and wait until every rank has.
+
+    Open MPI 5's mpirun deadlocks if it stops a job while a rank is connecting. Left to Legate's
+    start, that moment is just when another rank's early failure tends to arrive.
+    """
+    if library := _open_mpi():
+        mpi = ctypes.CDLL(library)
+        mpi.MPI_Init_thread(None, None, _MPI_THREAD_MULTIPLE, ctypes.byref(ctypes.c_int()))
+        atexit.register(mpi.MPI_Finalize)  # runs after Legate's shutdown, which registers later
+
+
+def _open_mpi() -> str | None:
+    return driver.wheel_library("libmpi.so.40", "../..")
+
+
 def abort(code: object) -> NoReturn:
     """Leave at once with a `SystemExit` code; the launcher then stops the other ranks.
 
@@ -85,10 +116,11 @@ def abort(code: object) -> NoReturn:
     """
     if not isinstance(code, int):
         print(code, file=sys.stderr)
+        code = 1
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):
             stream.flush()
-    os._exit(code % 256 or 1 if isinstance(code, int) else 1)
+    os._exit(code % 256 or 1)
 
 
 class _RankExit(SystemExit):

@@ -23,13 +23,14 @@ _POSITIVE_FLAGS = [
     *("min-cpu-chunk", "min-gpu-chunk", "min-omp-chunk"),
     *("field-reuse-fraction", "field-reuse-frequency"),
 ]
-_TEXT_FLAGS = ["cuda-driver-path", "logdir", "logging", "profile-name"]
+_TEXT_FLAGS = ["cuda-driver-path", "logdir", "profile-name"]
 _SWITCHES = [
     *("auto-config", "consensus", "disable-mpi", "experimental-copy-path", "freeze-on-error"),
     *("help", "inline-task-launch", "io-use-vfd-gds", "log-to-file", "profile", "provenance"),
     *("show-config", "show-memory-usage", "show-progress", "single-controller-execution"),
     *("use-empty-task", "version", "warmup-nccl"),
 ]
+_LOG_LEVELS = ["all", "debug", "info", "error", "none"]
 
 
 class _Size(NamedTuple):
@@ -130,6 +131,11 @@ def _check_against_machine(user: argparse.Namespace, text: str, gpus: int) -> No
         _refuse(text, f"it reserves {reserved} MiB, but this machine has {memory} MiB of RAM")
     if (user.gpus or 0) > gpus:
         _refuse(text, f"--gpus is {user.gpus}, but this process can use {gpus} GPUs")
+    if user.omps:
+        from legate import install_info
+
+        if not install_info.use_openmp:
+            _refuse(text, f"--omps is {user.omps}, but this Legate was built without OpenMP")
     if user.cpus == 0:
         _refuse(text, "--cpus is 0, but Legate needs a CPU processor")
 
@@ -146,6 +152,7 @@ def _parse(text: str) -> argparse.Namespace:
         parser.add_argument(f"--{flag}", type=_positive)
     for flag in _TEXT_FLAGS:
         parser.add_argument(f"--{flag}")
+    parser.add_argument("--logging", type=_log_levels)
     for flag in _SWITCHES:
         parser.add_argument(f"--{flag}", type=_switch, nargs="?", const=True)
     try:
@@ -167,6 +174,16 @@ def _positive(text: str) -> int:
     if _count(text) == 0:
         raise argparse.ArgumentTypeError("expected a number above 0")
     return int(text)
+
+
+def _log_levels(text: str) -> str:
+    for entry in filter(None, text.split(",")):
+        logger, _, level = entry.partition("=")
+        if not logger or not (level in _LOG_LEVELS or level.isdecimal()):
+            raise argparse.ArgumentTypeError(
+                f"expected logger=level with a level among {', '.join(_LOG_LEVELS)}, got {entry!r}"
+            )
+    return text
 
 
 def _switch(text: str) -> bool:

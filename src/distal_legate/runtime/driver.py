@@ -15,7 +15,9 @@ _STUB_LIBRARY = 34
 @cache
 def load() -> ctypes.CDLL:
     """Load the real driver, or else the stand-in, which answers to the same SONAME."""
-    preload("libcudart.so.12", "nvidia/cuda_runtime/lib")  # Legate 26.1 links it, with no path
+    # Legate 26.1 links the CUDA runtime too, and does not say where its wheel is.
+    if runtime := wheel_library("libcudart.so.12", "nvidia/cuda_runtime/lib"):
+        ctypes.CDLL(runtime)
     try:
         return ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
     except OSError:
@@ -37,15 +39,11 @@ def device_count() -> int:
     return count.value
 
 
-def preload(library: str, directory: str) -> bool:
-    """Load a library that a wheel put in `directory`, which is relative to site-packages.
+def wheel_library(name: str, directory: str) -> str | None:
+    """The path of a library that a wheel put in `directory`, relative to site-packages.
 
     The loader does not look there. A copy on `LD_LIBRARY_PATH` is the user's choice, and wins.
     """
-    chosen = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    candidates = [Path(place, library) for place in chosen]
-    candidates += [Path(site, directory, library) for site in sys.path if site.endswith("-packages")]
-    found = next(filter(os.path.exists, candidates), None)
-    if found:
-        ctypes.CDLL(str(found), ctypes.RTLD_GLOBAL)
-    return found is not None
+    places = [Path(place) for place in os.environ.get("LD_LIBRARY_PATH", "").split(":") if place]
+    places += [Path(site, directory) for site in sys.path if site.endswith("-packages")]
+    return next(filter(os.path.exists, (str(place / name) for place in places)), None)

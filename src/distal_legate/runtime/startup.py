@@ -29,8 +29,16 @@ def started() -> bool:
     return config.runtime_exists()
 
 
-def prepare() -> dict[str, str]:
-    """Load the libraries that Legate needs, and return the variables to start it under."""
+@contextmanager
+def prepared() -> Iterator[None]:
+    """Inside this, importing Legate finds its libraries and variables, and so can start it."""
+    with _environment(_variables()):
+        if config.rank_count() > 1:
+            cluster.load_network()
+        yield
+
+
+def _variables() -> dict[str, str]:
     cluster.check_job()
     gpus = driver.device_count()
     defaults = {
@@ -40,7 +48,7 @@ def prepare() -> dict[str, str]:
         "REALM_SYNTHETIC_CORE_MAP": "",
     }
     if config.rank_count() > 1:
-        defaults |= cluster.prepare_network(gpus)
+        defaults |= cluster.network_variables(gpus)
     variables = {name: os.environ.get(name, value) for name, value in defaults.items()}
     if ours := defaults.get("LEGION_DEFAULT_ARGS"):
         variables["LEGION_DEFAULT_ARGS"] = f"{ours} {os.environ.get('LEGION_DEFAULT_ARGS', '')}"
@@ -50,7 +58,7 @@ def prepare() -> dict[str, str]:
 @cache
 def _start_once() -> None:
     if not started():
-        with _environment(prepare()), _random_state_kept():
+        with prepared(), _random_state_kept():
             import legate.core  # noqa: F401
 
             config.record_running()
