@@ -1,7 +1,4 @@
-"""Hands a problem to the compiler, and returns the kind of result that the caller expects.
-
-This loads the layers below, so it is imported only by a call that is about to launch.
-"""
+"""Hands a problem to the compiler, and returns the kind of result that the caller expects."""
 
 from collections.abc import Sequence
 from typing import Any

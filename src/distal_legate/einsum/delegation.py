@@ -5,6 +5,7 @@ from distal_legate.einsum.operands import Kind
 from distal_legate.einsum.ordering import follow
 from distal_legate.einsum.problem import Problem
 from distal_legate.options import delegation_threshold
+from distal_legate.runtime.access import available
 
 #: The flops that take as long as moving one element to or from memory.
 FLOPS_PER_ELEMENT = 40
@@ -25,6 +26,4 @@ def is_delegated(kind: Kind, work: int, machine: object) -> bool:
         return False
     if machine is None and work < delegation_threshold():
         return True
-    from distal_legate.runtime.access import available
-
     return not available()

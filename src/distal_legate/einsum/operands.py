@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.notation.machine import Machine
+from distal_legate.tensor import Tensor
 
 
 class Kind(IntEnum):
@@ -83,8 +84,6 @@ def _kind_of_type(cls: type) -> Kind:
             "memory, pass x.toarray()."
         )
     if hasattr(cls, "__legate_data_interface__"):
-        from distal_legate.tensor import Tensor
-
         return Kind.TENSOR if issubclass(cls, Tensor) else Kind.CUPYNUMERIC
     if cls in (np.ndarray, np.memmap) or issubclass(cls, np.generic):
         return Kind.HOST

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distal_legate.einsum.binding import Form, Shape, bind
 from distal_legate.einsum.casting import read_keywords
+from distal_legate.einsum.compiled import contract
 from distal_legate.einsum.delegation import is_delegated, work
 from distal_legate.einsum.operands import IN_LEGATE, LEFT_TO_NUMPY, Kind, gather, through_numpy
 from distal_legate.einsum.problem import Problem
@@ -33,8 +34,6 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, machine: Machine | None = None) 
         return through_numpy(np.tensordot, (a, b), axes=paired)
     if is_delegated(kind, found[1], machine):
         return np.tensordot(a, b, paired)
-    from distal_legate.einsum.compiled import contract
-
     result = contract(found[0], kind, (a, b), None, machine)
     return np.asarray(result) if kind is Kind.HOST else result
 
@@ -62,8 +61,6 @@ def matmul(
     problem, effort, order = found
     if is_delegated(kind, effort, machine):
         return np.matmul(a, b, out, **keywords)
-    from distal_legate.einsum.compiled import contract
-
     return contract(problem, kind, (a, b), out, machine, order, (a.ndim > 1) + (b.ndim > 1))
 
 
@@ -78,8 +75,6 @@ def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> An
     order = normalize_axis_tuple(order, a.ndim, "axes")
     if kind is Kind.CUPYNUMERIC:
         return a.transpose(order)
-    from distal_legate.einsum.compiled import contract
-
     names = _axis_names(a.ndim)
     equation = Equation((names,), tuple(names[axis] for axis in order))
     return contract(bind(equation, [a.shape], a.dtype), kind, (a,), None, machine)

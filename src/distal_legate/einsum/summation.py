@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from distal_legate.einsum.binding import Form, bind, volume
 from distal_legate.einsum.casting import checked_dtype, read_keywords
+from distal_legate.einsum.compiled import contract
 from distal_legate.einsum.delegation import is_delegated, work
+from distal_legate.einsum.explanation import Explanation
 from distal_legate.einsum.layout import Array, Strides, allocate
 from distal_legate.einsum.operands import (
     LEFT_TO_NUMPY,
@@ -26,9 +28,6 @@ from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.einsum.subscripts import parse, split_arguments
 from distal_legate.notation.dtypes import is_supported
 from distal_legate.notation.machine import Machine
-
-if TYPE_CHECKING:
-    from distal_legate.einsum.chain import Explanation
 
 #: Up to this many multiplications, NumPy's single loop ends before a series of calls gets going.
 MOST_FOR_ONE_LOOP = 16_384
@@ -74,8 +73,6 @@ def einsum(
         return operands[0].transpose([problem.inputs[0].index(n) for n in problem.output])
     if (call.is_view and kind is Kind.HOST) or is_delegated(kind, call.work, machine):
         return _on_numpy(call, operands, out, keywords)
-    from distal_legate.einsum.compiled import contract
-
     return contract(problem, kind, operands, out, machine, call.order)
 
 
@@ -91,7 +88,7 @@ def explain(
     optimize: Any = False,
     machine: Machine | None = None,
     **keywords: Any,
-) -> "Explanation":
+) -> Explanation:
     """How the compiler would run `einsum` with these arguments. Nothing is computed."""
     text, operands = split_arguments(arguments)
     _, operands = gather(operands, out, machine)
@@ -101,9 +98,7 @@ def explain(
         dtypes = [x.dtype for x in (*operands, out) if x is not None] + [keywords.get("dtype")]
         unheld = next(dtype for dtype in map(np.dtype, dtypes) if not is_supported(dtype))
         raise TypeError(f"There is no plan to explain: calls on {unheld} always go to NumPy.")
-    from distal_legate.einsum.chain import explain_problem
-
-    return explain_problem(call.problem, operands, machine)
+    return Explanation(call.problem, operands, machine)
 
 
 def _look_up(

@@ -1,0 +1,45 @@
+"""A distributed tensor algebra compiler on Legate. Importing it starts nothing."""
+
+from distal_legate import algorithms
+from distal_legate.creation import from_function, random, tensor, zeros
+from distal_legate.einsum import einsum, einsum_path, explain, matmul, tensordot, transpose
+from distal_legate.io import read, write
+from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.expression import conj
+from distal_legate.notation.index import indices
+from distal_legate.notation.machine import Machine
+from distal_legate.options import options
+from distal_legate.planning.network import Network
+from distal_legate.runtime.execution import wait
+from distal_legate.runtime.startup import start
+from distal_legate.schedule import Schedule, schedule
+from distal_legate.scheduling.nest import ScheduleError
+from distal_legate.tensor import Tensor
+
+__all__ = [
+    "Distribution",
+    "Machine",
+    "Network",
+    "Schedule",
+    "ScheduleError",
+    "Tensor",
+    "algorithms",
+    "conj",
+    "einsum",
+    "einsum_path",
+    "explain",
+    "from_function",
+    "indices",
+    "matmul",
+    "options",
+    "random",
+    "read",
+    "schedule",
+    "start",
+    "tensor",
+    "tensordot",
+    "transpose",
+    "wait",
+    "write",
+    "zeros",
+]

@@ -1,0 +1,75 @@
+"""Quick estimates for a way of cutting the indices, from the size of one block alone."""
+
+import math
+from collections.abc import Mapping
+
+from distal_legate.notation.index import Index, distinct
+from distal_legate.notation.statement import Statement, Use
+
+#: Into how many pieces each index is cut.
+Cuts = Mapping[Index, int]
+
+#: No point may have more than this many times an even share of the flops, where extents allow.
+BALANCE = 1.25
+
+# One core's rates. Only their proportions, and the time of a launch, decide anything.
+_FLOP_SECONDS = 1e-11
+_BYTE_SECONDS = 4e-11
+_LAUNCH_SECONDS = 3e-4
+#: A run of consecutive bytes takes as long as this many more.
+_RUN_BYTES = 1024
+
+
+class Estimator:
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.extents = {index: max(extent, 1) for index, extent in statement.sizes}
+        products = list(statement.products())
+        self._spaces = [distinct((*into.indices, *term.indices)) for term, into, _ in products]
+        sources = (factor.source for term, _, _ in products for factor in term.factors)
+        self.reads = list(dict.fromkeys(use for use in sources if isinstance(use, Use)))
+        self.summed = [i for i in statement.indices if i not in statement.target.indices]
+
+    def flops(self, cuts: Cuts) -> int:
+        """At the busiest point."""
+        return 2 * sum(self._block(space, cuts) for space in self._spaces)
+
+    def is_balanced(self, cuts: Cuts, points: int) -> bool:
+        return self.flops(cuts) * points <= BALANCE * self.flops({})
+
+    def box_bytes(self, use: Use, cuts: Cuts) -> int:
+        return self._block(use.indices, cuts) * self.statement.operands[use.slot].dtype.itemsize
+
+    def traffic(self, cuts: Cuts) -> float:
+        """The bytes that must move even if each tensor starts in the best place for these cuts."""
+        points = math.prod(cuts.values())
+        uses = (self.statement.target, *self.reads)
+        return sum(self.box_bytes(use, cuts) * points - self.box_bytes(use, {}) for use in uses)
+
+    def seconds_in_one_memory(self, cuts: Cuts) -> float:
+        """Cores share the operands here, so what counts is how much each reads, and in what runs."""
+        target = self.statement.target
+        moved = sum(
+            self.box_bytes(use, cuts) * (1 + _RUN_BYTES / self._run(use, cuts))
+            for use in (target, *self.reads)
+        )
+        seconds = self.flops(cuts) * _FLOP_SECONDS + moved * _BYTE_SECONDS
+        if (partials := math.prod(cuts.get(index, 1) for index in self.summed)) > 1:
+            seconds += _LAUNCH_SECONDS + 4 * partials * self.box_bytes(target, cuts) * _BYTE_SECONDS
+        return seconds
+
+    def worthwhile_points(self, processors: int) -> int:
+        """Tasks start one after another, so a small statement is faster on fewer cores."""
+        seconds = self.seconds_in_one_memory({})
+        return max(1, min(processors, round(math.sqrt(2 * seconds / _LAUNCH_SECONDS))))
+
+    def _block(self, indices: tuple[Index, ...], cuts: Cuts) -> int:
+        return math.prod(-(-self.extents[index] // cuts.get(index, 1)) for index in indices)
+
+    def _run(self, use: Use, cuts: Cuts) -> int:
+        run = self.statement.operands[use.slot].dtype.itemsize
+        for index in reversed(use.axes):
+            run *= self._block((index,), cuts)
+            if cuts.get(index, 1) > 1:
+                break
+        return run

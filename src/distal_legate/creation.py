@@ -1,0 +1,120 @@
+"""Makes tensors: from an array, or a tile at a time so that no rank holds the whole."""
+
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from distal_legate.kernels.slabs import slabs
+from distal_legate.kernels.uniform import fill_uniform
+from distal_legate.notation.distribution import Distribution
+from distal_legate.planning.launches import Mode
+from distal_legate.runtime import agreement, interop
+from distal_legate.tensor import Tensor
+
+_SLAB = 1 << 16
+
+
+def tensor(
+    values: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    distribution: Distribution | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """A tensor with a copy of these values: from NumPy, cuPyNumeric, a Legate store or a tensor."""
+    sparse = sys.modules.get("scipy.sparse")
+    if sparse is not None and sparse.issparse(values):
+        raise TypeError("Sparse tensors are not supported yet. If it fits, pass values.toarray().")
+    if np.ma.is_masked(values):
+        raise TypeError("A tensor cannot hold an array that has a mask of missing values.")
+    if not interop.is_foreign(values):
+        source = values = np.asarray(values, dtype)
+    else:
+        source = values if isinstance(values, Tensor) else interop.Foreign(values)
+    result = Tensor(source.shape, source.dtype if dtype is None else dtype, distribution, name)
+    result[...] = values
+    return result
+
+
+def zeros(
+    shape: int | Sequence[int],
+    dtype: DTypeLike = "float64",
+    *,
+    distribution: Distribution | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """It takes no memory until its first use."""
+    try:
+        extents = tuple(map(operator.index, shape if isinstance(shape, Sequence | np.ndarray) else [shape]))
+    except TypeError:
+        raise TypeError(f"A shape is a tuple of whole numbers, not {shape!r}.") from None
+    if min(extents, default=0) < 0:
+        raise ValueError(f"The shape {extents} has a negative extent.")
+    return Tensor(extents, dtype, distribution, name)
+
+
+def from_function(
+    function: Callable[..., Any],
+    shape: int | Sequence[int],
+    dtype: DTypeLike = "float64",
+    *,
+    distribution: Distribution | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """The tensor whose element `[i, j, ...]` is `function(i, j, ...)`.
+
+    As with `numpy.fromfunction`, the arguments are arrays of coordinates: integers here. The
+    function is called on each part of the tensor where that part lives, from several threads.
+    """
+    if not callable(function):
+        raise TypeError(f"from_function takes a function and then a shape, not {function!r}.")
+    result = zeros(shape, dtype, distribution=distribution, name=name)
+
+    def fill(slab: NDArray[Any], coordinates: Sequence[NDArray[np.int64]]) -> None:
+        arguments = [np.broadcast_to(c, slab.shape) for c in coordinates[: result.ndim]]
+        values = function(*arguments)
+        if np.iscomplexobj(values) and slab.dtype.kind != "c":
+            raise TypeError(f"The function gives complex values, which {slab.dtype} cannot hold.")
+        if values is None:
+            raise TypeError("The function returned None, and must return the values.")
+        slab[...] = values
+
+    return _filled(result, fill)
+
+
+def random(
+    shape: int | Sequence[int],
+    dtype: DTypeLike = "float64",
+    *,
+    seed: int | None = None,
+    distribution: Distribution | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Uniform on [0, 1). An element depends on the seed and its position, never on the machine.
+
+    Without a seed, a program's first such tensor has one stream, its second another, and so on.
+    """
+    result = zeros(shape, dtype, distribution=distribution, name=name)
+    if result.dtype.kind not in "fc":
+        raise TypeError(f"random gives floating-point or complex values, not {result.dtype}.")
+    streams = np.random.SeedSequence(seed) if seed is not None else _unseeded.spawn(1)[0]
+    key, extents = streams.generate_state(2, np.uint64), result.shape or (1,)
+    agreement.check_same("The seed", key.tolist())
+    return _filled(result, lambda slab, at: fill_uniform(slab, at, extents, key))
+
+
+_unseeded = np.random.SeedSequence(0)
+
+
+def _filled(result: Tensor, fill: Callable[[NDArray[Any], Sequence[Any]], None]) -> Tensor:
+    def fill_tile(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
+        for slab, start in slabs(tile, lo, _SLAB):
+            ranges = (np.arange(at, at + n) for at, n in zip(start, slab.shape, strict=True))
+            fill(slab, np.ix_(*ranges))
+
+    result.contents.visit(Mode.WRITE, fill_tile)
+    return result

@@ -1,0 +1,106 @@
+"""Turns a problem's order of products into statements: one for each product, or one for all."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import mul
+from typing import Any
+
+from distal_legate.auto import automatic
+from distal_legate.auto.estimates import Estimator
+from distal_legate.einsum.ordering import follow
+from distal_legate.einsum.problem import Problem
+from distal_legate.notation.binding import bind
+from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.dtypes import DType
+from distal_legate.notation.expression import Access
+from distal_legate.notation.index import Index
+from distal_legate.notation.machine import Machine
+from distal_legate.runtime import config
+from distal_legate.schedule import Schedule
+from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.relations import Split
+from distal_legate.scheduling.temporaries import pair_up, unused_names
+
+Labels = tuple[int, ...]
+
+_MOST_FUSED = 8
+#: A chain is one statement unless its points would then repeat more than this much of its work.
+_REPEATED_WORK = 1.1
+
+
+@dataclass(frozen=True, eq=False)
+class Placeholder:
+    """A tensor as far as planning goes."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    distribution: Distribution | None = None
+    name: str | None = None
+
+
+def schedules_of(
+    problem: Problem,
+    operands: Sequence[Any],
+    result: Any,
+    machine: Machine | None,
+    intermediate: Callable[..., Any],
+) -> list[Schedule]:
+    """In order. `intermediate(shape, dtype, name=)` makes the tensors that pass between them."""
+    accesses = [_access(problem, *pair) for pair in zip(operands, problem.inputs, strict=True)]
+    target = _access(problem, result, problem.output)
+    if len(problem.path) == 1:
+        return [automatic(_product(problem, target, accesses), machine)]
+    steps = list(follow(problem.inputs, problem.output, problem.path))
+    if len(operands) <= _MOST_FUSED:
+        fused = automatic(_fused(problem, target, accesses), machine)
+        estimator = Estimator(fused.nest.statement)
+        largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
+        must_slice = largest * problem.dtype.itemsize > config.memory_budget() * config.rank_count() / 4
+        if must_slice or _flops(fused, estimator) <= _REPEATED_WORK * estimator.flops({}):
+            return [fused]
+
+    labels, schedules = list(problem.inputs), []
+    for number, step in enumerate(steps, start=1):
+        factors = [accesses.pop(at) for at in step.positions][::-1]
+        sources = [labels.pop(at) for at in step.positions]
+        into = target
+        if number < len(steps):
+            # Laid out like its largest factor, so that both are walked in runs.
+            sources.sort(key=lambda term: -math.prod(problem.sizes[n] for n in term))
+            labels.append(tuple(dict.fromkeys(n for term in sources for n in term if n in step.kept)))
+            shape = tuple(problem.sizes[label] for label in labels[-1])
+            into = _access(problem, intermediate(shape, problem.dtype, name=f"T{number}"), labels[-1])
+            accesses.append(into)
+        schedules.append(automatic(_product(problem, into, factors), machine))
+    return schedules
+
+
+def _access(problem: Problem, tensor: Any, labels: Labels) -> Access:
+    return Access(tensor, tuple(Index(problem.names[label]) for label in labels))
+
+
+def _product(problem: Problem, target: Access, factors: Sequence[Any]) -> Schedule:
+    statement, tensors = bind(target, reduce(mul, factors), problem.dtype)
+    return Schedule(Nest.of(statement), tensors)
+
+
+def _fused(problem: Problem, target: Access, factors: Sequence[Access]) -> Schedule:
+    """The whole chain with its intermediates as temporaries, which then stay in the cache."""
+    whole = _product(problem, target, factors)
+    statement = whole.nest.statement
+    names, kept = unused_names(statement), statement.target.indices
+    terms = tuple(pair_up(term, kept, problem.path, names) for term in statement.terms)
+    return Schedule(Nest.of(replace(statement, terms=terms)), whole.tensors)
+
+
+def _flops(schedule: Schedule, estimator: Estimator) -> int:
+    """Over all points, if each were as busy as the busiest."""
+    nest = schedule.nest
+    splits = [r for r in nest.relations if isinstance(r, Split) and r.outer in nest.distributed]
+    cuts = {
+        index: math.prod(r.pieces for r in splits if r.outer in nest.descendants(index))
+        for index in nest.statement.indices
+    }
+    return estimator.flops(cuts) * math.prod(nest.grid)

@@ -1,0 +1,90 @@
+"""A compiled schedule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Protocol
+
+from distal_legate.notation.expression import Indexable
+from distal_legate.notation.statement import TARGET
+from distal_legate.planning.cost import working_bytes
+from distal_legate.planning.hardware import Hardware
+from distal_legate.planning.homes import Home
+from distal_legate.planning.launches import Program
+from distal_legate.planning.plan import lower
+from distal_legate.planning.program import program_of
+from distal_legate.runtime import access, agreement, execution
+from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.stores import Store, check_room
+from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.printing import schedule_text
+
+
+class Stored(Indexable, Protocol):
+    @property
+    def contents(self) -> Contents: ...
+
+
+@dataclass(frozen=True)
+class Lowered:
+    program: Program
+    #: Of the slots that the program uses, other than as scratch.
+    homes: dict[int, Home]
+    #: What a rank needs while it runs, besides the tensors.
+    working_bytes: int
+
+
+class Kernel:
+    """Call it to run the statement on the values that its tensors then have."""
+
+    def __init__(self, nest: Nest, tensors: Sequence[Stored], tune: int = 0) -> None:
+        self._nest, self._tensors, self._tune = current(nest, tensors), tensors, tune
+        self._lowered = lowered(self._nest, access.hardware())
+        self._is_agreed = False
+
+    def __call__(self) -> None:
+        """Launches and returns."""
+        if (nest := current(self._nest, self._tensors)) is not self._nest:
+            self._nest, self._lowered = nest, lowered(nest, access.hardware())
+        statement, homes = nest.statement, self._lowered.homes
+        if not homes:
+            return
+        access.legate()
+        if not self._is_agreed and access.hardware().ranks > 1:
+            shapes = [(o.shape, o.dtype, o.distribution) for o in statement.operands]
+            agreement.check_same(f"The statement {statement}", (str(statement), self, shapes))
+            self._is_agreed = True
+        contents = {slot: self._tensors[slot].contents for slot in homes}
+        new = sum(values.unallocated_bytes(homes[slot]) for slot, values in contents.items())
+        check_room(new + self._lowered.working_bytes, "The statement")
+        overwrites = statement.overwrites and statement.snapshot is None
+        stores: list[Store | None] = [None] * len(self._tensors)
+        # The target comes last, so that it is untouched if an operand is refused.
+        for slot in sorted(homes, reverse=True):
+            is_replaced = slot == TARGET and overwrites
+            stores[slot] = contents[slot].store(homes[slot], overwritten=is_replaced)
+        execution.run_on_stores(self._lowered.program, stores, self._tune)
+
+    def __repr__(self) -> str:
+        return schedule_text(self._nest)
+
+
+def current(nest: Nest, tensors: Sequence[Indexable]) -> Nest:
+    """The nest, with its operands where they live now."""
+    pairs = list(zip(nest.statement.operands, tensors, strict=True))
+    if all(operand.distribution == tensor.distribution for operand, tensor in pairs):
+        return nest
+    operands = tuple(replace(o, distribution=tensor.distribution) for o, tensor in pairs)
+    return replace(nest, statement=replace(nest.statement, operands=operands))
+
+
+@lru_cache(maxsize=256)
+def lowered(nest: Nest, hardware: Hardware) -> Lowered:
+    plan = lower(nest, hardware.processors)
+    program = program_of(plan, hardware)
+    used = {region.buffer for launch in program.launches for region in launch.regions}
+    homes = {slot: home for slot, home in enumerate(plan.homes) if slot in used - {*program.scratch}}
+    working = sum(program.buffers[number].nbytes for number in program.scratch) // hardware.ranks
+    if hardware.ranks > 1 and homes:
+        working = max(working, int(working_bytes(plan).max()))
+    return Lowered(program, homes, working)

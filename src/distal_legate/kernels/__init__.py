@@ -1,0 +1,1 @@
+"""Leaves: single-threaded kernels on plain arrays. They release the GIL."""

@@ -1,0 +1,232 @@
+"""GETT's search: ranks the roles of the factors, block shapes and loop orders by a model.
+
+V is the factor that is read as vectors, S the one whose elements are broadcast, and C the result.
+The loops fall into groups by the tensors that they index: V and S (with C), K (summed), B (all).
+Every combination of the groups' block shapes is costed at once, on arrays with an axis for each.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from distal_legate.kernels import model
+from distal_legate.kernels.contraction import Contraction, Loop
+
+C, V, S = range(3)
+GROUPS = "VSKB"
+_GROUPS_OF = {C: "VSB", V: "VKB", S: "SKB"}
+#: The groups' loops over blocks, from the outside in. Batch loops go around them all.
+_ORDERS = ("SKV", "VKS", "VSK")
+_TILE_CYCLES = 50
+_BLOCK_CYCLES = 400
+
+
+@dataclass(frozen=True)
+class Blocking:
+    #: Whether V is the second factor.
+    swaps: bool
+    #: A block's extent on each loop.
+    sizes: tuple[int, ...]
+    order: str
+    packs_s: bool
+    #: Whether tiles go to a buffer, which is then copied to C in C's own order.
+    buffers_c: bool
+
+    def __str__(self) -> str:
+        return (
+            f"gett, vectors from factor {1 + self.swaps}, blocks {'x'.join(map(str, self.sizes))} "
+            f"in order {self.order}{', packed' * self.packs_s}{', buffered' * self.buffers_c}"
+        )
+
+
+def oriented(contraction: Contraction, swaps: bool) -> Contraction:
+    """The contraction with V as its first factor."""
+    if not swaps:
+        return contraction
+    loops = (Loop(extent, (c, b, a)) for extent, (c, a, b) in contraction.loops)
+    return replace(contraction, loops=tuple(loops))
+
+
+def group_of(loop: Loop) -> str:
+    c, v, s = loop.strides
+    return "K" if not c else "B" if v and s else "S" if s else "V"
+
+
+def members(loops: Sequence[Loop], groups: str, tensor: int) -> list[int]:
+    """The loops of these groups, in the order in which they lie in a tensor."""
+    chosen = (at for at, loop in enumerate(loops) if group_of(loop) in groups)
+    return sorted(chosen, key=lambda at: abs(loops[at].strides[tensor]) or math.inf)
+
+
+def ranked(contraction: Contraction, count: int) -> list[tuple[float, Blocking]]:
+    """The best `count` blockings of each kind, with their estimated cycles."""
+    found = []
+    for swaps in (False, True):
+        shapes = _Shapes(oriented(contraction, swaps))
+        for order, packs_s, buffers_c, cycles in shapes.costs():
+            flat = cycles.ravel()
+            for best in np.argsort(flat)[:count] if count > 1 else [flat.argmin()]:
+                sizes = shapes.sizes_at(np.unravel_index(best, cycles.shape))
+                found.append((float(flat[best]), Blocking(swaps, sizes, order, packs_s, buffers_c)))
+    return sorted((pair for pair in found if pair[0] < math.inf), key=lambda pair: pair[0])
+
+
+def _grown(loops: Sequence[Loop], order: list[int], sizes: dict[int, int], cap: int, unit: int) -> None:
+    """Give the loops, in order, what room is left. A cut loop gets even blocks of whole units."""
+    for at in order:
+        extent = loops[at].extent
+        room = cap // (math.prod(sizes.values()) // sizes[at])
+        if room >= extent:
+            sizes[at] = extent
+        elif room > sizes[at]:
+            step = next(step for step in (unit, math.gcd(unit, 16), math.gcd(unit, 4), 1) if step <= room)
+            even = -(-extent // -(-extent // (room - room % step)))
+            sizes[at] = -(-even // step) * step
+            unit = 1
+        unit //= math.gcd(unit, sizes[at])
+
+
+class _Shapes:
+    """The block shapes worth trying, and the model's cost of each combination."""
+
+    def __init__(self, contraction: Contraction) -> None:
+        self.contraction, self.loops = contraction, contraction.loops
+        self.processor, self.item = contraction.processor, contraction.dtype.itemsize
+        self.lanes = contraction.lanes
+        self.choices = {group: self._choices(group) for group in GROUPS}
+        self.size: dict[int, Any] = {}
+        for axis, choices in enumerate(self.choices.values()):
+            shape = [-1 if n == axis else 1 for n in range(len(GROUPS))]
+            for at in choices[0]:
+                self.size[at] = np.array([sizes[at] for sizes in choices], float).reshape(shape)
+        one = np.ones((1,) * len(GROUPS))
+        self.extent, self.block, self.trips = {}, {}, {}
+        for group, (own, *_) in self.choices.items():
+            self.extent[group] = math.prod(self.loops[at].extent for at in own)
+            self.block[group] = math.prod((self.size[at] for at in own), start=one)
+            trips = (np.ceil(self.loops[at].extent / self.size[at]) for at in own)
+            self.trips[group] = math.prod(trips, start=one)
+
+    def sizes_at(self, position: Sequence[Any]) -> tuple[int, ...]:
+        sizes: dict[int, int] = {}
+        for choices, at in zip(self.choices.values(), position, strict=True):
+            sizes |= choices[at]
+        return tuple(sizes[at] for at in range(len(self.loops)))
+
+    def _choices(self, group: str) -> list[dict[int, int]]:
+        """Blocks that follow one tensor's layout, after giving another's first loop a run."""
+        (height, width), lanes = self.processor.tile, self.lanes
+        depth = self.processor.l1 // (2 * height * self.item)
+        unit, caps = {
+            "V": (width * lanes, [width * lanes << n for n in range(8)]),
+            "S": (height, [height << n for n in (2, 4, 6, 8, 10)]),
+            "K": (lanes, [depth // 12, depth // 6, depth // 3, 2 * depth // 3, depth]),
+            "B": (lanes, [1, lanes, 8 * lanes, 64 * lanes]),
+        }[group]
+        orders = [members(self.loops, group, t) for t in (C, V, S) if group in _GROUPS_OF[t]]
+        found = {}
+        for cap, lead, rest in product(caps, orders, orders):
+            for share in (cap,) if lead[:1] == rest[:1] else (lanes, unit, 4 * unit):
+                sizes = dict.fromkeys(sorted(rest), 1)
+                _grown(self.loops, lead[:1], sizes, min(share, cap), unit)
+                _grown(self.loops, rest, sizes, cap, unit if lead[:1] == rest[:1] else lanes)
+                found[tuple(sizes.values())] = sizes
+        return list(found.values())
+
+    def _bytes(self, tensor: int) -> Any:
+        return math.prod(self.block[group] for group in _GROUPS_OF[tensor]) * self.item
+
+    def _run(self, tensor: int) -> Any:
+        """The consecutive bytes in which a block lies in a tensor."""
+        run, expected, is_open = np.float64(self.item), self.item, np.True_
+        for at in members(self.loops, _GROUPS_OF[tensor], tensor):
+            extent, strides = self.loops[at]
+            if abs(strides[tensor]) != expected:
+                break
+            run = run * np.where(is_open, self.size[at], 1)
+            expected, is_open = expected * extent, is_open & (self.size[at] == extent)
+        return run
+
+    def _passes(self, tensor: int, order: str) -> Any:
+        """How often each block of a tensor is visited."""
+        absent = next(group for group in order if group not in _GROUPS_OF[tensor])
+        inside = math.prod(self.trips[group] for group in order.partition(absent)[2])
+        return np.where(inside > 1, self.trips[absent], 1)
+
+    def _unit(self, tensor: int) -> int | None:
+        first = members(self.loops, _GROUPS_OF[tensor], tensor)[:1]
+        return first[0] if first and self.loops[first[0]].strides[tensor] == self.item else None
+
+    def _copy(self, tensor: int, packed: int | None) -> Any:
+        """One pass of copying between a tensor and a block whose contiguous loop is `packed`."""
+        own = self._unit(tensor)
+        extents = (self.size.get(at, 1) if at is not None else 1 for at in (packed, own))
+        each = model.copy_cycles(self.lanes, *extents, own is not None and own == packed)
+        return each * math.prod(self.extent[group] for group in _GROUPS_OF[tensor])
+
+    def _multiplying(self, lane_loop: int | None, is_padded: bool) -> tuple[Any, Any]:
+        """The micro-kernel's cycles, and the bytes of a packed block of V."""
+        (height, width), block = self.processor.tile, self.block
+        run = self.size[lane_loop] if is_padded and lane_loop is not None else block["V"]
+        vectors = np.ceil(run / self.lanes) * block["V"] / run
+        across, down = np.ceil(vectors / width), np.ceil(block["S"] / height)
+        parts = 2 if self.contraction.dtype.kind == "c" else 1
+        step = parts * np.maximum(vectors / across * height / 2, (vectors / across + height) * 0.7)
+        tiles = across * down * math.prod(self.extent[g] / block[g] for g in "VS") * self.extent["B"]
+        # Blocks that do not divide their loops leave short ones, with short tiles.
+        short = math.prod(1 + 0.3 * (self.trips[g] * block[g] / self.extent[g] - 1) for g in "VS")
+        cycles = tiles * short * (self.extent["K"] * step + self.trips["K"] * _TILE_CYCLES)
+        cycles = cycles + _BLOCK_CYCLES * math.prod(self.trips.values())
+        return cycles, vectors * self.lanes * self.item * block["K"] * block["B"]
+
+    def _in_place(self) -> Any:
+        """How much slower tiles are when they read S where it lies."""
+        unit = self._unit(S)
+        group = "B" if unit is None else group_of(self.loops[unit])
+        reuse = np.ceil(self.block["V"] / (self.processor.tile[1] * self.lanes))
+        is_near = self.contraction.size(S) <= self.processor.l1
+        return 1.0 if is_near else {"K": 1.03, "S": 1.1 + 0.1 * (reuse > 2), "B": 2.0}[group]
+
+    def costs(self) -> Iterator[tuple[str, bool, bool, Any]]:
+        processor, loops = self.processor, self.loops
+        traffic = {
+            t: model.traffic_cycles(processor, self.contraction.size(t), self._run(t))
+            for t in (C, V, S)
+        }
+        s_bytes, c_bytes, c_unit = self._bytes(S), self._bytes(C), self._unit(C)
+        s_copy = self._copy(S, packed_s_loop(loops, self.item, self.lanes))
+        is_direct = c_unit is not None and group_of(loops[c_unit]) == "V"
+        for buffers_c in (False, True) if is_direct else (True,):
+            lane_loop = next(iter(members(loops, "V", V if buffers_c else C)), None)
+            multiplying, v_bytes = self._multiplying(lane_loop, is_padded=not buffers_c)
+            v_copy = self._copy(V, lane_loop)
+            c_copy = self._copy(C, lane_loop) if buffers_c else 0
+            fits = (v_bytes + c_bytes * buffers_c <= processor.l2 * 0.55) & (s_bytes <= processor.l3)
+            for order in _ORDERS:
+                passes = {t: self._passes(t, order) for t in (C, V, S)}
+                waiting = sum(passes[t] * traffic[t] * (1 + (t == C)) for t in (C, V, S))
+                # What is fetched ahead shares the cache with the blocks in use.
+                moving = (1 + (self.trips["V"] > 1)) * v_bytes + c_bytes * (1 + buffers_c)
+                moving = moving + s_bytes * (1 + (order != "SKV"))
+                crowding = np.clip(moving / processor.l2 - 0.75, 0, 0.75)
+                copying = passes[V] * v_copy + passes[C] * c_copy
+                again = (self.trips["K"] - passes[C]) * (c_bytes > processor.l2 / 2) * traffic[C] / 2
+                for packs_s in (False, True):
+                    compute = multiplying * (1 if packs_s else self._in_place())
+                    cycles = model.overlapped(compute, waiting + again) + 0.3 * crowding * waiting
+                    cycles = cycles + copying + passes[S] * s_copy * packs_s
+                    yield order, packs_s, buffers_c, np.where(fits, cycles, np.inf)
+
+
+def packed_s_loop(loops: Sequence[Loop], item: int, lanes: int) -> int | None:
+    """The loop that is contiguous in a packed block of S: S's own, if tiles can use it."""
+    own = members(loops, "SK", S)
+    if own and group_of(loops[own[0]]) == "S":
+        extent, strides = loops[own[0]]
+        if strides[S] == item and extent >= lanes:
+            return own[0]
+    return next(iter(members(loops, "K", S)), None)

@@ -1,0 +1,143 @@
+"""Nested loops over a product of any number of factors, with the innermost loop in vectors.
+
+The record is a variant, a number of loops, and for each loop from the inside out its trips and a
+stride for the result and each factor.
+"""
+
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+
+from distal_legate.kernels.codegen.emitter import Emitter, Int, Variable
+from distal_legate.kernels.codegen.vectors import Vectors
+from distal_legate.kernels.loops import MAX_LOOPS, Variant, variants
+from distal_legate.kernels.processor import Processor
+from distal_legate.kernels.records import Call
+from distal_legate.notation.dtypes import DType
+
+_UNROLL = 4
+_PREFETCH_BYTES = 2048
+
+
+def build(dtype: DType, processor: Processor, factors: int) -> Any:
+    module = ir.Module()
+    planes = [
+        _emit_plane(module, dtype, processor, factors, variant) for variant in variants(factors)
+    ]
+    with Emitter(module, "entry", 1) as code:
+        call = code.arguments[0].record(Call)
+        variant, depth, loops = call.record.word(0), call.record.word(1), call.record + 16
+        size = 8 * (factors + 2)
+        at = [Variable(code, code.arguments[0].word(len(call) + n)) for n in range(factors + 1)]
+        trips, total = code.scratch(8 * MAX_LOOPS), Variable(code, 1)
+        with code.loop(2, depth) as level:
+            trips.set_word(level, 0)
+            total.set(total.get() * (loops + level * size).word())
+        into_sum = Variable(code, 0)
+        with code.loop(0, total.get()):
+            beta = into_sum.get().equals(0).choose(call.beta, call.one)
+            for number, plane in enumerate(planes):
+                with code.when(variant.equals(number)):
+                    code.call(plane, loops, call.alpha, beta, call.one, *(a.get() for a in at))
+            stop = Variable(code, depth)
+            with code.loop(2, stop) as level:
+                loop = loops + level * size
+                wraps = (trips.word(level) + 1).equals(loop.word())
+                move = wraps.choose(code.constant(1) - loop.word(), 1)
+                trips.set_word(level, trips.word(level) + move)
+                for n, address in enumerate(at):
+                    address.set(address.get() + move * loop.word(n + 1))
+                into_sum.set(into_sum.get() + loop.word(1).equals(0).choose(move, 0))
+                stop.set(wraps.choose(depth, 0))
+    return module
+
+
+def _emit_plane(
+    module: Any, dtype: DType, processor: Processor, factors: int, variant: Variant
+) -> Emitter:
+    """The two innermost loops."""
+    with Emitter(module, f"plane_{variant.sums}_{variant.moving}", factors + 5) as code:
+        inner, alpha, first_beta, one, *starts = code.arguments
+        outer = inner + 8 * (factors + 2)
+        inner_steps = [inner.word(n + 1) for n in range(factors + 1)]
+        outer_steps = [outer.word(n + 1) for n in range(factors + 1)]
+        length, rows = inner.word(), outer.word()
+        lanes = 1 if variant.moving is None else processor.lanes(dtype)
+        vectors = Vectors(code, dtype, lanes)
+        with code.loop(0, rows) as row:
+            out, *sources = (a + row * step for a, step in zip(starts, outer_steps, strict=True))
+            beta = (outer_steps[0].differs(0) | row.equals(0)).choose(first_beta, one)
+            line = _Line(vectors, variant, sources, inner_steps[1:], length)
+            if variant.sums:
+                _sum(line, dtype, out, alpha, beta)
+            else:
+                _map(line, out, vectors.item if lanes > 1 else inner_steps[0], alpha, beta)
+    return code
+
+
+class _Line:
+    """The products along the innermost loop."""
+
+    def __init__(
+        self, vectors: Vectors, variant: Variant, sources: list[Int], steps: list[Int], length: Int
+    ) -> None:
+        self.vectors, self.length = vectors, length
+        moving = len(sources) if variant.moving is None else variant.moving
+        self._moving = [
+            (source, step if variant.moving is None else vectors.code.constant(vectors.item))
+            for source, step in zip(sources[:moving], steps, strict=False)
+        ]
+        self._still = [vectors.broadcast(source) for source in sources[moving:]]
+
+    def product(self, at: Int, mask: Any = None) -> Any:
+        loaded = [self.vectors.load(source + at * step, mask) for source, step in self._moving]
+        return reduce(self.vectors.multiply, loaded + self._still)
+
+    def prefetch(self, at: Int) -> None:
+        if self.vectors.bytes >= 32:
+            for source, step in self._moving:
+                (source + at * step + _PREFETCH_BYTES).prefetch(level=1)
+
+    def whole(self, multiple: int) -> Int:
+        return self.length - self.length % (multiple * self.vectors.lanes)
+
+
+def _sum(line: _Line, dtype: DType, out: Int, alpha: Int, beta: Int) -> None:
+    vectors, code, lanes = line.vectors, line.vectors.code, line.vectors.lanes
+    sums = [Variable(code, vectors.zero) for _ in range(_UNROLL)]
+    with code.loop(0, line.whole(_UNROLL), _UNROLL * lanes) as at:
+        for n, total in enumerate(sums):
+            line.prefetch(at + n * lanes)
+            total.set(vectors.add(total.get(), line.product(at + n * lanes)))
+    total = Variable(code, reduce(vectors.add, (total.get() for total in sums)))
+    with code.loop(line.whole(_UNROLL), line.length, lanes) as at:
+        mask = vectors.mask(line.length - at)
+        line.prefetch(at)
+        product = code.builder.select(mask, line.product(at, mask), vectors.zero)
+        total.set(vectors.add(total.get(), product))
+    scalars = Vectors(code, dtype, 1)
+    value = _scaled(scalars, vectors.total(total.get()), alpha)
+    for adds in code.branches(beta.differs(0)):
+        scalars.update(value, out, beta if adds else None)
+
+
+def _map(line: _Line, out: Int, step: Int | int, alpha: Int, beta: Int) -> None:
+    vectors, code = line.vectors, line.vectors.code
+    for adds in code.branches(beta.differs(0)):
+        scale = beta if adds else None
+        with code.loop(0, line.whole(1), vectors.lanes) as at:
+            line.prefetch(at)
+            vectors.update(_scaled(vectors, line.product(at), alpha), out + at * step, scale)
+        with code.when(line.whole(1) < line.length):
+            at = line.whole(1)
+            mask = vectors.mask(line.length - at)
+            value = _scaled(vectors, line.product(at, mask), alpha)
+            vectors.update(value, out + at * step, scale, mask)
+
+
+def _scaled(vectors: Vectors, value: Any, alpha: Int) -> Any:
+    result = Variable(vectors.code, value)
+    with vectors.code.when(alpha.differs(0)):
+        result.set(vectors.multiply(vectors.broadcast(alpha), value))
+    return result.get()

@@ -1,0 +1,262 @@
+"""GETT: packs sub-tensors into cache-sized blocks and multiplies them with a micro-kernel.
+
+This module writes the tables for one blocking. The loops that read them are in `codegen`.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from distal_legate.kernels.blocking import (
+    Blocking,
+    C,
+    S,
+    V,
+    group_of,
+    members,
+    oriented,
+    packed_s_loop,
+    ranked,
+)
+from distal_legate.kernels.contraction import Candidate, Contraction, Kernel, Scalars
+from distal_legate.kernels.copying import Axis, Table, copy_record, simplified
+from distal_legate.kernels.jit import native
+from distal_legate.kernels.processor import LINE
+from distal_legate.kernels.records import BlockLoop, Call, GettBlock, GettRecord, Tables, words
+from distal_legate.kernels.workspace import workspace
+
+
+def candidates(contraction: Contraction, count: int = 1) -> list[Candidate]:
+    if contraction.factors != 2:
+        return []
+    return [
+        Candidate(cycles, str(blocking), partial(build, contraction, blocking))
+        for cycles, blocking in ranked(contraction, count)
+    ]
+
+
+def build(contraction: Contraction, blocking: Blocking) -> Kernel:
+    blocks = _Blocks(oriented(contraction, blocking.swaps), blocking)
+    record, size, v_bytes = blocks.record()
+    entry = native("gett", contraction.dtype, contraction.processor)
+
+    def run(scalars: Scalars, addresses: Sequence[int], tables: Tables = blocks.tables) -> None:
+        c, v, s = addresses
+        # Lanes past an edge are multiplied too, and stale ones could be slow denormals.
+        call = Call(record, workspace(size, cleared=v_bytes), *scalars)
+        entry(words(*call, c, *((s, v) if blocking.swaps else (v, s))))
+
+    return run
+
+
+class _Layout:
+    """A packed block: a stride for each loop. The first loop may lie in separate vectors."""
+
+    def __init__(self, item: int) -> None:
+        self.strides: dict[int, int] = {}
+        self.chunks: dict[int, int] = {}
+        self.bytes = item
+
+    def extend(self, loops: Sequence[int], sizes: Sequence[int]) -> None:
+        for at in loops:
+            self.strides[at] = self.bytes
+            self.bytes *= sizes[at]
+
+    def pad(self) -> int:
+        """To an odd number of lines, so that what lies this far apart uses all of a cache's sets."""
+        self.bytes = (-(-self.bytes // LINE) | 1) * LINE
+        return self.bytes
+
+
+class _Blocks:
+    def __init__(self, contraction: Contraction, blocking: Blocking) -> None:
+        self.contraction, self.blocking, self.loops = contraction, blocking, contraction.loops
+        self.item, self.lanes = contraction.dtype.itemsize, contraction.lanes
+        self.processor = contraction.processor
+        self.tables = Tables()
+        self._known: dict[object, int] = {}
+        self.space = {C: 0, V: 0, S: 0}
+        self.lane_loops = members(self.loops, "V", V if blocking.buffers_c else C)
+        self.depth_loops = members(self.loops, "K", S)
+        self.batch_loops = members(self.loops, "B", C)
+        row_lead = S if members(self.loops, "SK", S)[:1] == members(self.loops, "S", S)[:1] else C
+        self.row_loops = members(self.loops, "S", row_lead)
+
+    def record(self) -> tuple[int, int, int]:
+        """The record's address, the bytes of workspace that it needs, and how many are V's."""
+        loops, sizes, size = self.loops, self.blocking.sizes, self.contraction.size
+        walked = []
+        for group in ("B" + self.blocking.order)[::-1]:
+            largest = max((t for t in (C, V, S) if t != {"K": C, "S": V, "V": S}.get(group)), key=size)
+            walked += [at for at in members(loops, group, largest) if sizes[at] < loops[at].extent]
+        ragged = [at for at in walked if loops[at].extent % sizes[at]]
+        outer = [
+            BlockLoop(
+                -(-loops[at].extent // sizes[at]),
+                *(loops[at].strides[tensor] * sizes[at] for tensor in (V, S, C)),
+                ragged=1 << ragged[::-1].index(at) if at in ragged else 0,
+                summed=loops[at].is_summed,
+            )
+            for at in walked
+        ]
+        options = [
+            [(at, sizes[at]), (at, loops[at].extent % sizes[at])] for at in ragged
+        ]
+        shapes = [tuple((dict(enumerate(sizes)) | dict(cut)).values()) for cut in product(*options)]
+        blocks = [self._block(shape) for shape in shapes]
+        v_bytes, s_bytes, c_bytes = (-(-self.space[t] // LINE) * LINE for t in (V, S, C))
+        record = GettRecord(
+            loops=self.tables.add(outer),
+            loop_count=len(outer),
+            blocks=self.tables.add(blocks),
+            block_count=math.prod(loop.trips for loop in outer),
+            rows_inside=self._rows_inside(),
+            prefetch_tile=not self.blocking.buffers_c and not blocks[0].c_line_count and not self._streams(),
+            stream=self._streams(),
+            s_workspace=v_bytes,
+            c_workspace=v_bytes + s_bytes,
+        )
+        return self.tables.add(record), v_bytes + s_bytes + c_bytes, v_bytes
+
+    def _streams(self) -> bool:
+        return False
+
+    def _rows_inside(self) -> bool:
+        """Whether C continues down the rows where a tile's vectors end."""
+        order = members(self.loops, "VS", C)
+        return (
+            not self.blocking.buffers_c
+            and len(order) > 1
+            and group_of(self.loops[order[1]]) == "S"
+            and self.loops[order[0]].extent <= self.processor.tile[1] * self.lanes
+        )
+
+    def _block(self, sizes: Sequence[int]) -> GettBlock:
+        blocking, lanes = self.blocking, self.lanes
+        v, vector_stride, depth_stride = self._v_layout(sizes)
+        s = self._s_layout(sizes) if blocking.packs_s else None
+        c = self._c_layout(sizes) if blocking.buffers_c else None
+
+        def offsets(loops: Sequence[int], tensor: int, layout: _Layout | None) -> Table:
+            return _sums([self._axis(at, sizes, tensor, layout).target_offsets(lanes) for at in loops])
+
+        batches = [offsets(self.batch_loops, *pair) for pair in ((V, v), (S, s), (C, c))]
+        rows = np.stack([offsets(self.row_loops, *pair) for pair in ((S, s), (C, c))], axis=1)
+        # The last tile reads whole rows, so the table goes on with the last one.
+        padding = np.repeat(rows[-1:], self.processor.tile[0], axis=0)
+        run = math.prod(sizes[at] for at in self.lane_loops[: None if c else 1])
+        starts = np.arange(0, run, lanes)
+        others = offsets([] if c else self.lane_loops[1:], C, None)
+        counts = np.tile(np.minimum(run - starts, lanes), len(others))
+        depths = offsets(self.depth_loops, S, s)
+        return GettBlock(
+            self._copy(sizes, V, v),
+            self._copy(sizes, S, s),
+            self._copy(sizes, C, c),
+            self.tables.add(np.stack(batches, axis=1)),
+            len(batches[0]),
+            self.tables.add(np.concatenate([rows, padding])),
+            len(rows),
+            self.tables.add(np.stack([_sums([starts * self.item, others]), counts], axis=1)),
+            len(counts),
+            self.tables.add(depths),
+            len(depths),
+            vector_stride,
+            depth_stride,
+            *(word for tensor in (V, S, C) for word in self._lines(sizes, tensor)),
+        )
+
+    def _v_layout(self, sizes: Sequence[int]) -> tuple[_Layout, int, int]:
+        """Each vector's whole depth in a row, or if lanes run across loops, a matrix."""
+        vector = self.lanes * self.item
+        layout = _Layout(self.item)
+        first, rest = self.lane_loops[:1], self.lane_loops[1:]
+        if self.blocking.buffers_c and rest and sizes[first[0]] % self.lanes:
+            layout.extend(self.lane_loops, sizes)
+            strides = (vector, layout.pad())
+            layout.extend(self.depth_loops, sizes)
+        else:
+            layout.bytes = vector
+            layout.extend(self.depth_loops, sizes)
+            strides = (layout.pad(), vector)
+            for at in first:
+                layout.strides[at], layout.chunks[at] = self.item, layout.bytes
+                layout.bytes *= -(-sizes[at] // self.lanes)
+            layout.extend(rest, sizes)
+        layout.extend(self.batch_loops, sizes)
+        return layout, *strides
+
+    def _s_layout(self, sizes: Sequence[int]) -> _Layout:
+        """Each row's whole depth in a row, or if S runs along the rows, each vector of rows'."""
+        layout, rows = _Layout(self.item), self.row_loops
+        lead = packed_s_loop(self.loops, self.item, self.lanes)
+        layout.bytes *= self.lanes if lead in rows else 1
+        layout.extend(self.depth_loops, sizes)
+        if layout.bytes > 4 * LINE:
+            layout.pad()
+        if lead is not None and lead in rows:
+            layout.strides[lead], layout.chunks[lead] = self.item, layout.bytes
+            layout.bytes *= -(-sizes[lead] // self.lanes)
+        layout.extend([at for at in rows if at != lead] + self.batch_loops, sizes)
+        return layout
+
+    def _c_layout(self, sizes: Sequence[int]) -> _Layout:
+        layout = _Layout(self.item)
+        layout.extend(self.lane_loops, sizes)
+        layout.pad()
+        layout.extend(self.row_loops, sizes)
+        layout.pad()
+        layout.extend(self.batch_loops, sizes)
+        return layout
+
+    def _axis(self, at: int, sizes: Sequence[int], tensor: int, layout: _Layout | None) -> Axis:
+        stride = self.loops[at].strides[tensor]
+        if layout is None:
+            return Axis(sizes[at], stride, stride)
+        return Axis(sizes[at], stride, layout.strides[at], layout.chunks.get(at, 0))
+
+    def _copy(self, sizes: Sequence[int], tensor: int, layout: _Layout | None) -> int:
+        """The copy into a packed block, or for C out of one. It follows the tensor's own order."""
+        if layout is None:
+            return 0
+        self.space[tensor] = max(self.space[tensor], layout.bytes)
+        axes = [self._axis(at, sizes, tensor, layout) for at in layout.strides]
+        axes = sorted(simplified(axes), key=lambda axis: abs(axis.source))
+        if tensor == C:
+            axes = [Axis(axis.extent, axis.target, axis.source) for axis in axes]
+        # Blocks that need the same copy share it, which tells the kernel not to pack again.
+        key = (tensor, *axes)
+        if key not in self._known:
+            self._known[key] = copy_record(axes, self.item, self.lanes, self.tables)
+        return self._known[key]
+
+    def _lines(self, sizes: Sequence[int], tensor: int) -> tuple[int, int]:
+        """A block's lines, if they come from afar and fit in the cache beside the current ones."""
+        axes = [self._axis(at, sizes, tensor, None) for at in range(len(sizes))]
+        axes = sorted(simplified([a for a in axes if a.source]), key=lambda axis: abs(axis.source))
+        limit = self.processor.l2 * 0.6
+        is_far = self.contraction.size(tensor) > self.processor.l2 and not (tensor == C and self._streams())
+        if not axes or not is_far or math.prod(axis.extent for axis in axes) * self.item > limit:
+            return 0, 0
+        offsets = [np.arange(axis.extent) * axis.source for axis in axes]
+        if abs(axes[0].source) < LINE:
+            lo, hi = offsets[0].min(), offsets[0].max()
+            offsets[0] = np.append(np.arange(lo, hi, LINE), hi)
+        count = math.prod(map(len, offsets))
+        if count * LINE > 2 * limit:
+            return 0, 0
+        key = ("lines", *axes)
+        if key not in self._known:
+            self._known[key] = self.tables.add(_sums(offsets))
+        return self._known[key], count
+
+
+def _sums(offsets: Sequence[Table]) -> Table:
+    """Every sum of one offset from each table, with the first table varying fastest."""
+    total = np.zeros(1, np.int64)
+    for table in offsets:
+        total = np.add.outer(table, total).ravel()
+    return total

@@ -1,0 +1,93 @@
+"""Nested loops: any number of factors, any strides. The method for whatever has no reuse."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from distal_legate.kernels import model
+from distal_legate.kernels.contraction import (
+    Candidate,
+    Contraction,
+    Kernel,
+    Loop,
+    Part,
+    Scalars,
+    in_parts,
+)
+from distal_legate.kernels.jit import native
+from distal_legate.kernels.processor import LINE
+from distal_legate.kernels.records import Call, Tables, words
+
+MAX_LOOPS = 66  # every loop at least doubles the iterations, and blocking adds one
+_MOST_VECTOR_FACTORS = 4
+_STRIDED_BLOCK = 128
+
+
+class Variant(NamedTuple):
+    """What the innermost loop does."""
+
+    sums: bool
+    #: How many of the factors, which come first, are read as vectors. None: any strides.
+    moving: int | None
+
+
+def variants(factors: int) -> list[Variant]:
+    moving = [None, *range(factors + 1 if factors <= _MOST_VECTOR_FACTORS else 0)]
+    return [Variant(sums, count) for sums in (False, True) for count in moving]
+
+
+def candidates(contraction: Contraction) -> list[Candidate]:
+    """One for each choice of the innermost loop."""
+    single = Loop(1, (0,) * (contraction.factors + 1))
+    return [
+        Candidate(
+            _cycles(contraction, inner), f"loops, innermost {at}", partial(_build, contraction, at)
+        )
+        for at, inner in enumerate(contraction.loops or (single,))
+    ]
+
+
+def _variant(contraction: Contraction, inner: Loop) -> Variant:
+    item = contraction.dtype.itemsize
+    if contraction.factors <= _MOST_VECTOR_FACTORS and set(inner.strides) <= {0, item}:
+        return Variant(inner.is_summed, inner.strides[1:].count(item))
+    return Variant(inner.is_summed, None)
+
+
+def _cycles(contraction: Contraction, inner: Loop) -> float:
+    variant = _variant(contraction, inner)
+    lanes = 1 if variant.moving is None else contraction.lanes
+    accesses = sum(stride != 0 for stride in inner.strides[1:]) + 2 * (not variant.sums)
+    far = sum(abs(stride) >= LINE for stride in inner.strides)
+    step = (0.5 * accesses + 1.5 * far) * (2 if contraction.dtype.kind == "c" else 1)
+    row = (16 if variant.sums else 8) + -(-inner.extent // lanes) * max(step, 1)
+    sizes = [contraction.size(0), *map(contraction.size, range(contraction.factors + 1))]
+    traffic = sum(model.traffic_cycles(contraction.processor, size) for size in sizes)
+    return float(model.overlapped(contraction.iterations / inner.extent * row, traffic))
+
+
+def _build(contraction: Contraction, innermost: int) -> Kernel:
+    loops = list(contraction.loops)
+    loops[:0] = [loops.pop(innermost)] if loops else []
+    parts = [Part(tuple(loops), (0,) * (contraction.factors + 1))]
+    # Block the inner loop if the next one comes back to its lines.
+    if len(loops) > 1 and _variant(contraction, loops[0]).moving is None:
+        parts = parts[0].blocked(0, _STRIDED_BLOCK, 2)
+    elif len(loops) > 1 and any(a and not b for a, b in zip(*(x.strides for x in loops[:2]), strict=True)):
+        parts = parts[0].blocked(0, contraction.processor.l2 // 8 // contraction.dtype.itemsize, 2)
+    return in_parts(parts, partial(_build_part, contraction))
+
+
+def _build_part(contraction: Contraction, loops: tuple[Loop, ...]) -> Kernel:
+    factors = contraction.factors
+    loops += (Loop(1, (0,) * (factors + 1)),) * max(2 - len(loops), 0)
+    order = [0, *sorted(range(1, factors + 1), key=lambda factor: loops[0].strides[factor] == 0)]
+    rows = [word for loop in loops for word in (loop.extent, *(loop.strides[n] for n in order))]
+    tables = Tables()
+    record = tables.add([variants(factors).index(_variant(contraction, loops[0])), len(loops), *rows])
+    entry = native("loops", contraction.dtype, contraction.processor, factors)
+
+    def run(scalars: Scalars, addresses: Sequence[int], tables: Tables = tables) -> None:
+        entry(words(*Call(record, 0, *scalars), *(addresses[n] for n in order)))
+
+    return run

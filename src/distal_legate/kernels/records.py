@@ -1,0 +1,148 @@
+"""The records that Python fills and generated code reads. Every field is one 64-bit word.
+
+Strides and offsets are in bytes. A table is given by its address.
+"""
+
+import enum
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class CopyKind(enum.IntEnum):
+    #: Runs that are contiguous on both sides.
+    STRAIGHT = 0
+    #: Square tiles, contiguous along x in the target and along y in the source.
+    TRANSPOSED = 1
+    #: Runs with any strides.
+    SCALAR = 2
+
+
+class CopyRecord(NamedTuple):
+    """Each outer entry plus each inner entry is a run or a tile."""
+
+    kind: Any
+    source_x: Any
+    #: From one vector of a run to the next, or for a scalar run from one element to the next.
+    target_x: Any
+    target_y: Any
+    outer: Any
+    outer_count: Any
+    inner: Any
+    inner_count: Any
+
+
+class CopyEntry(NamedTuple):
+    source: Any
+    target: Any
+    x: Any
+    y: Any
+
+
+class BlockLoop(NamedTuple):
+    """A loop over blocks. V is the operand read as vectors, S the one broadcast, C the result."""
+
+    trips: Any
+    v: Any
+    s: Any
+    c: Any
+    #: What the last trip adds to the number of the block's shape, if it is short.
+    ragged: Any
+    summed: Any
+
+
+class GettBlock(NamedTuple):
+    """One shape of block. A copy is 0 where the tensor is used in place."""
+
+    pack_v: Any
+    pack_s: Any
+    unpack_c: Any
+    #: Entries of three words: the offsets of V, S and C.
+    batches: Any
+    batch_count: Any
+    #: Entries of two words: the offsets of S and C.
+    rows: Any
+    row_count: Any
+    #: Entries of two words: the offset of C and the number of lanes in use.
+    vectors: Any
+    vector_count: Any
+    #: Entries of one word: the offset of S.
+    depths: Any
+    depth: Any
+    v_vector_stride: Any
+    v_depth_stride: Any
+    #: The cache lines of the block in each tensor, to fetch while the block before it is computed.
+    v_lines: Any
+    v_line_count: Any
+    s_lines: Any
+    s_line_count: Any
+    c_lines: Any
+    c_line_count: Any
+
+
+class GettRecord(NamedTuple):
+    loops: Any
+    loop_count: Any
+    blocks: Any
+    block_count: Any
+    #: Whether the tiles of a block run down the rows before they move along the vectors.
+    rows_inside: Any
+    #: Whether to fetch a tile of C as its products begin.
+    prefetch_tile: Any
+    #: Whether a block's first tiles go to C past the cache.
+    stream: Any
+    s_workspace: Any
+    c_workspace: Any
+
+
+class GemmRecord(NamedTuple):
+    """A column-major GEMM, called once for each trip of the loops."""
+
+    function: Any
+    loops: Any
+    loop_count: Any
+    call_count: Any
+    transpose_a: Any
+    transpose_b: Any
+    m: Any
+    n: Any
+    k: Any
+    lda: Any
+    ldb: Any
+    ldc: Any
+    zero: Any = 0
+    zero_imaginary: Any = 0
+
+
+class Call(NamedTuple):
+    """The arguments of every kernel. The addresses of its operands follow, the result first."""
+
+    record: Any
+    workspace: Any
+    #: The address of alpha, or 0 where alpha is 1.
+    alpha: Any
+    #: The address of beta, or 0 where beta is 0.
+    beta: Any
+    #: The address of a 1, as beta for all but the first contribution to an element.
+    one: Any
+
+
+class Tables:
+    """Owns the arrays that a record points to."""
+
+    def __init__(self) -> None:
+        self._arrays: list[NDArray[np.int64]] = []
+
+    def add(self, words: ArrayLike) -> int:
+        self._arrays.append(np.ascontiguousarray(words, np.int64))
+        return address(self._arrays[-1])
+
+
+def address(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def words(*values: int) -> bytes:
+    return struct.pack(f"{len(values)}q", *values)

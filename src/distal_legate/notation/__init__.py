@@ -1,0 +1,1 @@
+"""Frozen values: indices, expressions, statements, machines and distributions."""

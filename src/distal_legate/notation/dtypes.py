@@ -1,0 +1,27 @@
+"""The element types that a Legate store can hold."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+DType: TypeAlias = np.dtype[Any]
+
+_NAMES = (
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
+    "float16 float32 float64 complex64 complex128"
+)
+_SUPPORTED = frozenset(np.dtype(name) for name in _NAMES.split())
+
+
+def is_supported(dtype: DType) -> bool:
+    """Whether a store can hold these values, in whichever byte order they come."""
+    return dtype.kind in "biufc" and dtype.newbyteorder("=") in _SUPPORTED
+
+
+def storable(dtype: DTypeLike) -> DType:
+    """The native form of `dtype`, or a TypeError if a store cannot hold it."""
+    wanted = np.dtype(dtype)
+    if not is_supported(wanted):
+        raise TypeError(f"A tensor cannot hold {wanted}. It can hold: {', '.join(_NAMES.split())}.")
+    return np.dtype(wanted.name)

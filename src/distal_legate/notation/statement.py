@@ -1,0 +1,129 @@
+"""A checked assignment in index notation: a hashable value that holds no data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.dtypes import DType
+from distal_legate.notation.expression import sum_text
+from distal_legate.notation.index import Index, distinct, listed
+
+TARGET = 0
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    distribution: Distribution | None = None
+
+
+@dataclass(frozen=True)
+class Use:
+    """The operand in a slot, with an index on each axis."""
+
+    slot: int
+    axes: tuple[Index, ...]
+
+    @cached_property
+    def indices(self) -> tuple[Index, ...]:
+        return distinct(self.axes)
+
+
+@dataclass(frozen=True)
+class Temporary:
+    """A sum of products that a leaf computes before the product that it is a factor of."""
+
+    name: str
+    indices: tuple[Index, ...]
+    terms: "tuple[Term, ...]"
+
+
+@dataclass(frozen=True)
+class Factor:
+    source: Use | Temporary
+    conjugate: bool = False
+
+
+@dataclass(frozen=True)
+class Term:
+    coefficient: complex
+    factors: tuple[Factor, ...]
+    #: Summed indices that this term lacks. It is added only where they are all 0, so just once.
+    once: frozenset[Index] = frozenset()
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return distinct(index for factor in self.factors for index in factor.source.indices)
+
+    @property
+    def temporaries(self) -> list[Temporary]:
+        return [f.source for f in self.factors if isinstance(f.source, Temporary)]
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`target = beta * target + sum(terms)`, with products and sums taken in `dtype`."""
+
+    operands: tuple[Operand, ...]
+    target: Use
+    beta: complex
+    terms: tuple[Term, ...]
+    #: Every index with its extent: the target's first, then the summed ones.
+    sizes: tuple[tuple[Index, int], ...]
+    dtype: DType
+    #: The slot through which the right side reads the target's old values, if it does.
+    snapshot: int | None = None
+
+    @cached_property
+    def extents(self) -> dict[Index, int]:
+        return dict(self.sizes)
+
+    @cached_property
+    def indices(self) -> tuple[Index, ...]:
+        return tuple(self.extents)
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether every element of the target is replaced, whatever it was."""
+        return self.beta == 0 and self.target.axes == self.target.indices
+
+    def products(self) -> Iterator[tuple[Term, Use | Temporary, frozenset[Index]]]:
+        """Every term in order of evaluation, what it adds to, and the indices that must be 0."""
+        return _products(self.terms, self.target, frozenset())
+
+    @property
+    def temporaries(self) -> list[Temporary]:
+        found = (into for _, into, _ in self.products() if isinstance(into, Temporary))
+        return list(dict.fromkeys(found))
+
+    def is_empty(self, term: Term) -> bool:
+        """Whether a term has an index of extent 0, and so adds nothing."""
+        return any(self.extents[index] == 0 for index in term.indices)
+
+    def name_of(self, source: Use | Temporary) -> str:
+        if isinstance(source, Temporary):
+            return f"{source.name}[{listed(source.indices) or '()'}]"
+        return f"{self.operands[source.slot].name}[{listed(source.axes) or '()'}]"
+
+    def text_of(self, terms: tuple[Term, ...]) -> str:
+        def factor_text(factor: Factor) -> str:
+            name = self.name_of(factor.source)
+            return f"conj({name})" if factor.conjugate else name
+
+        return sum_text([(t.coefficient, list(map(factor_text, t.factors))) for t in terms])
+
+    def __str__(self) -> str:
+        old = (Term(self.beta, (Factor(self.target),)),) if self.beta else ()
+        return f"{self.name_of(self.target)} = {self.text_of(old + self.terms)}"
+
+
+def _products(
+    terms: tuple[Term, ...], into: Use | Temporary, once: frozenset[Index]
+) -> Iterator[tuple[Term, Use | Temporary, frozenset[Index]]]:
+    for term in terms:
+        for temporary in term.temporaries:
+            yield from _products(temporary.terms, temporary, once | term.once)
+        yield term, into, once | term.once

@@ -1,0 +1,98 @@
+"""Tables of boxes, and the array idioms that the planner applies to them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """Row r is the box from `lo[r]` up to but not including `hi[r]`."""
+
+    lo: Ints
+    hi: Ints
+
+    @classmethod
+    def whole(cls, shape: tuple[int, ...], rows: int = 1) -> "Boxes":
+        return cls(np.zeros((rows, len(shape)), np.int64), np.tile(np.int64(shape), (rows, 1)))
+
+    def __len__(self) -> int:
+        return len(self.lo)
+
+    def __getitem__(self, key: Any) -> "Boxes":
+        return Boxes(self.lo[key], self.hi[key])
+
+    @property
+    def extents(self) -> Ints:
+        return np.maximum(self.hi - self.lo, 0)
+
+    @property
+    def volumes(self) -> Ints:
+        volumes: Ints = self.extents.prod(axis=1)
+        return volumes
+
+    @property
+    def columns(self) -> list[Ints]:
+        return [*self.lo.T, *self.hi.T]
+
+    def shifted(self, by: Ints) -> "Boxes":
+        return Boxes(self.lo + by, self.hi + by)
+
+    def bounding(self, keys: Ints) -> "tuple[Ints, Boxes]":
+        """The distinct keys in order, and for each the box around the rows that have it."""
+        if len(keys) < 2 or (keys[1:] > keys[:-1]).all():
+            return keys, self
+        order = np.argsort(keys, kind="stable")
+        ordered = keys[order]
+        starts = np.flatnonzero(np.diff(ordered, prepend=-1))
+        lo = np.minimum.reduceat(self.lo[order], starts)
+        return ordered[starts], Boxes(lo, np.maximum.reduceat(self.hi[order], starts))
+
+    def by_point(self, point: Ints, points: int) -> "Boxes":
+        """For every point, the box around its rows. It is empty if there are none."""
+        present, around = self.bounding(point)
+        result = Boxes.whole((0,) * self.lo.shape[1], points)
+        result.lo[present], result.hi[present] = around.lo, around.hi
+        return result
+
+
+def expand(counts: Ints) -> tuple[Ints, Ints]:
+    """Each row number `counts[row]` times, and beside it 0, 1, ... up to that count."""
+    rows = np.repeat(np.arange(len(counts)), counts)
+    return rows, np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+
+
+def row_keys(columns: Iterable[Ints]) -> Ints:
+    """One number for each row of non-negative columns, ordered and equal as the rows are."""
+    keys, span = np.zeros(1, np.int64), 1
+    for column in columns:
+        width = int(column.max(initial=0)) + 1
+        digits = column
+        if span * width >= 2**62:
+            (known, keys), (values, digits) = (
+                np.unique(array, return_inverse=True) for array in (keys, column)
+            )
+            span, width = len(known), len(values)
+        keys, span = keys * width + digits, span * width
+    return keys
+
+
+def first_rows(keys: Ints) -> Mask:
+    """Which rows are the first with their key."""
+    first = np.zeros(len(keys), bool)
+    first[np.unique(keys, return_index=True)[1]] = True
+    return first
+
+
+def ordinals(keys: Ints) -> Ints:
+    """For each row, how many rows before it have its key."""
+    order = np.argsort(keys, kind="stable")
+    result = np.empty(len(keys), np.int64)
+    result[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return result

@@ -1,0 +1,174 @@
+"""What the runtime executes: index launches over boxes of buffers, and the work of each point."""
+
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distal_legate.notation.dtypes import DType
+from distal_legate.notation.index import Index
+from distal_legate.notation.statement import Statement, Use
+from distal_legate.planning.boxes import Boxes, Ints, Mask, ordinals
+from distal_legate.planning.iterations import Ranges
+from distal_legate.scheduling.nest import Method
+
+
+class Mode(enum.Enum):
+    READ = enum.auto()
+    #: The old values are not needed.
+    WRITE = enum.auto()
+    UPDATE = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """One argument of a launch: a box of a buffer for every point. Written boxes never overlap."""
+
+    buffer: int
+    boxes: Boxes
+    mode: Mode
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """Boxes of index values, each with the point that uses it and its place in a buffer."""
+
+    buffer: int
+    #: For each axis of the buffer, the column of `boxes` that it follows.
+    axes: tuple[int, ...]
+    point: Ints
+    boxes: Boxes
+    #: A position in the buffer, less the index values.
+    shift: Ints
+    #: The argument of the launch that holds each window.
+    region: Ints | None = None
+
+    @classmethod
+    def in_place(cls, buffer: int, axes: tuple[int, ...], point: Ints, boxes: Boxes) -> "Windows":
+        return cls(buffer, axes, point, boxes, np.zeros_like(boxes.lo))
+
+    def __getitem__(self, rows: Ints | Mask) -> "Windows":
+        region = None if self.region is None else self.region[rows]
+        return Windows(
+            self.buffer, self.axes, self.point[rows], self.boxes[rows], self.shift[rows], region
+        )
+
+    @property
+    def stored(self) -> Boxes:
+        """The boxes in the buffer's own coordinates."""
+        return self.boxes.shifted(self.shift)[:, list(self.axes)]
+
+
+@dataclass(frozen=True, eq=False)
+class Moves:
+    """Row by row, `into = beta * into + source`, with beta 1 on rows that are not `first`."""
+
+    into: Windows
+    source: Windows | None
+    beta: complex = 0
+    first: Mask | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class LeafCalls:
+    """Row by row, the statement on these ranges. A point has one window for each use."""
+
+    statement: Statement
+    method: Method | None
+    point: Ints
+    ranges: dict[Index, Ranges]
+    windows: dict[Use, Windows]
+    beta: complex
+    #: The rows that are first to touch their part of the target, and so apply beta.
+    first: Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Visits:
+    """`function(array, lo)` on each window, where `lo` is the window's first position."""
+
+    windows: Windows
+    function: Callable[[NDArray[Any], tuple[int, ...]], object]
+
+
+@dataclass(eq=False)
+class Launch:
+    grid: tuple[int, ...]
+    regions: list[Region] = field(default_factory=list)
+    work: list[Moves | LeafCalls | Visits] = field(default_factory=list)
+    #: Other points are waiting for it, so it goes before other work that is ready.
+    urgent: bool = False
+
+    @property
+    def points(self) -> int:
+        return math.prod(self.grid)
+
+    def add(self, buffer: int, boxes: Boxes, mode: Mode) -> int:
+        self.regions.append(Region(buffer, boxes, mode))
+        return len(self.regions) - 1
+
+    def within(self, region: int, windows: Windows) -> Windows:
+        return replace(windows, region=np.full(len(windows.point), region))
+
+    def cover(self, windows: Windows, mode: Mode) -> Windows:
+        """Add one argument that holds all of each point's windows."""
+        boxes = windows.stored.by_point(windows.point, self.points)
+        return self.within(self.add(windows.buffer, boxes, mode), windows)
+
+    def tile_windows(self, buffer: int, tiles: Boxes, mode: Mode) -> Windows:
+        """Add an argument with a tile for each point."""
+        point, axes = np.flatnonzero(tiles.volumes), tuple(range(tiles.lo.shape[1]))
+        windows = Windows.in_place(buffer, axes, point, tiles[point])
+        return self.within(self.add(buffer, tiles, mode), windows)
+
+    def read_each(self, windows: Windows) -> Windows:
+        """Add an argument for each of a point's windows, so that nothing between them moves."""
+        turn, first = ordinals(windows.point), len(self.regions)
+        for number in range(int(turn.max(initial=-1)) + 1):
+            self.cover(windows[turn == number], Mode.READ)
+        return replace(windows, region=first + turn)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(eq=False)
+class Program:
+    """Launches over buffers. The first buffers are a statement's slots."""
+
+    buffers: list[Buffer]
+    #: The buffers that the runtime makes for each run.
+    scratch: list[int] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+
+    def stack(self, slots: int, boxes: Boxes, dtype: DType) -> "Stack":
+        """A scratch buffer with room for `slots` of these boxes."""
+        size = boxes.extents.max(axis=0).tolist()
+        self.scratch.append(len(self.buffers))
+        self.buffers.append(Buffer((slots * size[0], *size[1:]), dtype))
+        return Stack(self.scratch[-1], size[0])
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A buffer of equal slots, one after another along its first axis."""
+
+    buffer: int
+    height: int
+
+    def windows(self, slot: Ints, point: Ints, boxes: Boxes) -> Windows:
+        """Each box, at the start of its slot."""
+        shift = -boxes.lo
+        shift[:, 0] += slot * self.height
+        return Windows(self.buffer, tuple(range(shift.shape[1])), point, boxes, shift)

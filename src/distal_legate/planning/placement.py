@@ -1,0 +1,41 @@
+"""Launches that fill a home's tiles, and that bring a tensor back to its home."""
+
+from collections.abc import Callable
+
+from distal_legate.planning.boxes import Boxes
+from distal_legate.planning.homes import Home
+from distal_legate.planning.launches import Launch, Mode, Moves, Visits
+
+
+def fill(grid: tuple[int, ...], tiles: Boxes, into: int, source: int | None = None) -> Launch:
+    """Each point copies its tile from the buffer `source`, or zeroes it."""
+    launch = Launch(grid)
+    read = None if source is None else launch.tile_windows(source, tiles, Mode.READ)
+    launch.work.append(Moves(launch.tile_windows(into, tiles, Mode.WRITE), read))
+    return launch
+
+
+def visit(grid: tuple[int, ...], tiles: Boxes, mode: Mode, function: Callable[..., object]) -> Launch:
+    """Each point calls a function on its tile of buffer 0."""
+    launch = Launch(grid)
+    launch.work.append(Visits(launch.tile_windows(0, tiles, mode), function))
+    return launch
+
+
+def replicate(home: Home, buffer: int) -> list[Launch]:
+    """Refresh a written tensor's replicas: Legion copies a tile to whoever asks to read it."""
+    if not home.is_replicated:
+        return []
+    launch = Launch(home.layout.grid)
+    launch.add(buffer, home.tiles, Mode.READ)
+    return [launch]
+
+
+def recall(home: Home, buffer: int) -> Launch:
+    """Leave a tensor's only valid copy at home.
+
+    Legion keeps a fetched tile for as long as it is valid. A write that changes nothing ends that.
+    """
+    launch = Launch(home.layout.grid)
+    launch.add(buffer, home.originals, Mode.UPDATE)
+    return launch

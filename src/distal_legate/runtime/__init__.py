@@ -1,0 +1,1 @@
+"""Start-up, stores and launches. The only package that knows Legate."""

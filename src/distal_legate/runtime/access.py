@@ -1,0 +1,47 @@
+"""Who may call Legate. Legion aborts on a call from another thread, and hangs in a forked child."""
+
+import os
+import threading
+from typing import Any
+
+from distal_legate.planning.hardware import Hardware
+from distal_legate.runtime import config, startup
+
+_orphaned = False
+
+
+def _after_fork() -> None:
+    global _orphaned  # noqa: PLW0603
+    _orphaned = startup.started()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def available() -> bool:
+    """Whether this thread can launch tasks."""
+    return not _orphaned and threading.current_thread() is threading.main_thread()
+
+
+def legate() -> Any:
+    """The module `legate.core`, with its runtime started."""
+    if _orphaned:
+        raise RuntimeError(
+            "Tensors cannot be used in a process that was forked after Legate started. "
+            'Start processes with multiprocessing.get_context("spawn").'
+        )
+    if not available():
+        raise RuntimeError(
+            "Legate takes work from the main thread alone, so tensors cannot be computed or read "
+            f"in {threading.current_thread().name}. Launches do not block: issue them all from "
+            "the main thread."
+        )
+    startup.start()
+    import legate.core
+
+    return legate.core
+
+
+def hardware() -> Hardware:
+    """What the runtime has, or will have once it starts."""
+    return Hardware(config.rank_count(), config.processor_count())

@@ -1,0 +1,132 @@
+"""A tensor's values: zeros or a private copy until they are first needed, and then a store."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from distal_legate.notation.distribution import Layout
+from distal_legate.notation.dtypes import DType
+from distal_legate.planning import placement
+from distal_legate.planning.boxes import Boxes
+from distal_legate.planning.homes import Home, home_of, spread_layout
+from distal_legate.planning.launches import Launch, Mode
+from distal_legate.runtime import access, agreement, execution, startup
+from distal_legate.runtime.launcher import Binding, HostBuffer
+from distal_legate.runtime.stores import Store, check_room
+
+#: In one process, a copy is split among the cores in pieces of at least this many bytes.
+_WORTH_A_CORE = 1 << 20
+
+
+class Contents:
+    def __init__(self, shape: tuple[int, ...], dtype: DType, layout: Layout | None) -> None:
+        self.shape, self.dtype, self.layout = shape, dtype, layout
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        self._store: Store | None = None
+        self._waiting: np.ndarray | None = None
+
+    def home(self, preferred: Home | None = None) -> Home:
+        """Where whole-tensor work is done. In one memory that is wherever the cores are."""
+        hardware = access.hardware()
+        if hardware.ranks == 1:
+            points = min(hardware.processors, max(self.nbytes // _WORTH_A_CORE, 1))
+            return home_of(spread_layout(self.shape, points), self.shape)
+        if self.layout is None and preferred is not None:
+            return preferred
+        return home_of(self.layout or spread_layout(self.shape, hardware.processors), self.shape)
+
+    def unallocated_bytes(self, preferred: Home | None = None) -> int:
+        """What the fullest rank has yet to set aside for these values."""
+        if self._store is not None:
+            return 0
+        hardware = access.hardware()
+        if hardware.ranks == 1:
+            return self.nbytes
+        return self.home(preferred).largest_share(hardware) * self.dtype.itemsize
+
+    def store(self, preferred: Home | None = None, *, overwritten: bool = False) -> Store:
+        """The values in Legate. They are not put there if they are about to be `overwritten`."""
+        if self._store is not None:
+            return self._store
+        access.legate()
+        home, waiting = self.home(preferred), None if overwritten else self._waiting
+        if waiting is not None:
+            self._check_same(waiting)
+        held = self.unallocated_bytes(preferred)
+        check_room(held, f"A {self.dtype} tensor of shape {self.shape}")
+        store = execution.new_store(home.shape, self.dtype, held)
+        if not overwritten:
+            _fill(store, home, None if waiting is None else HostBuffer(waiting))
+        self._store, self._waiting = store, None
+        return store
+
+    def upload(self, array: np.ndarray) -> None:
+        """Take the values that `array` has now."""
+        has_home = self.layout is not None or access.hardware().ranks == 1
+        if not self.nbytes:
+            return
+        if self._store is None and not (has_home and startup.started() and access.available()):
+            self._waiting = np.array(array, order="C")
+        else:
+            self._check_same(array)
+            _fill(self.store(overwritten=True), self.home(), HostBuffer(array))
+
+    def download(self) -> np.ndarray:
+        """A new array. On several ranks every rank must ask, and each gets the whole."""
+        if self._store is None:
+            return np.zeros(self.shape, self.dtype) if self._waiting is None else self._waiting.copy()
+        access.legate()
+        home, ranks = self.home(), access.hardware().ranks
+        result = HostBuffer(array := np.empty(self.shape, self.dtype))
+        if ranks == 1:
+            launches = [_copy(home)]
+        else:
+            check_room(self.nbytes, f"Gathering a tensor of shape {self.shape}")
+            launches = [placement.fill((ranks,), Boxes.whole(home.shape, ranks), 0, 1)]
+            launches += [placement.recall(home, 1), *placement.replicate(home, 1)]
+        execution.launch(launches, [result, self._store])
+        execution.raise_failure(result.health.failure)
+        return array
+
+    def copy_from(self, source: Store) -> None:
+        """From a store of this shape, which may be a view that only a plain tiling can cut."""
+        if source is not self._store:
+            store, home = self.store(overwritten=True), self.home()
+            processors = access.hardware().processors
+            even = home_of(spread_layout(self.shape, min(home.points, processors)), self.shape)
+            execution.launch([_copy(even)], [store, source])
+            self.move(self.layout)
+
+    def move(self, layout: Layout | None) -> None:
+        self.layout = layout
+        if self._store is not None and access.hardware().ranks > 1:
+            home = self.home()
+            execution.launch([placement.recall(home, 0), *placement.replicate(home, 0)], [self._store])
+
+    def visit(self, mode: Mode, function: Callable[[Any, tuple[int, ...]], object]) -> None:
+        """Call `function(tile, lo)` once for each tile, where the tile lives, and wait."""
+        if not self.nbytes:
+            return
+        store, home = self.store(overwritten=mode is Mode.WRITE), self.home()
+        errors = HostBuffer(np.empty(1))
+        launch = placement.visit(home.layout.grid, home.originals, mode, function)
+        launch.add(1, Boxes.whole((1,), home.points), Mode.WRITE)
+        refreshes = mode is not Mode.READ and access.hardware().ranks > 1
+        execution.launch([launch, *placement.replicate(home, 0) * refreshes], [store, errors])
+        execution.raise_failure(errors.health.failure)
+
+    def _check_same(self, array: np.ndarray) -> None:
+        agreement.check_same(f"An array of shape {self.shape}", (self.shape, self.dtype), array)
+
+
+def _fill(store: Store, home: Home, source: Binding | None) -> None:
+    launches = [_copy(home) if source else placement.fill(home.layout.grid, home.originals, 0)]
+    execution.launch(launches + placement.replicate(home, 0), [store, source or store])
+
+
+@lru_cache(maxsize=256)
+def _copy(home: Home) -> Launch:
+    return placement.fill(home.layout.grid, home.originals, 0, 1)

@@ -1,0 +1,41 @@
+"""Stores of boxes, whose images give the points of one launch any boxes at all."""
+
+import ctypes
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from distal_legate.planning.boxes import Boxes
+from distal_legate.runtime import access, tasks
+
+
+def bounds_of(boxes: Boxes) -> Any:
+    """Legate keeps the image of a store until the store changes, so equal boxes share one."""
+    inclusive = np.concatenate([boxes.lo, boxes.hi - 1], axis=1, dtype=np.int64)
+    return _bounds(inclusive.tobytes(), len(boxes), boxes.lo.shape[1], len(access.legate().get_machine()))
+
+
+def release_all() -> None:
+    _bounds.cache_clear()
+
+
+@lru_cache(maxsize=4096)
+def _bounds(rectangles: bytes, points: int, dimensions: int, processors: int) -> Any:
+    """Written one rectangle to a point.
+
+    An automatic launch reuses the partition that a store was last written with, as long as the
+    machine is the same. So a launch that reads this store has one point for each rectangle.
+    """
+    core, size = access.legate(), len(rectangles) // points
+    store = core.get_legate_runtime().create_store(core.types.rect_type(dimensions), (points,))
+
+    def write(context: Any) -> None:
+        start = context.task_index[0] * size
+        target = context.outputs[0].data().get_inline_allocation().ptr
+        ctypes.memmove(target, rectangles[start : start + size], size)
+
+    task = tasks.create((points,))
+    task.add_output(store.partition_by_tiling((1,)))
+    tasks.Job(points, write).submit(task)
+    return store

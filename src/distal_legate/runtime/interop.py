@@ -1,0 +1,62 @@
+"""Stores to and from cuPyNumeric and the other Legate libraries."""
+
+from typing import Any
+
+import numpy as np
+
+from distal_legate.notation.dtypes import DType, storable
+from distal_legate.planning.launches import Mode
+from distal_legate.runtime import access
+from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.stores import MAX_DIMENSIONS, Store
+
+
+class Foreign:
+    """The store behind an object that has `__legate_data_interface__`."""
+
+    def __init__(self, source: Any) -> None:
+        access.legate()
+        (data,) = source.__legate_data_interface__["data"].values()
+        if getattr(data, "nullable", False):
+            raise TypeError("A tensor cannot hold an array that has a mask of missing values.")
+        self._logical = getattr(data, "data", data)
+        self.shape: tuple[int, ...] = tuple(self._logical.shape)
+        self.dtype: DType = storable(self._logical.type.to_numpy_dtype())
+
+    def copy_into(self, contents: Contents) -> None:
+        if not contents.nbytes:
+            return
+        if self._logical.has_scalar_storage:  # it is a future, which has no partitions
+            values = np.asarray(self._logical.get_physical_store().get_inline_allocation())
+            contents.upload(np.broadcast_to(values, contents.shape))
+            return
+        logical = self._logical if self.shape else self._logical.promote(0, 1)
+        contents.copy_from(Store(logical, self.shape or (1,), self.dtype))
+
+
+def is_foreign(value: object) -> bool:
+    return hasattr(type(value), "__legate_data_interface__")
+
+
+def logical_store(contents: Contents) -> Any:
+    """The store itself, in the tensor's own shape."""
+    if len(contents.shape) > MAX_DIMENSIONS:
+        raise ValueError(
+            f"Legate's other libraries take at most {MAX_DIMENSIONS} dimensions, and this tensor "
+            f"has shape {contents.shape}. Use .numpy()."
+        )
+    if not contents.nbytes:
+        return Store.create(contents.shape, contents.dtype, held=0).logical
+    store = contents.store()
+    # Another library would not know that a task had failed, so wait until that is known.
+    contents.visit(Mode.READ, lambda tile, lo: None)
+    return store.logical if contents.shape else store.logical.project(0, 0)
+
+
+def to_cupynumeric(contents: Contents) -> Any:
+    store = logical_store(contents)
+    import cupynumeric
+
+    if not contents.nbytes:
+        return cupynumeric.zeros(contents.shape, contents.dtype)
+    return cupynumeric.asarray(store).copy()

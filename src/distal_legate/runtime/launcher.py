@@ -1,0 +1,191 @@
+"""Issues a planned launch to Legate."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from distal_legate.planning.boxes import Boxes
+from distal_legate.planning.hardware import respace
+from distal_legate.planning.launches import Launch, Mode
+from distal_legate.runtime import access, failures, images, tasks
+from distal_legate.runtime.failures import Health
+from distal_legate.runtime.partitions import Projection, in_store, tiling_of
+from distal_legate.runtime.stores import MAX_DIMENSIONS, Store, folded
+from distal_legate.runtime.work import Action, Array, Tile, actions_of
+
+
+class HostBuffer:
+    """An array of this process, which tasks reach directly: attaching it would copy it twice."""
+
+    def __init__(self, array: Array) -> None:
+        self.tile = Tile(array if array.ndim else array[None], (0,) * max(array.ndim, 1))
+        self.health = Health()
+
+
+Binding: TypeAlias = Store | HostBuffer
+
+
+class _Argument:
+    """A region of a store, as Legate will be asked for it."""
+
+    def __init__(self, launch: Launch, number: int, shape: tuple[int, ...]) -> None:
+        region = launch.regions[number]
+        self.number, self.buffer, self.mode, self.shape = number, region.buffer, region.mode, shape
+        self.boxes = in_store(region.boxes, shape)
+        # Boxes that differ only in folded axes hold each other's elements.
+        self.collides = self.mode is not Mode.READ and bool(
+            (self.boxes.volumes > region.boxes.volumes).any()
+        )
+        self.mode = Mode.UPDATE if self.collides else self.mode
+        stored, grid, is_written = folded(shape), launch.grid, self.mode is not Mode.READ
+        self.tiling = tiling_of(self.boxes, stored, grid, is_written)
+        if not (self.tiling or is_written) and access.hardware().ranks == 1:
+            # In one memory a point may as well see the whole store.
+            whole = Boxes.whole(stored, launch.points)
+            if tiling := tiling_of(whole, stored, grid, is_written):
+                self.boxes, self.tiling = whole, tiling
+
+    def add_to(self, task: Any, *what: Any) -> None:
+        if self.mode is not Mode.WRITE:
+            task.add_input(*what)
+        if self.mode is not Mode.READ:
+            task.add_output(*what)
+
+    def tile(self, physical: Any, point: int) -> Tile:
+        array = np.asarray(physical.data().get_inline_allocation())
+        origin = self.boxes.lo[point].tolist()
+        if rest := self.shape[MAX_DIMENSIONS:]:
+            array = array.reshape(*array.shape[:-1], -1, *rest)
+            origin[-1:] = [origin[-1] // math.prod(rest), *(0 for _ in rest)]
+        return Tile(array, origin)
+
+
+class _Prepared:
+    """What stays the same each time that a launch is issued."""
+
+    def __init__(self, launch: Launch, bindings: Sequence[Binding]) -> None:
+        self.arguments = [
+            _Argument(launch, number, store.shape)
+            for number, region in enumerate(launch.regions)
+            if isinstance(store := bindings[region.buffer], Store) and region.boxes.volumes.any()
+        ]
+        self.actions: dict[int, list[Action]] = {}
+
+
+_prepared: WeakKeyDictionary[Launch, dict[tuple[type, ...], _Prepared]] = WeakKeyDictionary()
+
+
+def issue(launch: Launch, bindings: Sequence[Binding], run: int, tune: int = 0) -> list[tasks.Job]:
+    """`run` numbers the statement that the launch is part of."""
+    kinds, known = tuple(map(type, bindings)), _prepared.setdefault(launch, {})
+    prepared = known.get(kinds) or known.setdefault(kinds, _Prepared(launch, bindings))
+    arguments = prepared.arguments
+    stores: Sequence[Any] = bindings
+    work = _work(launch, prepared, bindings, run, tune)
+
+    if (launch.points == 1 and arguments) or any(argument.collides for argument in arguments):
+        return [_issue_point(p, launch.points, arguments, stores, work) for p in range(launch.points)]
+    if all(argument.tiling for argument in arguments):
+        grid = launch.grid if arguments else (launch.points,)
+        task = tasks.create(grid)
+        for argument in arguments:
+            assert argument.tiling is not None
+            tile, colours, projections = argument.tiling
+            partition = stores[argument.buffer].tiling(tile, colours)
+            argument.add_to(task, partition, tuple(map(_symbolic, projections)))
+    else:
+        grid, task = (launch.points,), _image_task(arguments, stores)
+
+    def body(context: Any) -> None:
+        index, point = context.task_index, 0
+        for dimension, extent in enumerate(grid):
+            point = point * extent + index[dimension]
+        work(point, arguments, context)
+
+    job = tasks.Job(launch.points, body)
+    if launch.urgent:
+        with access.legate().Scope(priority=1):
+            job.submit(task)
+    else:
+        job.submit(task)
+    return [job]
+
+
+def _symbolic(projection: Projection) -> Any:
+    core = access.legate()
+    if not projection.weight:
+        return core.constant(projection.offset)
+    return core.dimension(projection.dimension) * projection.weight + projection.offset
+
+
+def _image_task(arguments: Sequence[_Argument], stores: Sequence[Store]) -> Any:
+    core = access.legate()
+    bounds = [images.bounds_of(argument.boxes) for argument in arguments]
+    task = tasks.create(None)
+    variables = [task.declare_partition() for _ in arguments]
+    for argument, variable in zip(arguments, variables, strict=True):
+        argument.add_to(task, stores[argument.buffer].logical, variable)
+    sources = {id(store): task.add_input(store) for store in bounds}
+    first, *others = sources.values()
+    for other in others:
+        task.add_constraint(core.align(first, other))
+    for store, variable in zip(bounds, variables, strict=True):
+        task.add_constraint(core.image(sources[id(store)], variable))
+    return task
+
+
+def _issue_point(
+    point: int,
+    points: int,
+    arguments: Sequence[_Argument],
+    stores: Sequence[Store],
+    work: Callable[..., None],
+) -> tasks.Job:
+    """One point alone, on slices: a launch of one point ignores partitions."""
+    core = access.legate()
+    cpus = core.get_machine().only(core.TaskTarget.CPU)
+    used = [argument for argument in arguments if argument.boxes.volumes[point]]
+    with core.Scope(machine=cpus[int(respace(np.int64(point), points, len(cpus)))]):
+        task = tasks.create((1,))
+        for argument in used:
+            box = map(slice, argument.boxes.lo[point].tolist(), argument.boxes.hi[point].tolist())
+            argument.add_to(task, stores[argument.buffer].logical[tuple(box)])
+        job = tasks.Job(1, lambda context: work(point, used, context))
+        job.submit(task)
+    return job
+
+
+def _work(
+    launch: Launch, prepared: _Prepared, bindings: Sequence[Binding], run: int, tune: int
+) -> Callable[[int, Sequence[_Argument], Any], None]:
+    """It holds no store, since a task must not be the one to drop it."""
+    regions = [(region.mode, bindings[region.buffer]) for region in launch.regions]
+    hosted: list[Any] = [b.tile if isinstance(b, HostBuffer) else None for _, b in regions]
+    healths = [(mode, binding.health) for mode, binding in regions]
+
+    def work(point: int, arguments: Sequence[_Argument], context: Any) -> None:
+        failure = next((h.failure for m, h in healths if m is not Mode.WRITE and h.failure), None)
+        try:
+            if failure is None and launch.work:
+                for health in (health for mode, health in healths if mode is Mode.WRITE):
+                    health.overwrite(run)
+                tiles, inputs, outputs = list(hosted), iter(context.inputs), iter(context.outputs)
+                for argument in arguments:
+                    physical = next(inputs) if argument.mode is not Mode.WRITE else None
+                    physical = next(outputs) if argument.mode is not Mode.READ else physical
+                    if argument.boxes.hi[point, 0]:
+                        tiles[argument.number] = argument.tile(physical, point)
+                if point not in prepared.actions:
+                    prepared.actions[point] = actions_of(launch, point)
+                for action in prepared.actions[point]:
+                    action(tiles, tune)
+        except BaseException as error:  # noqa: BLE001 (one that escapes a task aborts the process)
+            failure = failures.record(error)
+        if failure is not None:
+            for health in (health for mode, health in healths if mode is not Mode.READ):
+                health.spoil(failure, run)
+
+    return work

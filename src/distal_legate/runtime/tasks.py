@@ -1,0 +1,104 @@
+"""The one Legate task, and the table through which each launch tells it what to do."""
+
+import itertools
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from distal_legate.planning.hardware import respace
+from distal_legate.runtime import access
+
+_numbers = itertools.count(1)
+_jobs: dict[int, "Job"] = {}
+
+
+class Job:
+    """A launch's work on this rank. Every rank numbers its launches alike."""
+
+    def __init__(self, points: int, body: Callable[[Any], None]) -> None:
+        self.body, self.number = body, next(_numbers)
+        self._left = _local_points(points)
+        self._lock, self._done = threading.Lock(), threading.Event()
+
+    def submit(self, task: Any) -> None:
+        if self._left:
+            _jobs[self.number] = self
+        else:
+            self._done.set()
+        task.add_scalar_arg(self.number, access.legate().int64)
+        task.execute()
+
+    def wait(self, *, interruptible: bool = True) -> None:
+        """Until this rank's points are done.
+
+        Points that use the caller's own arrays must not outlive the call, even after Ctrl-C.
+        """
+        _flush().get_physical_store()
+        try:
+            self._done.wait()
+        except BaseException:
+            if not interruptible:
+                self._done.wait()
+            raise
+
+    def run(self, context: Any) -> None:
+        try:
+            self.body(context)
+        finally:
+            with self._lock:
+                self._left -= 1
+                if not self._left:
+                    del _jobs[self.number], self.body
+                    self._done.set()
+
+
+def create(grid: tuple[int, ...] | None) -> Any:
+    """A manual launch over a grid, or an automatic one that its constraints will shape."""
+    runtime = access.legate().get_legate_runtime()
+    if grid is None:
+        return runtime.create_auto_task(runtime.core_library, _task_id())
+    return runtime.create_manual_task(runtime.core_library, _task_id(), grid)
+
+
+def finish() -> None:
+    """Wait for this rank's points. Unlike a fence, this needs nothing of the other ranks."""
+    for job in list(_jobs.values()):
+        job.wait()
+
+
+def fence() -> None:
+    access.legate().get_legate_runtime().issue_execution_fence(block=True)
+
+
+@cache
+def _task_id() -> Any:
+    core = access.legate()
+    library = core.get_legate_runtime().core_library
+    task_id = library.get_new_task_id()
+    variants = [(core.VariantCode.CPU, _run)]
+    library.register_task(core.TaskInfo.from_variants(task_id, "distal_legate", variants))
+    return task_id
+
+
+def _run(context: Any) -> None:
+    _jobs[context.scalars[0].value()].run(context)
+
+
+@cache
+def _flush() -> Any:
+    """Mapping any store empties Legate's window of pending launches, and no call does just that."""
+    core = access.legate()
+    return core.get_legate_runtime().create_store_from_scalar(core.Scalar(0, core.int8))
+
+
+def _local_points(points: int) -> int:
+    if access.hardware().ranks == 1:
+        return points
+    core = access.legate()
+    runtime = core.get_legate_runtime()
+    cpus = runtime.get_machine().get_processor_range(core.TaskTarget.CPU)
+    processor = cpus.low + respace(np.arange(points), points, cpus.count)
+    return int((processor // cpus.per_node_count == runtime.node_id).sum())

@@ -1,0 +1,1 @@
+"""Concrete index notation: loop nests, and the checked commands that rewrite them."""

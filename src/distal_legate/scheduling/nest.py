@@ -1,0 +1,74 @@
+"""A statement with its loops in order, and what the schedule has said of each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.index import Index
+from distal_legate.notation.machine import Machine
+from distal_legate.notation.statement import Statement
+from distal_legate.scheduling.relations import Relation, introduced, replaced
+
+#: The name of a contraction method, or the user's own `kernel(out, *operands)`.
+Method: TypeAlias = str | Callable[..., object]
+
+
+class ScheduleError(ValueError):
+    """A scheduling command that cannot be applied to this schedule."""
+
+
+@dataclass(frozen=True)
+class Nest:
+    statement: Statement
+    loops: tuple[Index, ...]
+    relations: tuple[Relation, ...] = ()
+    machine: Machine | None = None
+    #: The loop on each of the machine's dimensions, for the levels distributed so far.
+    distributed: tuple[Index, ...] = ()
+    #: Slots, each with the loop for one iteration of which its box is fetched.
+    communicated: tuple[tuple[int, Index], ...] = ()
+    parallel: Index | None = None
+    #: The innermost loops that `method` stands in for, once substituted.
+    leaf: frozenset[Index] = frozenset()
+    method: Method | None = None
+    #: Where operands that have no distribution of their own are to live.
+    placed: tuple[tuple[int, Distribution], ...] = ()
+
+    @classmethod
+    def of(cls, statement: Statement) -> "Nest":
+        return cls(statement, statement.indices)
+
+    @cached_property
+    def extents(self) -> dict[Index, int]:
+        """The extent of every loop, past and present.
+
+        A loop over an empty index runs once, for the terms that lack the index.
+        """
+        extents = {index: max(extent, 1) for index, extent in self.statement.sizes}
+        for relation in self.relations:
+            extents |= introduced(relation, extents)
+        return extents
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The extents of the machine's levels that have been distributed."""
+        return self.machine.shape[: len(self.distributed)] if self.machine else (1,)
+
+    @cached_property
+    def step_loops(self) -> tuple[Index, ...]:
+        """The sequential loops around the leaf. All loops inside them run in one leaf call."""
+        depth = max((self.loops.index(loop) + 1 for _, loop in self.communicated), default=0)
+        if self.method is not None:
+            depth = len(self.loops) - len(self.leaf)
+        apart = (*self.distributed, self.parallel)
+        return tuple(loop for loop in self.loops[:depth] if loop not in apart)
+
+    def descendants(self, loop: Index, *, after: int = 0) -> set[Index]:
+        """The present loops that came from `loop`, through the relations from number `after` on."""
+        found = {loop}
+        for relation in self.relations[after:]:
+            if found.intersection(replaced(relation)):
+                found.update(introduced(relation, self.extents))
+        return found.intersection(self.loops)

@@ -1,0 +1,30 @@
+"""`substitute`: names the kernel that stands in for the innermost loops."""
+
+from dataclasses import replace
+
+from distal_legate.notation.index import listed
+from distal_legate.scheduling.checks import IllegalError, checked, existing
+from distal_legate.scheduling.nest import Method, Nest
+from distal_legate.scheduling.temporaries import precompute_pairs
+
+BLAS_METHODS = ("blas", "log", "ttgt")
+METHODS = ("gett", "loops", *BLAS_METHODS)
+
+
+def substitute(nest: Nest, loops: object, method: Method) -> Nest:
+    chosen = existing(nest, loops)
+    statement = nest.statement
+    if nest.method is not None:
+        raise IllegalError("the leaf has already been substituted.")
+    if not chosen and nest.loops:
+        raise IllegalError("a leaf stands in for one or more loops.")
+    if callable(method):
+        if len(statement.terms) != 1 or statement.terms[0].temporaries:
+            raise IllegalError("a kernel of your own computes one product, with no temporaries.")
+    elif not isinstance(method, str) or method not in METHODS:
+        raise IllegalError(f"there is no leaf {method!r}.", f"Leaves: {listed(METHODS)}.")
+    elif method in BLAS_METHODS and statement.dtype.kind not in "fc":
+        raise IllegalError(f"BLAS has no {statement.dtype} product.", 'Use "gett" or "loops".')
+    elif method != "loops":
+        nest = precompute_pairs(nest)
+    return checked(replace(nest, leaf=frozenset(chosen), method=method))

@@ -1,0 +1,163 @@
+"""Tensors: values in Legate, with a name and a distribution."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from distal_legate.auto import automatic
+from distal_legate.notation.distribution import Distribution, check_fits
+from distal_legate.notation.dtypes import DType, storable
+from distal_legate.notation.expression import Access, Expression
+from distal_legate.planning.homes import home_of
+from distal_legate.runtime import interop
+from distal_legate.runtime.contents import Contents
+from distal_legate.schedule import schedule
+
+_MAX_DIMENSIONS = 64
+_MAX_ELEMENTS = 2**58
+
+
+class Tensor:
+    """Made by `tensor`, `zeros`, `random`, `from_function` and `read`.
+
+    `A[i, j] = ...` runs a statement with an automatic schedule, and `A[...] = x` sets the values.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        distribution: Distribution | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(name, str | None):
+            raise TypeError(f"A tensor's name is text, not {name!r}.")
+        if len(shape) > _MAX_DIMENSIONS or math.prod(filter(None, shape)) > _MAX_ELEMENTS:
+            raise ValueError(
+                f"A tensor has at most {_MAX_DIMENSIONS} dimensions and {_MAX_ELEMENTS} elements, "
+                f"and the shape {shape} is beyond that."
+            )
+        if distribution is not None:
+            check_fits(distribution, name, shape)
+        self.name, self._distribution = name, distribution
+        self.contents = Contents(shape, storable(dtype), distribution and distribution.layout)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.contents.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.contents.dtype
+
+    @property
+    def distribution(self) -> Distribution | None:
+        return self._distribution
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nnz(self) -> int:
+        """The number of values stored, which for a dense tensor is all of them."""
+        return self.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.contents.nbytes
+
+    def piece_sizes(self) -> NDArray[np.int64]:
+        """The values stored at each point, as an array of the machine's shape."""
+        if self.distribution is None:
+            return np.array([self.size])
+        layout = self.distribution.layout
+        return home_of(layout, self.shape).tiles.volumes.reshape(layout.grid)
+
+    def redistribute(self, distribution: Distribution) -> "Tensor":
+        """Give this tensor a new home, and return it."""
+        check_fits(distribution, self.name, self.shape)
+        self.contents.move(distribution.layout)
+        self._distribution = distribution
+        return self
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy of the values, once they are computed. On several ranks, all must call it."""
+        return self.contents.download()
+
+    def cupynumeric(self) -> Any:
+        """A copy of the values as a cuPyNumeric array, made without going through the host."""
+        return interop.to_cupynumeric(self.contents)
+
+    def __getitem__(self, key: Any) -> Access:
+        return Access(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if key is not Ellipsis:
+            automatic(schedule(self[key], value)).compile()()
+        elif isinstance(value, Expression):
+            raise TypeError(f"Give the left side indices, as in A[i, j] = {value}.")
+        elif interop.is_foreign(value):
+            self._copy(value)
+        else:
+            array = np.asarray(value)
+            self._check_takes(array.shape, array.dtype if array.ndim else np.result_type(value, self.dtype))
+            self.contents.upload(np.broadcast_to(np.require(value, self.dtype, "A"), self.shape))
+
+    def _copy(self, value: Any) -> None:
+        source = value if isinstance(value, Tensor) else interop.Foreign(value)
+        self._check_takes(source.shape, source.dtype)
+        if source.shape != self.shape:
+            raise ValueError(f"{self} cannot take the values of a tensor of shape {source.shape}.")
+        if isinstance(source, interop.Foreign):
+            source.copy_into(self.contents)
+        elif self.nbytes:
+            self.contents.copy_from(source.contents.store())
+
+    def _check_takes(self, shape: tuple[int, ...], dtype: DType) -> None:
+        if not np.can_cast(dtype, self.dtype, "same_kind"):
+            raise TypeError(f"{self} cannot take {dtype} values.")
+        pairs = zip(shape[::-1], self.shape[::-1], strict=False)
+        if len(shape) > self.ndim or any(given not in (1, own) for given, own in pairs):
+            raise ValueError(f"{self} cannot take values of shape {shape}.")
+
+    def __iter__(self) -> Any:
+        raise TypeError("A tensor is not iterable. Read its values with .numpy().")
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("A tensor's values are in Legate, so NumPy can have only a copy.")
+        return np.asarray(self.numpy(), dtype)
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __complex__(self) -> complex:
+        return complex(self._item())
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def __bool__(self) -> bool:
+        return bool(self._item())
+
+    def _item(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"Only a tensor of one element is a number, and {self} is not one.")
+        return self.numpy().item()
+
+    @property
+    def __legate_data_interface__(self) -> Any:
+        return interop.logical_store(self.contents).__legate_data_interface__
+
+    def __repr__(self) -> str:
+        parts = [f"shape={self.shape}", f"dtype={self.dtype}"]
+        parts += [f"distribution={self.distribution}"] if self.distribution else []
+        parts += [f"name={self.name!r}"] if self.name else []
+        return f"Tensor({', '.join(parts)})"
