@@ -49,7 +49,9 @@ def zeros(
 ) -> Tensor:
     """It takes no memory until its first use."""
     try:
-        extents = tuple(map(operator.index, shape if isinstance(shape, Sequence | np.ndarray) else [shape]))
+        extents = tuple(
+            map(operator.index, shape if isinstance(shape, Sequence | np.ndarray) else [shape])
+        )
     except TypeError:
         raise TypeError(f"A shape is a tuple of whole numbers, not {shape!r}.") from None
     if min(extents, default=0) < 0:

@@ -15,7 +15,8 @@ from distal_legate.planning.plan import lower
 from distal_legate.planning.program import program_of
 from distal_legate.runtime import access, agreement, execution
 from distal_legate.runtime.contents import Contents
-from distal_legate.runtime.stores import Store, check_room
+from distal_legate.runtime.pool import check_room
+from distal_legate.runtime.stores import Store
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
 
@@ -83,7 +84,9 @@ def lowered(nest: Nest, hardware: Hardware) -> Lowered:
     plan = lower(nest, hardware.processors)
     program = program_of(plan, hardware)
     used = {region.buffer for launch in program.launches for region in launch.regions}
-    homes = {slot: home for slot, home in enumerate(plan.homes) if slot in used - {*program.scratch}}
+    homes = {
+        slot: home for slot, home in enumerate(plan.homes) if slot in used - {*program.scratch}
+    }
     working = sum(program.buffers[number].nbytes for number in program.scratch) // hardware.ranks
     if hardware.ranks > 1 and homes:
         working = max(working, int(working_bytes(plan).max()))

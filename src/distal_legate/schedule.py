@@ -59,7 +59,9 @@ class Schedule:
         """Start a loop at the sum of the loops `by`, which are around it, and wrap around."""
         return self._apply(loop_commands.rotate, loop, by, rotated)
 
-    def distribute(self, loops: Loops, *rest: Loops | Machine, machine: Machine | None = None) -> "Schedule":
+    def distribute(
+        self, loops: Loops, *rest: Loops | Machine, machine: Machine | None = None
+    ) -> "Schedule":
         """Run each loop along a dimension of a machine.
 
         `distribute(loops, outers, inners, machine)` divides the loops first. `distribute(outers,
@@ -156,4 +158,6 @@ class Schedule:
         for operand, tensor in zip(self.nest.statement.operands, self.tensors, strict=True):
             if tensor is argument:
                 return operand.name
-        return getattr(argument, "name", None) or getattr(argument, "__name__", None) or repr(argument)
+        return (
+            getattr(argument, "name", None) or getattr(argument, "__name__", None) or repr(argument)
+        )

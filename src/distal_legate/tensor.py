@@ -10,6 +10,7 @@ from distal_legate.auto import automatic
 from distal_legate.notation.distribution import Distribution, check_fits
 from distal_legate.notation.dtypes import DType, storable
 from distal_legate.notation.expression import Access, Expression
+from distal_legate.operators import Operators
 from distal_legate.planning.homes import home_of
 from distal_legate.runtime import interop
 from distal_legate.runtime.contents import Contents
@@ -19,7 +20,7 @@ _MAX_DIMENSIONS = 64
 _MAX_ELEMENTS = 2**58
 
 
-class Tensor:
+class Tensor(Operators):
     """Made by `tensor`, `zeros`, `random`, `from_function` and `read`.
 
     `A[i, j] = ...` runs a statement with an automatic schedule, and `A[...] = x` sets the values.
@@ -95,8 +96,8 @@ class Tensor:
         """A copy of the values as a cuPyNumeric array, made without going through the host."""
         return interop.to_cupynumeric(self.contents)
 
-    def __getitem__(self, key: Any) -> Access:
-        return Access(self, key)
+    def __getitem__(self, key: Any) -> Any:
+        return self if key is Ellipsis else Access(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if key is not Ellipsis:
@@ -107,7 +108,9 @@ class Tensor:
             self._copy(value)
         else:
             array = np.asarray(value)
-            self._check_takes(array.shape, array.dtype if array.ndim else np.result_type(value, self.dtype))
+            self._check_takes(
+                array.shape, array.dtype if array.ndim else np.result_type(value, self.dtype)
+            )
             self.contents.upload(np.broadcast_to(np.require(value, self.dtype, "A"), self.shape))
 
     def _copy(self, value: Any) -> None:
@@ -154,7 +157,7 @@ class Tensor:
 
     @property
     def __legate_data_interface__(self) -> Any:
-        return interop.logical_store(self.contents).__legate_data_interface__
+        return interop.logical_store(self.contents, is_kept=True).__legate_data_interface__
 
     def __repr__(self) -> str:
         parts = [f"shape={self.shape}", f"dtype={self.dtype}"]

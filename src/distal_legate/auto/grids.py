@@ -44,14 +44,21 @@ def standing_still(estimator: Estimator, use: Use, score: Score) -> list[Grid]:
         return []
     lacking = [index for index in statement.indices if index not in use.indices]
     steps = [
-        ([use.axes[rule.axis]] if isinstance(rule, Partitioned) else lacking or statement.indices, n)
+        (
+            [use.axes[rule.axis]]
+            if isinstance(rule, Partitioned)
+            else lacking or statement.indices,
+            n,
+        )
         for rule, n in zip(distribution.layout.rules, distribution.layout.grid, strict=True)
         if n > 1
     ]
     return _extended([()], steps, score)
 
 
-def _extended(grids: list[Grid], steps: Sequence[tuple[Sequence[Index], int]], score: Score) -> list[Grid]:
+def _extended(
+    grids: list[Grid], steps: Sequence[tuple[Sequence[Index], int]], score: Score
+) -> list[Grid]:
     """A beam search that adds one dimension at a time. Grids with equal cuts count as one."""
     for choices, extent in steps:
         wider = ((*grid, (index, extent)) for grid in grids for index in choices)

@@ -63,9 +63,19 @@ def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware, memory: 
         chosen = _fitted(start, options, memory * hardware.ranks // max(points, hardware.ranks))
     if machine is None and points < hardware.processors:
         # Longest, among the loops of the target if it has any, so that cores need not reduce.
-        inner = [loop for loop in chosen.loops[len(chosen.nest.distributed) :] if loop not in chosen.nest.step_loops]
-        kept = {loop for index in nest.statement.target.indices for loop in chosen.nest.descendants(index)}
-        chosen = chosen.parallelize(max(inner, key=lambda loop: (loop in kept, chosen.nest.extents[loop])))
+        inner = [
+            loop
+            for loop in chosen.loops[len(chosen.nest.distributed) :]
+            if loop not in chosen.nest.step_loops
+        ]
+        kept = {
+            loop
+            for index in nest.statement.target.indices
+            for loop in chosen.nest.descendants(index)
+        }
+        chosen = chosen.parallelize(
+            max(inner, key=lambda loop: (loop in kept, chosen.nest.extents[loop]))
+        )
     return chosen.nest
 
 
@@ -79,7 +89,11 @@ def _options(estimator: Estimator, points: int) -> list[Grid]:
         return excess, estimator.traffic(cuts), estimator.seconds_in_one_memory(cuts)
 
     found = grids.factorings(statement.indices, points, score)[:_MOST_FACTORINGS]
-    uses = [use for use in (statement.target, *estimator.reads) if statement.operands[use.slot].distribution]
+    uses = [
+        use
+        for use in (statement.target, *estimator.reads)
+        if statement.operands[use.slot].distribution
+    ]
     if uses:
         found = [order for grid in found for order in grids.orders(grid)]
     for use in uses:

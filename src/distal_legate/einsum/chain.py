@@ -41,13 +41,16 @@ def contract_arrays(
     hardware = access.hardware()
     if hardware.ranks > 1:
         tensors = {id(array): tensor(array) for array in {id(a): a for a in arrays}.values()}
-        out[...] = contract_tensors(problem, [tensors[id(a)] for a in arrays], None, machine).numpy()
+        out[...] = contract_tensors(
+            problem, [tensors[id(a)] for a in arrays], None, machine
+        ).numpy()
         return
     given = (out, *arrays)
     layouts = tuple((array.dtype, array.strides) for array in given)
     slots, orders, programs = _programs(problem, layouts, machine, hardware)
     values = {
-        slot: array.transpose(order) for slot, array, order in zip(slots, given, orders, strict=True)
+        slot: array.transpose(order)
+        for slot, array, order in zip(slots, given, orders, strict=True)
     }
     for program, (target, *sources) in programs:
         if target not in values:
@@ -64,8 +67,7 @@ def _programs(
 ) -> tuple[list[Placeholder], list[list[int]], list[tuple[Program, tuple[Placeholder, ...]]]]:
     """Each array is planned with its axes in the order of memory, which the scheduler assumes."""
     orders = [
-        sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))  # noqa: B023
-        for _, strides in layouts
+        sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])) for _, strides in layouts
     ]
     terms = [
         tuple(term[axis] for axis in order)

@@ -66,7 +66,9 @@ def _named(operands: Sequence[Any]) -> list[Placeholder]:
     """Under names that stay the same from one statement to the next."""
     named: dict[int, Placeholder] = {}
     for number, x in enumerate(operands):
-        named.setdefault(id(x), Placeholder(x.shape, x.dtype, x.distribution, x.name or f"X{number}"))
+        named.setdefault(
+            id(x), Placeholder(x.shape, x.dtype, x.distribution, x.name or f"X{number}")
+        )
     return [named[id(x)] for x in operands]
 
 
@@ -74,7 +76,11 @@ def _leaves(schedule: Schedule) -> list[str]:
     """The kernel that the model picks for each product on the first point, for C-order operands."""
     statement = schedule.nest.statement
     block = {index: int(r.size[0]) for index, r in iterations(schedule.nest, 1).ranges.items()}
-    dtype = np.promote_types(statement.dtype, np.float32) if statement.dtype.kind == "f" else statement.dtype
+    dtype = (
+        np.promote_types(statement.dtype, np.float32)
+        if statement.dtype.kind == "f"
+        else statement.dtype
+    )
 
     def layout(source: Use | Temporary) -> tuple[tuple[Any, ...], ...]:
         axes = source.axes if isinstance(source, Use) else source.indices
@@ -85,6 +91,6 @@ def _leaves(schedule: Schedule) -> list[str]:
     lines = []
     for term, into, _ in statement.products():
         layouts = tuple(map(layout, (into, *(factor.source for factor in term.factors))))
-        best = ranked(contraction_of_layouts(dtype, layouts, is_scaled=False))[0]
+        best = ranked(contraction_of_layouts(dtype, layouts))[0]
         lines.append(f"leaf for {statement.name_of(into)}: {best.description}")
     return lines

@@ -57,7 +57,9 @@ def schedules_of(
         fused = automatic(_fused(problem, target, accesses), machine)
         estimator = Estimator(fused.nest.statement)
         largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
-        must_slice = largest * problem.dtype.itemsize > config.memory_budget() * config.rank_count() / 4
+        must_slice = (
+            largest * problem.dtype.itemsize > config.memory_budget() * config.rank_count() / 4
+        )
         if must_slice or _flops(fused, estimator) <= _REPEATED_WORK * estimator.flops({}):
             return [fused]
 
@@ -69,9 +71,13 @@ def schedules_of(
         if number < len(steps):
             # Laid out like its largest factor, so that both are walked in runs.
             sources.sort(key=lambda term: -math.prod(problem.sizes[n] for n in term))
-            labels.append(tuple(dict.fromkeys(n for term in sources for n in term if n in step.kept)))
+            labels.append(
+                tuple(dict.fromkeys(n for term in sources for n in term if n in step.kept))
+            )
             shape = tuple(problem.sizes[label] for label in labels[-1])
-            into = _access(problem, intermediate(shape, problem.dtype, name=f"T{number}"), labels[-1])
+            into = _access(
+                problem, intermediate(shape, problem.dtype, name=f"T{number}"), labels[-1]
+            )
             accesses.append(into)
         schedules.append(automatic(_product(problem, into, factors), machine))
     return schedules

@@ -97,7 +97,9 @@ def write(path: str | os.PathLike[str], tensor: Tensor) -> None:
 def _checked(path: str | os.PathLike[str]) -> Path:
     file = Path(path).absolute()
     if file.suffix.lower() != ".npy":
-        raise ValueError(f"{file} does not end in .npy, and that is the one format there is so far.")
+        raise ValueError(
+            f"{file} does not end in .npy, and that is the one format there is so far."
+        )
     return file
 
 

@@ -16,13 +16,14 @@ from distal_legate.kernels import model
 from distal_legate.kernels.blocking import C, S, V, group_of, members, oriented
 from distal_legate.kernels.contraction import Candidate, Contraction, Kernel, Loop, Scalars, merged
 from distal_legate.kernels.jit import native
-from distal_legate.kernels.records import BlockLoop, Call, GemmRecord, Tables, address, words
+from distal_legate.kernels.native_kernel import NativeKernel
+from distal_legate.kernels.records import BlockLoop, GemmRecord, Tables, address
 
 _PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _LARGEST_INT = 2**31 - 1
 _CALL_CYCLES = 600
-#: Against GETT's micro-kernel.
-_SLOWDOWN = 1.08
+#: OpenBLAS against GETT's micro-kernel, measured with AVX-512. Elsewhere they are taken as equal.
+_SLOWDOWN = 1.15
 
 
 class _Gemm(NamedTuple):
@@ -60,7 +61,9 @@ def ttgt_candidates(
         orders = {g: members(loops, g, lead) for g, lead in zip("VSKB", (*leads, C), strict=True)}
         strides, copies = [], {}
         for tensor, groups in enumerate(("VS", "VK", "SK")):
-            wanted = _as_matrix(contraction, tensor, [orders[group] for group in groups], orders["B"])
+            wanted = _as_matrix(
+                contraction, tensor, [orders[group] for group in groups], orders["B"]
+            )
             own = {at: loops[at].strides[tensor] for at in wanted}
             strides.append(wanted)
             if wanted != own:
@@ -82,7 +85,7 @@ def ttgt_candidates(
 def _as_matrix(
     contraction: Contraction, tensor: int, sides: list[list[int]], batch: list[int]
 ) -> dict[int, int]:
-    """Strides that make a tensor a batch of matrices: its own, if they do."""
+    """Strides that make a tensor a batch of matrices, transposed if that is nearer its own."""
     loops, item = contraction.loops, contraction.dtype.itemsize
     own = {at: loops[at].strides[tensor] for at in (*sides[0], *sides[1], *batch)}
     sides = sorted(sides, key=lambda side: min((abs(own[at]) for at in side), default=math.inf))
@@ -117,7 +120,8 @@ def _matrix(rows: Loop, columns: Loop, tensor: int, item: int) -> tuple[int, int
 def _log_cycles(contraction: Contraction, m: int, n: int, k: int) -> float:
     processor, lanes, item = contraction.processor, contraction.lanes, contraction.dtype.itemsize
     parts = 2 if contraction.dtype.kind == "c" else 1
-    multiplying = (m + lanes) * (n + 2) * (k + 4) / lanes / 2 * parts * _SLOWDOWN
+    multiplying = (m + lanes) * (n + 2) * (k + 4) / lanes / 2 * parts
+    multiplying *= _SLOWDOWN if processor.vector_bytes == 64 else 1
     calls, traffic = contraction.iterations / (m * n * k), 0.0
     for tensor, (elements, passes) in enumerate(((m * n, 3), (m * k, 1), (k * n, 1))):
         size = contraction.size(tensor)
@@ -134,15 +138,11 @@ def _build_log(contraction: Contraction, gemm: _Gemm, swaps: bool) -> Kernel:
     ]
     tables, function = Tables(), _gemm_address(contraction.dtype.name)
     calls = math.prod(loop.trips for loop in around)
-    record = tables.add(GemmRecord(function, tables.add(around), len(around), calls, *gemm.arguments))
+    record = tables.add(
+        GemmRecord(function, tables.add(around), len(around), calls, *gemm.arguments)
+    )
     entry = native("gemm_calls", np.dtype(float), contraction.processor)
-
-    def run(scalars: Scalars, addresses: Sequence[int], tables: Tables = tables) -> None:
-        c, a, b = addresses
-        with _one_thread():
-            entry(words(*Call(record, 0, *scalars), c, *((b, a) if swaps else (a, b))))
-
-    return run
+    return _one_thread()(NativeKernel(entry, record, tables, (C, S, V) if swaps else (C, V, S)))
 
 
 def _build_ttgt(gemm: Candidate, copies: dict[int, tuple[Candidate, int]]) -> Kernel:

@@ -15,6 +15,8 @@ import numpy as np
 
 from distal_legate.kernels import model
 from distal_legate.kernels.contraction import Contraction, Loop
+from distal_legate.kernels.processor import LINE
+from distal_legate.kernels.records import STREAM_ALIGNMENT
 
 C, V, S = range(3)
 GROUPS = "VSKB"
@@ -23,6 +25,7 @@ _GROUPS_OF = {C: "VSB", V: "VKB", S: "SKB"}
 _ORDERS = ("SKV", "VKS", "VSK")
 _TILE_CYCLES = 50
 _BLOCK_CYCLES = 400
+_WAYS = 16
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,14 @@ class Blocking:
     packs_s: bool
     #: Whether tiles go to a buffer, which is then copied to C in C's own order.
     buffers_c: bool
+    #: Whether C is written past the cache, which saves reading it first.
+    streams_c: bool
 
     def __str__(self) -> str:
         return (
             f"gett, vectors from factor {1 + self.swaps}, blocks {'x'.join(map(str, self.sizes))} "
             f"in order {self.order}{', packed' * self.packs_s}{', buffered' * self.buffers_c}"
+            f"{', streamed' * self.streams_c}"
         )
 
 
@@ -67,15 +73,17 @@ def ranked(contraction: Contraction, count: int) -> list[tuple[float, Blocking]]
     found = []
     for swaps in (False, True):
         shapes = _Shapes(oriented(contraction, swaps))
-        for order, packs_s, buffers_c, cycles in shapes.costs():
+        for kind, cycles in shapes.costs():
             flat = cycles.ravel()
             for best in np.argsort(flat)[:count] if count > 1 else [flat.argmin()]:
                 sizes = shapes.sizes_at(np.unravel_index(best, cycles.shape))
-                found.append((float(flat[best]), Blocking(swaps, sizes, order, packs_s, buffers_c)))
+                found.append((float(flat[best]), Blocking(swaps, sizes, *kind)))
     return sorted((pair for pair in found if pair[0] < math.inf), key=lambda pair: pair[0])
 
 
-def _grown(loops: Sequence[Loop], order: list[int], sizes: dict[int, int], cap: int, unit: int) -> None:
+def _grown(
+    loops: Sequence[Loop], order: list[int], sizes: dict[int, int], cap: int, unit: int
+) -> None:
     """Give the loops, in order, what room is left. A cut loop gets even blocks of whole units."""
     for at in order:
         extent = loops[at].extent
@@ -83,7 +91,9 @@ def _grown(loops: Sequence[Loop], order: list[int], sizes: dict[int, int], cap: 
         if room >= extent:
             sizes[at] = extent
         elif room > sizes[at]:
-            step = next(step for step in (unit, math.gcd(unit, 16), math.gcd(unit, 4), 1) if step <= room)
+            step = next(
+                step for step in (unit, math.gcd(unit, 16), math.gcd(unit, 4), 1) if step <= room
+            )
             even = -(-extent // -(-extent // (room - room % step)))
             sizes[at] = -(-even // step) * step
             unit = 1
@@ -176,12 +186,17 @@ class _Shapes:
         across, down = np.ceil(vectors / width), np.ceil(block["S"] / height)
         parts = 2 if self.contraction.dtype.kind == "c" else 1
         step = parts * np.maximum(vectors / across * height / 2, (vectors / across + height) * 0.7)
-        tiles = across * down * math.prod(self.extent[g] / block[g] for g in "VS") * self.extent["B"]
+        tiles = (
+            across * down * math.prod(self.extent[g] / block[g] for g in "VS") * self.extent["B"]
+        )
         # Blocks that do not divide their loops leave short ones, with short tiles.
         short = math.prod(1 + 0.3 * (self.trips[g] * block[g] / self.extent[g] - 1) for g in "VS")
+        v_bytes = vectors * self.lanes * self.item * block["K"] * block["B"]
+        # Rows of S that do not stay in the second cache arrive late for their first tile.
+        step = step * (1 + 0.25 / across * (self._bytes(S) + v_bytes > self.processor.l2 * 0.6))
         cycles = tiles * short * (self.extent["K"] * step + self.trips["K"] * _TILE_CYCLES)
         cycles = cycles + _BLOCK_CYCLES * math.prod(self.trips.values())
-        return cycles, vectors * self.lanes * self.item * block["K"] * block["B"]
+        return cycles, v_bytes
 
     def _in_place(self) -> Any:
         """How much slower tiles are when they read S where it lies."""
@@ -191,35 +206,78 @@ class _Shapes:
         is_near = self.contraction.size(S) <= self.processor.l1
         return 1.0 if is_near else {"K": 1.03, "S": 1.1 + 0.1 * (reuse > 2), "B": 2.0}[group]
 
-    def costs(self) -> Iterator[tuple[str, bool, bool, Any]]:
+    def _crowding(self, tensor: int) -> Any:
+        """How many times a block overfills the sets of the second cache that its lines fall in."""
+        way, run = self.processor.l2 // _WAYS, self._run(tensor)
+        covered = run + LINE
+        for at in members(self.loops, _GROUPS_OF[tensor], tensor):
+            stride = abs(self.loops[at].strides[tensor])
+            places = np.minimum(self.size[at], way // math.gcd(stride, way))
+            covered = covered * np.where(stride >= run, places, 1)
+        return self._bytes(tensor) / (np.minimum(covered, way) * _WAYS)
+
+    def _traffic(self, tensor: int) -> Any:
+        cycles = model.traffic_cycles(
+            self.processor, self.contraction.size(tensor), self._run(tensor)
+        )
+        return cycles * (1 + 0.25 * np.log2(np.maximum(self._crowding(tensor), 1)))
+
+    def _results(self) -> list[tuple[bool, bool]]:
+        """The ways in which tiles can reach C: whether through a buffer, and whether streamed."""
+        contraction, unit = self.contraction, self._unit(C)
+        if unit is None or group_of(self.loops[unit]) != "V":
+            return [(True, False)]
+        # Ordinary stores to an edge would share lines with streamed ones, which is slow.
+        can_stream = (
+            not (contraction.is_scaled or contraction.is_updated)
+            and contraction.size(C) > self.processor.l3
+            and self.loops[unit].extent % self.lanes == 0
+            and all(
+                x.strides[C] % STREAM_ALIGNMENT == 0
+                for x in self.loops
+                if x is not self.loops[unit]
+            )
+        )
+        return [(False, False), (True, False), *[(False, True)] * can_stream]
+
+    def costs(self) -> Iterator[tuple[tuple[str, bool, bool, bool], Any]]:
+        """The cycles of every block shape, for each choice of the other fields of `Blocking`."""
         processor, loops = self.processor, self.loops
-        traffic = {
-            t: model.traffic_cycles(processor, self.contraction.size(t), self._run(t))
-            for t in (C, V, S)
-        }
-        s_bytes, c_bytes, c_unit = self._bytes(S), self._bytes(C), self._unit(C)
+        traffic = {tensor: self._traffic(tensor) for tensor in (C, V, S)}
+        passes = {order: {t: self._passes(t, order) for t in (C, V, S)} for order in _ORDERS}
+        s_bytes, c_bytes = self._bytes(S), self._bytes(C)
         s_copy = self._copy(S, packed_s_loop(loops, self.item, self.lanes))
-        is_direct = c_unit is not None and group_of(loops[c_unit]) == "V"
-        for buffers_c in (False, True) if is_direct else (True,):
+        in_place = self._in_place()
+        for buffers_c, streams_c in self._results():
             lane_loop = next(iter(members(loops, "V", V if buffers_c else C)), None)
             multiplying, v_bytes = self._multiplying(lane_loop, is_padded=not buffers_c)
             v_copy = self._copy(V, lane_loop)
             c_copy = self._copy(C, lane_loop) if buffers_c else 0
-            fits = (v_bytes + c_bytes * buffers_c <= processor.l2 * 0.55) & (s_bytes <= processor.l3)
-            for order in _ORDERS:
-                passes = {t: self._passes(t, order) for t in (C, V, S)}
-                waiting = sum(passes[t] * traffic[t] * (1 + (t == C)) for t in (C, V, S))
+            fits = (v_bytes + c_bytes * buffers_c <= processor.l2 * 0.55) & (
+                s_bytes <= processor.l3
+            )
+            writing = 2 * traffic[C]
+            if streams_c:
+                fits = (
+                    fits
+                    & (self.trips["K"] == 1)
+                    & (self.size[self._unit(C) or 0] % self.lanes == 0)
+                )
+                writing = self.contraction.size(C) * model.STREAMED_BYTE
+                writing = writing * (1 + model.RUN_OVERHEAD / self._run(C))
+            for order, count in passes.items():
+                # A block of C that does not stay in the cache is fetched again for each block of K.
+                c_passes = np.where(c_bytes > processor.l2 / 2, self.trips["K"], count[C])
+                waiting = c_passes * writing + count[V] * traffic[V] + count[S] * traffic[S]
                 # What is fetched ahead shares the cache with the blocks in use.
-                moving = (1 + (self.trips["V"] > 1)) * v_bytes + c_bytes * (1 + buffers_c)
-                moving = moving + s_bytes * (1 + (order != "SKV"))
-                crowding = np.clip(moving / processor.l2 - 0.75, 0, 0.75)
-                copying = passes[V] * v_copy + passes[C] * c_copy
-                again = (self.trips["K"] - passes[C]) * (c_bytes > processor.l2 / 2) * traffic[C] / 2
+                held = (1 + (self.trips["V"] > 1)) * v_bytes + c_bytes * (1 + buffers_c - streams_c)
+                held = held + s_bytes * (1 + (self.trips["V"] * (order == "SKV") < 2))
+                spilling = 0.3 * np.clip(held / processor.l2 - 0.6, 0, 0.75) * waiting
+                rest = np.where(fits, spilling + count[V] * v_copy + count[C] * c_copy, np.inf)
                 for packs_s in (False, True):
-                    compute = multiplying * (1 if packs_s else self._in_place())
-                    cycles = model.overlapped(compute, waiting + again) + 0.3 * crowding * waiting
-                    cycles = cycles + copying + passes[S] * s_copy * packs_s
-                    yield order, packs_s, buffers_c, np.where(fits, cycles, np.inf)
+                    cycles = model.overlapped(multiplying * (1 if packs_s else in_place), waiting)
+                    kind = (order, packs_s, buffers_c, streams_c)
+                    yield kind, cycles + rest + count[S] * s_copy * packs_s
 
 
 def packed_s_loop(loops: Sequence[Loop], item: int, lanes: int) -> int | None:

@@ -27,6 +27,8 @@ class Contraction:
     processor: Processor
     #: Whether alpha is other than 1.
     is_scaled: bool = False
+    #: Whether beta is other than 0.
+    is_updated: bool = False
 
     @property
     def lanes(self) -> int:

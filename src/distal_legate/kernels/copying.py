@@ -14,12 +14,12 @@ from distal_legate.kernels.contraction import (
     Kernel,
     Loop,
     Part,
-    Scalars,
     in_parts,
     merged,
 )
 from distal_legate.kernels.jit import native
-from distal_legate.kernels.records import Call, CopyKind, CopyRecord, Tables, words
+from distal_legate.kernels.native_kernel import NativeKernel
+from distal_legate.kernels.records import CopyKind, CopyRecord, Tables
 
 Table = NDArray[np.int64]
 _UNLIMITED = 2**62
@@ -66,9 +66,9 @@ def copy_record(axes: Sequence[Axis], item: int, lanes: int, tables: Tables) -> 
     inner = np.array([[0, 0, x.extent, _UNLIMITED]])
     outer, total = inner, math.prod(map(len, loops))
     for entries in loops:
-        if len(outer) == 1 and len(inner) ** 2 * len(entries) <= max(total, 256 * len(inner)) :
-            inner = _nested(entries, inner)
-        elif len(inner) == 1:
+        if (
+            len(outer) == 1 and len(inner) ** 2 * len(entries) <= max(total, 256 * len(inner))
+        ) or len(inner) == 1:
             inner = _nested(entries, inner)
         else:
             outer = _nested(entries, outer)
@@ -103,11 +103,7 @@ def transpose_candidates(contraction: Contraction) -> list[Candidate]:
         axes = [Axis(loop.extent, loop.strides[1], loop.strides[0]) for loop in part]
         record = copy_record(axes, item, lanes, tables)
         entry = native("copy", contraction.dtype, contraction.processor)
-
-        def run(scalars: Scalars, addresses: Sequence[int], tables: Tables = tables) -> None:
-            entry(words(*Call(record, 0, *scalars), *addresses))
-
-        return run
+        return NativeKernel(entry, record, tables, (0, 1))
 
     def build() -> Kernel:
         rest = sorted((n for n in loops if n not in (x, y)), key=lambda n: min(map(abs, n.strides)))

@@ -21,12 +21,12 @@ from distal_legate.kernels.blocking import (
     packed_s_loop,
     ranked,
 )
-from distal_legate.kernels.contraction import Candidate, Contraction, Kernel, Scalars
+from distal_legate.kernels.contraction import Candidate, Contraction, Kernel
 from distal_legate.kernels.copying import Axis, Table, copy_record, simplified
 from distal_legate.kernels.jit import native
+from distal_legate.kernels.native_kernel import NativeKernel
 from distal_legate.kernels.processor import LINE
-from distal_legate.kernels.records import BlockLoop, Call, GettBlock, GettRecord, Tables, words
-from distal_legate.kernels.workspace import workspace
+from distal_legate.kernels.records import BlockLoop, GettBlock, GettRecord, Tables
 
 
 def candidates(contraction: Contraction, count: int = 1) -> list[Candidate]:
@@ -42,14 +42,8 @@ def build(contraction: Contraction, blocking: Blocking) -> Kernel:
     blocks = _Blocks(oriented(contraction, blocking.swaps), blocking)
     record, size, v_bytes = blocks.record()
     entry = native("gett", contraction.dtype, contraction.processor)
-
-    def run(scalars: Scalars, addresses: Sequence[int], tables: Tables = blocks.tables) -> None:
-        c, v, s = addresses
-        # Lanes past an edge are multiplied too, and stale ones could be slow denormals.
-        call = Call(record, workspace(size, cleared=v_bytes), *scalars)
-        entry(words(*call, c, *((s, v) if blocking.swaps else (v, s))))
-
-    return run
+    order = (C, S, V) if blocking.swaps else (C, V, S)
+    return NativeKernel(entry, record, blocks.tables, order, size, v_bytes)
 
 
 class _Layout:
@@ -90,7 +84,9 @@ class _Blocks:
         loops, sizes, size = self.loops, self.blocking.sizes, self.contraction.size
         walked = []
         for group in ("B" + self.blocking.order)[::-1]:
-            largest = max((t for t in (C, V, S) if t != {"K": C, "S": V, "V": S}.get(group)), key=size)
+            largest = max(
+                (t for t in (C, V, S) if t != {"K": C, "S": V, "V": S}.get(group)), key=size
+            )
             walked += [at for at in members(loops, group, largest) if sizes[at] < loops[at].extent]
         ragged = [at for at in walked if loops[at].extent % sizes[at]]
         outer = [
@@ -102,9 +98,7 @@ class _Blocks:
             )
             for at in walked
         ]
-        options = [
-            [(at, sizes[at]), (at, loops[at].extent % sizes[at])] for at in ragged
-        ]
+        options = [[(at, sizes[at]), (at, loops[at].extent % sizes[at])] for at in ragged]
         shapes = [tuple((dict(enumerate(sizes)) | dict(cut)).values()) for cut in product(*options)]
         blocks = [self._block(shape) for shape in shapes]
         v_bytes, s_bytes, c_bytes = (-(-self.space[t] // LINE) * LINE for t in (V, S, C))
@@ -114,15 +108,14 @@ class _Blocks:
             blocks=self.tables.add(blocks),
             block_count=math.prod(loop.trips for loop in outer),
             rows_inside=self._rows_inside(),
-            prefetch_tile=not self.blocking.buffers_c and not blocks[0].c_line_count and not self._streams(),
-            stream=self._streams(),
+            prefetch_tile=not self.blocking.buffers_c
+            and not blocks[0].c_line_count
+            and not self.blocking.streams_c,
+            stream=self.blocking.streams_c,
             s_workspace=v_bytes,
             c_workspace=v_bytes + s_bytes,
         )
         return self.tables.add(record), v_bytes + s_bytes + c_bytes, v_bytes
-
-    def _streams(self) -> bool:
-        return False
 
     def _rows_inside(self) -> bool:
         """Whether C continues down the rows where a tile's vectors end."""
@@ -135,18 +128,20 @@ class _Blocks:
         )
 
     def _block(self, sizes: Sequence[int]) -> GettBlock:
-        blocking, lanes = self.blocking, self.lanes
+        blocking, lanes, (height, width) = self.blocking, self.lanes, self.processor.tile
         v, vector_stride, depth_stride = self._v_layout(sizes)
         s = self._s_layout(sizes) if blocking.packs_s else None
         c = self._c_layout(sizes) if blocking.buffers_c else None
 
         def offsets(loops: Sequence[int], tensor: int, layout: _Layout | None) -> Table:
-            return _sums([self._axis(at, sizes, tensor, layout).target_offsets(lanes) for at in loops])
+            return _sums(
+                [self._axis(at, sizes, tensor, layout).target_offsets(lanes) for at in loops]
+            )
 
         batches = [offsets(self.batch_loops, *pair) for pair in ((V, v), (S, s), (C, c))]
         rows = np.stack([offsets(self.row_loops, *pair) for pair in ((S, s), (C, c))], axis=1)
         # The last tile reads whole rows, so the table goes on with the last one.
-        padding = np.repeat(rows[-1:], self.processor.tile[0], axis=0)
+        padding = np.repeat(rows[-1:], height, axis=0)
         run = math.prod(sizes[at] for at in self.lane_loops[: None if c else 1])
         starts = np.arange(0, run, lanes)
         others = offsets([] if c else self.lane_loops[1:], C, None)
@@ -166,6 +161,7 @@ class _Blocks:
             len(depths),
             vector_stride,
             depth_stride,
+            -(-height * self.item // -(-len(counts) // width)) if s else 0,
             *(word for tensor in (V, S, C) for word in self._lines(sizes, tensor)),
         )
 
@@ -238,7 +234,9 @@ class _Blocks:
         axes = [self._axis(at, sizes, tensor, None) for at in range(len(sizes))]
         axes = sorted(simplified([a for a in axes if a.source]), key=lambda axis: abs(axis.source))
         limit = self.processor.l2 * 0.6
-        is_far = self.contraction.size(tensor) > self.processor.l2 and not (tensor == C and self._streams())
+        is_far = self.contraction.size(tensor) > self.processor.l2 and not (
+            tensor == C and self.blocking.streams_c
+        )
         if not axes or not is_far or math.prod(axis.extent for axis in axes) * self.item > limit:
             return 0, 0
         offsets = [np.arange(axis.extent) * axis.source for axis in axes]

@@ -37,7 +37,9 @@ def _load(
 ) -> Callable[..., None]:
     target = llvm.Target.from_default_triple()
     machine = target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
-    key = repr((generator, dtype.name, processor, structure, llvmlite.__version__, _source_digest()))
+    key = repr(
+        (generator, dtype.name, processor, structure, llvmlite.__version__, _source_digest())
+    )
     code = disk.load(key)
     if code is None:
         build = importlib.import_module(f"distal_legate.kernels.codegen.{generator}").build

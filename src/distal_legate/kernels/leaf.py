@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distal_legate.kernels.model import RUN_OVERHEAD
 from distal_legate.kernels.processor import host
 from distal_legate.kernels.product import Labelled, as_element, multiply
 from distal_legate.notation.dtypes import DType
@@ -40,7 +41,9 @@ class Leaf:
         target = self.statement.target
         out = self.arrays[target]
         result = out if out.dtype == self.dtype else np.empty(out.shape, self.dtype)
-        self._add_terms(self.statement.terms, Labelled(result, target.indices), beta * (result is out))
+        self._add_terms(
+            self.statement.terms, Labelled(result, target.indices), beta * (result is out)
+        )
         if result is not out:
             accumulate(out, result, beta)
 
@@ -90,7 +93,26 @@ class Leaf:
         pieces = math.ceil(self._bytes(largest) / (host().l3 // 2 if free else MAX_TEMPORARY_BYTES))
         if pieces < 2 or not long:
             return None
-        index = (free or long)[0]
+        read = [
+            use
+            for part in (term, *(p for t in _temporaries(term) for p in t.terms))
+            for use in (f.source for f in part.factors)
+            if use in self.arrays
+        ]
+
+        def rereading(index: Index) -> float:
+            """Operands that lack the index are read for every slice, the others in shorter runs."""
+            total = 0.0
+            for use in read:
+                array, labels = self.arrays[use], use.indices
+                run = (
+                    index in labels
+                    and abs(array.strides[labels.index(index)]) * self.extents[index] / pieces
+                )
+                total += array.nbytes * (1 + RUN_OVERHEAD / run if run else pieces)
+            return total
+
+        index = min(free or long, key=rereading)
         return index, -(-self.extents[index] // pieces)
 
     def _add(self, term: Term, out: Labelled, beta: complex) -> None:
@@ -115,7 +137,9 @@ class Leaf:
             self._add_terms(source.terms, Labelled(result, source.indices), 0)
             return result
         values = self.arrays[source]
-        if values.dtype == self.dtype and (isinstance(source, Temporary) or self.dtype == self.statement.dtype):
+        if values.dtype == self.dtype and (
+            isinstance(source, Temporary) or self.dtype == self.statement.dtype
+        ):
             return values
         return _converted(values, self.statement.dtype, self.dtype)
 
@@ -138,7 +162,12 @@ def accumulate(out: Array, values: Array | None, beta: complex) -> None:
         if beta != 1:
             np.multiply(out, as_element(beta, out.dtype), out, casting="unsafe")
         if values is not None:
-            np.add(out, values.astype(out.dtype) if out.dtype.kind in "biu" else values, out, casting="unsafe")
+            np.add(
+                out,
+                values.astype(out.dtype) if out.dtype.kind in "biu" else values,
+                out,
+                casting="unsafe",
+            )
 
 
 def _converted(values: Array, *dtypes: DType) -> Array:
@@ -157,5 +186,7 @@ def _temporaries(term: Term) -> list[Temporary]:
 
 
 def _all_indices(temporary: Temporary) -> set[Index]:
-    terms = [part for t in (temporary, *_temporaries(Term(1, (Factor(temporary),)))) for part in t.terms]
+    terms = [
+        part for t in (temporary, *_temporaries(Term(1, (Factor(temporary),)))) for part in t.terms
+    ]
     return {*temporary.indices, *(index for part in terms for index in (*part.indices, *part.once))}

@@ -1,6 +1,5 @@
 """Nested loops: any number of factors, any strides. The method for whatever has no reuse."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,12 +10,12 @@ from distal_legate.kernels.contraction import (
     Kernel,
     Loop,
     Part,
-    Scalars,
     in_parts,
 )
 from distal_legate.kernels.jit import native
+from distal_legate.kernels.native_kernel import NativeKernel
 from distal_legate.kernels.processor import LINE
-from distal_legate.kernels.records import Call, Tables, words
+from distal_legate.kernels.records import Tables
 
 MAX_LOOPS = 66  # every loop at least doubles the iterations, and blocking adds one
 _MOST_VECTOR_FACTORS = 4
@@ -73,7 +72,9 @@ def _build(contraction: Contraction, innermost: int) -> Kernel:
     # Block the inner loop if the next one comes back to its lines.
     if len(loops) > 1 and _variant(contraction, loops[0]).moving is None:
         parts = parts[0].blocked(0, _STRIDED_BLOCK, 2)
-    elif len(loops) > 1 and any(a and not b for a, b in zip(*(x.strides for x in loops[:2]), strict=True)):
+    elif len(loops) > 1 and any(
+        a and not b for a, b in zip(*(x.strides for x in loops[:2]), strict=True)
+    ):
         parts = parts[0].blocked(0, contraction.processor.l2 // 8 // contraction.dtype.itemsize, 2)
     return in_parts(parts, partial(_build_part, contraction))
 
@@ -84,10 +85,8 @@ def _build_part(contraction: Contraction, loops: tuple[Loop, ...]) -> Kernel:
     order = [0, *sorted(range(1, factors + 1), key=lambda factor: loops[0].strides[factor] == 0)]
     rows = [word for loop in loops for word in (loop.extent, *(loop.strides[n] for n in order))]
     tables = Tables()
-    record = tables.add([variants(factors).index(_variant(contraction, loops[0])), len(loops), *rows])
+    record = tables.add(
+        [variants(factors).index(_variant(contraction, loops[0])), len(loops), *rows]
+    )
     entry = native("loops", contraction.dtype, contraction.processor, factors)
-
-    def run(scalars: Scalars, addresses: Sequence[int], tables: Tables = tables) -> None:
-        entry(words(*Call(record, 0, *scalars), *(addresses[n] for n in order)))
-
-    return run
+    return NativeKernel(entry, record, tables, order)

@@ -8,6 +8,8 @@ from distal_legate.kernels.processor import LINE, Processor
 
 #: Cycles for a byte that comes from memory, and from the last cache.
 MEMORY_BYTE, CACHE_BYTE = 0.14, 0.04
+#: And for one that is written past the caches.
+STREAMED_BYTE = 0.08
 #: A run of consecutive bytes costs this many more: its partial lines, and the jump to the next.
 RUN_OVERHEAD = 2 * LINE
 #: The part of the shorter of computing and waiting for memory that the longer does not hide.

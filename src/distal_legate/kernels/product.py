@@ -35,17 +35,17 @@ def multiply(
     factors = factors or [Labelled(np.ones((), dtype), ())]
     if len(factors) > 1:
         factors = [_summed_first(at, out, factors) for at in range(len(factors))]
-    contraction = contraction_of(out, factors, is_scaled=alpha != 1)
+    contraction = contraction_of_layouts(
+        dtype,
+        tuple((x.labels, x.array.shape, x.array.strides) for x in (out, *factors)),
+        alpha != 1,
+        beta != 0,
+    )
     values = np.array([as_element(alpha, dtype), as_element(beta, dtype), 1], dtype)
     start, item = address(values), dtype.itemsize
     scalars = Scalars(start * (alpha != 1), (start + item) * (beta != 0), start + 2 * item)
     addresses = [address(operand.array) for operand in (out, *factors)]
     kernel_for(contraction, method, tune)(scalars, addresses)
-
-
-def contraction_of(out: Labelled, factors: Sequence[Labelled], is_scaled: bool = False) -> Contraction:
-    layouts = tuple((x.labels, x.array.shape, x.array.strides) for x in (out, *factors))
-    return contraction_of_layouts(out.array.dtype, layouts, is_scaled)
 
 
 def as_element(scalar: complex, dtype: DType) -> Any:
@@ -57,8 +57,12 @@ def as_element(scalar: complex, dtype: DType) -> Any:
 
 @lru_cache(maxsize=1024)
 def contraction_of_layouts(
-    dtype: DType, layouts: tuple[tuple[tuple[Any, ...], ...], ...], is_scaled: bool
+    dtype: DType,
+    layouts: tuple[tuple[tuple[Any, ...], ...], ...],
+    is_scaled: bool = False,
+    is_updated: bool = False,
 ) -> Contraction:
+    """`layouts` has the labels, shape and strides of the result, and then of each factor."""
     extents: dict[Hashable, int] = {}
     strides: dict[Hashable, list[int]] = {}
     for operand, layout in enumerate(layouts):
@@ -66,14 +70,16 @@ def contraction_of_layouts(
             extents[label] = extent
             strides.setdefault(label, [0] * len(layouts))[operand] += stride
     loops = merged(Loop(extents[label], tuple(strides[label])) for label in extents)
-    return Contraction(dtype, len(layouts) - 1, loops, host(), is_scaled)
+    return Contraction(dtype, len(layouts) - 1, loops, host(), is_scaled, is_updated)
 
 
 def _summed_first(at: int, out: Labelled, factors: Sequence[Labelled]) -> Labelled:
     """A factor, summed over the labels that no other array has."""
     array, labels = factor = factors[at]
     shared = {label for other in (out, *factors[:at], *factors[at + 1 :]) for label in other.labels}
-    kept = {label: n for label, n in zip(labels, array.shape, strict=True) if label in shared or n == 1}
+    kept = {
+        label: n for label, n in zip(labels, array.shape, strict=True) if label in shared or n == 1
+    }
     if len(kept) == len(set(labels)):
         return factor
     smaller = Labelled(np.empty(tuple(kept.values()), array.dtype), tuple(kept))

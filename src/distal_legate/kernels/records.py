@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+#: Streaming stores need an aligned address, and this is what NumPy's large arrays have.
+STREAM_ALIGNMENT = 16
+
 
 class CopyKind(enum.IntEnum):
     #: Runs that are contiguous on both sides.
@@ -73,6 +76,8 @@ class GettBlock(NamedTuple):
     depth: Any
     v_vector_stride: Any
     v_depth_stride: Any
+    #: The bytes of the next rows of packed S to fetch at each step of a tile.
+    panel_step: Any
     #: The cache lines of the block in each tensor, to fetch while the block before it is computed.
     v_lines: Any
     v_line_count: Any
@@ -91,7 +96,7 @@ class GettRecord(NamedTuple):
     rows_inside: Any
     #: Whether to fetch a tile of C as its products begin.
     prefetch_tile: Any
-    #: Whether a block's first tiles go to C past the cache.
+    #: Whether whole tiles go to C past the cache, where beta is 0.
     stream: Any
     s_workspace: Any
     c_workspace: Any

@@ -99,7 +99,7 @@ def _parse(text: object, grid: tuple[int, ...]) -> tuple[int, list[Rule]]:
         raise TypeError(f'{text!r} is not a text such as "xy->xy"')
     names, arrow, marks = "".join(text.split()).partition("->")
     if not arrow:
-        raise ValueError('there is no "->" between the tensor\'s dimensions and the machine\'s')
+        raise ValueError("there is no \"->\" between the tensor's dimensions and the machine's")
     for name in names:
         if not name.isalpha():
             raise ValueError(f"{name!r} is not a letter, so it cannot name a dimension")

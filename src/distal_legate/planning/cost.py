@@ -10,11 +10,11 @@ from distal_legate.notation.index import distinct
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.boxes import Boxes, Ints, first_rows, row_keys
 from distal_legate.planning.hardware import respace
+from distal_legate.planning.iterations import UNIT, iterations
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import Flow, Plan, homes_of, reading_rows
-from distal_legate.planning.iterations import UNIT, iterations
-from distal_legate.scheduling.nest import Nest
 from distal_legate.planning.writing import is_exclusive
+from distal_legate.scheduling.nest import Nest
 
 Floats = NDArray[np.float64]
 
@@ -121,7 +121,9 @@ def working_bytes(plan: Plan) -> Floats:
         size = _bytes(plan, flow, pieces.boxes.volumes)
         if flow is plan.write:
             if far.any() or not is_exclusive(plan):
-                held += _most(plan, epoch, place, size) + _most(plan, epoch, pieces.holder, size * far)
+                held += _most(plan, epoch, place, size) + _most(
+                    plan, epoch, pieces.holder, size * far
+                )
         elif flow.period == plan.steps:
             held += _total(place, size, plan.places) * (_total(place, far, plan.places) > 0)
         elif far.any():
@@ -133,7 +135,9 @@ def working_bytes(plan: Plan) -> Floats:
 
     calls = plan.calls
     temporaries = np.zeros(plan.places)
-    np.maximum.at(temporaries, respace(calls.point, plan.points, plan.places), temporary_bytes(plan))
+    np.maximum.at(
+        temporaries, respace(calls.point, plan.points, plan.places), temporary_bytes(plan)
+    )
     return held + temporaries
 
 
@@ -142,7 +146,9 @@ def temporary_bytes(plan: Plan) -> Floats:
     temporaries = plan.statement.temporaries
     item = plan.statement.dtype.itemsize
     sizes = (item * plan.calls.counts(temporary.indices, np.float64) for temporary in temporaries)
-    return sum((size.clip(max=MAX_TEMPORARY_BYTES) for size in sizes), np.zeros(len(plan.calls.step)))
+    return sum(
+        (size.clip(max=MAX_TEMPORARY_BYTES) for size in sizes), np.zeros(len(plan.calls.step))
+    )
 
 
 def _bytes(plan: Plan, flow: Flow, volumes: Ints) -> Floats:
@@ -180,5 +186,8 @@ def launch_traffic(nest: Nest) -> float:
             np.maximum(lo[:, column], tiles.lo[:, axis], out=lo[:, column])
             np.minimum(hi[:, column], tiles.hi[:, axis], out=hi[:, column])
         own = Boxes(lo, hi).volumes * (respace(near, home.points, places) == place)
-        total += float((boxes.volumes - own).sum(dtype=float)) * statement.operands[use.slot].dtype.itemsize
+        total += (
+            float((boxes.volumes - own).sum(dtype=float))
+            * statement.operands[use.slot].dtype.itemsize
+        )
     return total

@@ -37,7 +37,11 @@ class Home:
             if isinstance(rule, Partitioned):
                 size = block[rule.axis] = -(-block[rule.axis] // extent)
                 tiles.lo[:, rule.axis] += coordinate * size
-                np.minimum(tiles.hi[:, rule.axis], tiles.lo[:, rule.axis] + size, out=tiles.hi[:, rule.axis])
+                np.minimum(
+                    tiles.hi[:, rule.axis],
+                    tiles.lo[:, rule.axis] + size,
+                    out=tiles.hi[:, rule.axis],
+                )
             elif isinstance(rule, Fixed):
                 tiles.hi[coordinate != rule.coordinate] = 0
         return tiles

@@ -53,7 +53,8 @@ class Iterations:
         """The box around each row's values of these indices."""
         chosen = [self.ranges[index] for index in indices]
         return Boxes(
-            np.stack([r.start for r in chosen], axis=1), np.stack([r.last for r in chosen], axis=1) + 1
+            np.stack([r.start for r in chosen], axis=1),
+            np.stack([r.last for r in chosen], axis=1) + 1,
         )
 
     def counts(self, indices: tuple[Index, ...], dtype: DTypeLike = np.int64) -> NDArray[Any]:
@@ -155,10 +156,14 @@ def _undo_split(table: _Table, split: Split, extent: int) -> None:
 def _undo_fuse(table: _Table, fuse: Fuse, width: int) -> None:
     # A strided range is first cut at the ends of the inner loop.
     fused = table.ranges[fuse.fused]
-    copy = table.repeat(np.where(fused.stride > 1, fused.last // width - fused.start // width + 1, 1))
+    copy = table.repeat(
+        np.where(fused.stride > 1, fused.last // width - fused.start // width + 1, 1)
+    )
     fused = table.ranges[fuse.fused]
     lo = (fused.start // width + copy) * width
-    table.define(fuse.fused, fused.clipped(lo, np.where(fused.stride > 1, lo + width, fused.last + 1)))
+    table.define(
+        fuse.fused, fused.clipped(lo, np.where(fused.stride > 1, lo + width, fused.last + 1))
+    )
 
     # What is left is the end of one run of the inner loop, whole runs, and the start of another.
     part = table.repeat(np.full(len(table.call), 3))

@@ -15,7 +15,9 @@ def fill(grid: tuple[int, ...], tiles: Boxes, into: int, source: int | None = No
     return launch
 
 
-def visit(grid: tuple[int, ...], tiles: Boxes, mode: Mode, function: Callable[..., object]) -> Launch:
+def visit(
+    grid: tuple[int, ...], tiles: Boxes, mode: Mode, function: Callable[..., object]
+) -> Launch:
     """Each point calls a function on its tile of buffer 0."""
     launch = Launch(grid)
     launch.work.append(Visits(launch.tile_windows(0, tiles, mode), function))

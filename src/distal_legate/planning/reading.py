@@ -78,8 +78,12 @@ class StagedReader:
         arrived = replace(self._outboxes[epoch % 2][rows], point=needs.point[pieces.need[rows]])
         if self._assembled is None:
             return launch.read_each(arrived)
-        boxes = launch.cover(self._assembled[needs.epoch == epoch], Mode.READ if late else Mode.WRITE)
+        boxes = launch.cover(
+            self._assembled[needs.epoch == epoch], Mode.READ if late else Mode.WRITE
+        )
         if not late:
             inside = boxes[pieces.need[rows] - np.searchsorted(needs.epoch, epoch)]
-            launch.work.append(Moves(replace(inside, boxes=arrived.boxes), launch.read_each(arrived)))
+            launch.work.append(
+                Moves(replace(inside, boxes=arrived.boxes), launch.read_each(arrived))
+            )
         return boxes

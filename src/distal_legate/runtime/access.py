@@ -1,5 +1,6 @@
 """Who may call Legate. Legion aborts on a call from another thread, and hangs in a forked child."""
 
+import atexit
 import os
 import threading
 from typing import Any
@@ -10,9 +11,18 @@ from distal_legate.runtime import config, startup
 _orphaned = False
 
 
+class _LegatesShutdown:  # noqa: PLW1641
+    """Equal to Legate's private exit handler, which would wait for threads that a child lacks."""
+
+    def __eq__(self, handler: object) -> bool:
+        return str(getattr(handler, "__module__", "")).startswith(("legate.core", "cfunc.to_py"))
+
+
 def _after_fork() -> None:
     global _orphaned  # noqa: PLW0603
     _orphaned = startup.started()
+    if _orphaned:
+        atexit.unregister(_LegatesShutdown())
 
 
 os.register_at_fork(after_in_child=_after_fork)

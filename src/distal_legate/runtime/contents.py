@@ -13,9 +13,9 @@ from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.homes import Home, home_of, spread_layout
 from distal_legate.planning.launches import Launch, Mode
-from distal_legate.runtime import access, agreement, execution, startup
+from distal_legate.runtime import access, agreement, execution, pool, startup
 from distal_legate.runtime.launcher import Binding, HostBuffer
-from distal_legate.runtime.stores import Store, check_room
+from distal_legate.runtime.stores import Store, type_of
 
 #: In one process, a copy is split among the cores in pieces of at least this many bytes.
 _WORTH_A_CORE = 1 << 20
@@ -56,8 +56,8 @@ class Contents:
         if waiting is not None:
             self._check_same(waiting)
         held = self.unallocated_bytes(preferred)
-        check_room(held, f"A {self.dtype} tensor of shape {self.shape}")
-        store = execution.new_store(home.shape, self.dtype, held)
+        pool.check_room(held, f"A {self.dtype} tensor of shape {self.shape}")
+        store = pool.new_store(home.shape, type_of(self.dtype), held)
         if not overwritten:
             _fill(store, home, None if waiting is None else HostBuffer(waiting))
         self._store, self._waiting = store, None
@@ -77,14 +77,16 @@ class Contents:
     def download(self) -> np.ndarray:
         """A new array. On several ranks every rank must ask, and each gets the whole."""
         if self._store is None:
-            return np.zeros(self.shape, self.dtype) if self._waiting is None else self._waiting.copy()
+            return (
+                np.zeros(self.shape, self.dtype) if self._waiting is None else self._waiting.copy()
+            )
         access.legate()
         home, ranks = self.home(), access.hardware().ranks
         result = HostBuffer(array := np.empty(self.shape, self.dtype))
         if ranks == 1:
             launches = [_copy(home)]
         else:
-            check_room(self.nbytes, f"Gathering a tensor of shape {self.shape}")
+            pool.check_room(self.nbytes, f"Gathering a tensor of shape {self.shape}")
             launches = [placement.fill((ranks,), Boxes.whole(home.shape, ranks), 0, 1)]
             launches += [placement.recall(home, 1), *placement.replicate(home, 1)]
         execution.launch(launches, [result, self._store])
@@ -104,7 +106,9 @@ class Contents:
         self.layout = layout
         if self._store is not None and access.hardware().ranks > 1:
             home = self.home()
-            execution.launch([placement.recall(home, 0), *placement.replicate(home, 0)], [self._store])
+            execution.launch(
+                [placement.recall(home, 0), *placement.replicate(home, 0)], [self._store]
+            )
 
     def visit(self, mode: Mode, function: Callable[[Any, tuple[int, ...]], object]) -> None:
         """Call `function(tile, lo)` once for each tile, where the tile lives, and wait."""

@@ -1,42 +1,31 @@
 """Runs launches over stores and host arrays, and waits for them."""
 
 import atexit
-import ctypes
 import itertools
-import math
-import mmap
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from distal_legate.notation.dtypes import DType
 from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes
-from distal_legate.planning.launches import Launch, Mode, Program
-from distal_legate.runtime import access, failures, images, startup, stores, tasks
+from distal_legate.planning.launches import Launch, Program
+from distal_legate.runtime import access, failures, pool, startup, tasks
 from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.launcher import Binding, HostBuffer, issue
-from distal_legate.runtime.stores import Store, release_dropped
+from distal_legate.runtime.stores import Store, type_of
 
-_HUGE_PAGE = 2 << 20
 _runs = itertools.count(1)
 
 
-def new_store(shape: tuple[int, ...], dtype: DType, held: int) -> Store:
-    """In one process a store gets one instance at once, so that every tile is a view of it."""
-    store = Store.create(shape, dtype, held)
-    if access.hardware().ranks == 1:
-        launch([_allocation(shape)], [store])
-    return store
-
-
-def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 0) -> list[tasks.Job]:
+def launch(
+    launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 0
+) -> list[tasks.Job]:
     """Legion orders launches by their stores. It cannot see host arrays, so those block."""
     access.legate()
     _arrange_shutdown()
-    release_dropped()
+    pool.collect()
     run, jobs = next(_runs), []
     for one in launches:
         jobs = issue(one, bindings, run, tune)
@@ -49,9 +38,10 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
 def run_on_stores(program: Program, slots: Sequence[Store | None], tune: int) -> None:
     """Launches and returns. Slots that are scratch or unused have no store."""
     bindings: list[Any] = [*slots, *[None] * (len(program.buffers) - len(slots))]
+    ranks = access.hardware().ranks
     for number in program.scratch:
         buffer = program.buffers[number]
-        bindings[number] = new_store(buffer.shape, buffer.dtype, held=0)
+        bindings[number] = pool.new_store(buffer.shape, type_of(buffer.dtype), buffer.nbytes // ranks)
     launch(program.launches, bindings, tune)
 
 
@@ -67,7 +57,7 @@ def wait() -> None:
     """Block until all launched work is done. An exception that a task raised is raised here."""
     if startup.started():
         tasks.fence()
-        release_dropped()
+        pool.collect()
         raise_failure(failures.unreported())
 
 
@@ -98,7 +88,7 @@ def gather(value: int) -> list[int]:
     ranks = access.hardware().ranks
     if ranks == 1:
         return [value]
-    store, values = Store.create((ranks,), np.dtype(np.int64), held=0), np.empty(ranks, np.int64)
+    store, values = pool.new_store((ranks,), access.legate().int64, 8 * ranks), np.empty(ranks, np.int64)
     own = Boxes(np.arange(ranks)[:, None], np.arange(ranks)[:, None] + 1)
     launch([placement.fill((ranks,), own, 0, 1)], [store, HostBuffer(np.full(ranks, value))])
     everything = placement.fill((ranks,), Boxes.whole((ranks,), ranks), 1, 0)
@@ -115,24 +105,8 @@ def _shut_down() -> None:
     """A store that has been imaged corrupts the heap if it outlives the runtime."""
     if access.available():
         tasks.finish()
-        stores.release_all()
-        images.release_all()
+        pool.release_all()
         if failure := failures.unreported():
             raise failures.report(failure)
 
 
-@lru_cache(maxsize=256)
-def _allocation(shape: tuple[int, ...]) -> Launch:
-    return placement.visit((1,), Boxes.whole(shape), Mode.WRITE, _ask_for_huge_pages)
-
-
-def _ask_for_huge_pages(array: np.ndarray, lo: tuple[int, ...]) -> None:
-    start = array.ctypes.data
-    first = math.ceil(start / _HUGE_PAGE) * _HUGE_PAGE
-    if (size := (start + array.nbytes - first) // _HUGE_PAGE * _HUGE_PAGE) > 0:
-        _libc().madvise(ctypes.c_void_p(first), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
-
-
-@cache
-def _libc() -> Any:
-    return ctypes.CDLL(None)

@@ -7,28 +7,27 @@ from typing import Any
 import numpy as np
 
 from distal_legate.planning.boxes import Boxes
-from distal_legate.runtime import access, tasks
+from distal_legate.runtime import access, pool, tasks
+from distal_legate.runtime.stores import Store
 
 
-def bounds_of(boxes: Boxes) -> Any:
+def bounds_of(boxes: Boxes) -> Store:
     """Legate keeps the image of a store until the store changes, so equal boxes share one."""
     inclusive = np.concatenate([boxes.lo, boxes.hi - 1], axis=1, dtype=np.int64)
-    return _bounds(inclusive.tobytes(), len(boxes), boxes.lo.shape[1], len(access.legate().get_machine()))
-
-
-def release_all() -> None:
-    _bounds.cache_clear()
+    return _bounds(
+        inclusive.tobytes(), len(boxes), boxes.lo.shape[1], (len(access.legate().get_machine()), pool.generation)
+    )
 
 
 @lru_cache(maxsize=4096)
-def _bounds(rectangles: bytes, points: int, dimensions: int, processors: int) -> Any:
+def _bounds(rectangles: bytes, points: int, dimensions: int, machine_and_layout: object) -> Store:
     """Written one rectangle to a point.
 
     An automatic launch reuses the partition that a store was last written with, as long as the
     machine is the same. So a launch that reads this store has one point for each rectangle.
     """
     core, size = access.legate(), len(rectangles) // points
-    store = core.get_legate_runtime().create_store(core.types.rect_type(dimensions), (points,))
+    store = pool.new_store((points,), core.types.rect_type(dimensions), len(rectangles))
 
     def write(context: Any) -> None:
         start = context.task_index[0] * size
@@ -36,6 +35,6 @@ def _bounds(rectangles: bytes, points: int, dimensions: int, processors: int) ->
         ctypes.memmove(target, rectangles[start : start + size], size)
 
     task = tasks.create((points,))
-    task.add_output(store.partition_by_tiling((1,)))
+    task.add_output(store.tiling((1,), (points,)))
     tasks.Job(points, write).submit(task)
     return store

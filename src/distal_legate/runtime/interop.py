@@ -8,7 +8,7 @@ from distal_legate.notation.dtypes import DType, storable
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import access
 from distal_legate.runtime.contents import Contents
-from distal_legate.runtime.stores import MAX_DIMENSIONS, Store
+from distal_legate.runtime.stores import MAX_DIMENSIONS, Allocation, Store, type_of
 
 
 class Foreign:
@@ -31,30 +31,31 @@ class Foreign:
             contents.upload(np.broadcast_to(values, contents.shape))
             return
         logical = self._logical if self.shape else self._logical.promote(0, 1)
-        contents.copy_from(Store(logical, self.shape or (1,), self.dtype))
+        contents.copy_from(Store(Allocation(logical, size=0), self.shape or (1,)))
 
 
 def is_foreign(value: object) -> bool:
     return hasattr(type(value), "__legate_data_interface__")
 
 
-def logical_store(contents: Contents) -> Any:
-    """The store itself, in the tensor's own shape."""
+def logical_store(contents: Contents, *, is_kept: bool) -> Any:
+    """The store itself, in the tensor's own shape. `is_kept`: whether the taker holds on to it."""
     if len(contents.shape) > MAX_DIMENSIONS:
         raise ValueError(
             f"Legate's other libraries take at most {MAX_DIMENSIONS} dimensions, and this tensor "
             f"has shape {contents.shape}. Use .numpy()."
         )
     if not contents.nbytes:
-        return Store.create(contents.shape, contents.dtype, held=0).logical
+        return access.legate().get_legate_runtime().create_store(type_of(contents.dtype), contents.shape)
     store = contents.store()
+    store.allocation.is_shared |= is_kept
     # Another library would not know that a task had failed, so wait until that is known.
     contents.visit(Mode.READ, lambda tile, lo: None)
     return store.logical if contents.shape else store.logical.project(0, 0)
 
 
 def to_cupynumeric(contents: Contents) -> Any:
-    store = logical_store(contents)
+    store = logical_store(contents, is_kept=False)
     import cupynumeric
 
     if not contents.nbytes:

@@ -87,7 +87,9 @@ def issue(launch: Launch, bindings: Sequence[Binding], run: int, tune: int = 0) 
     work = _work(launch, prepared, bindings, run, tune)
 
     if (launch.points == 1 and arguments) or any(argument.collides for argument in arguments):
-        return [_issue_point(p, launch.points, arguments, stores, work) for p in range(launch.points)]
+        return [
+            _issue_point(p, launch.points, arguments, stores, work) for p in range(launch.points)
+        ]
     if all(argument.tiling for argument in arguments):
         grid = launch.grid if arguments else (launch.points,)
         task = tasks.create(grid)
@@ -128,7 +130,7 @@ def _image_task(arguments: Sequence[_Argument], stores: Sequence[Store]) -> Any:
     variables = [task.declare_partition() for _ in arguments]
     for argument, variable in zip(arguments, variables, strict=True):
         argument.add_to(task, stores[argument.buffer].logical, variable)
-    sources = {id(store): task.add_input(store) for store in bounds}
+    sources = {id(store): task.add_input(store.logical) for store in bounds}
     first, *others = sources.values()
     for other in others:
         task.add_constraint(core.align(first, other))
@@ -182,7 +184,7 @@ def _work(
                     prepared.actions[point] = actions_of(launch, point)
                 for action in prepared.actions[point]:
                     action(tiles, tune)
-        except BaseException as error:  # noqa: BLE001 (one that escapes a task aborts the process)
+        except BaseException as error:
             failure = failures.record(error)
         if failure is not None:
             for health in (health for mode, health in healths if mode is not Mode.READ):

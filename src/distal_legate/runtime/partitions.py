@@ -45,7 +45,9 @@ def tiling_of(
         if (projection := _projection(colour, coordinates, used)) is None:
             return None
         projections.append(projection)
-    colours = np.stack([p.weight * coordinates[p.dimension] + p.offset for p in projections], axis=1)
+    colours = np.stack(
+        [p.weight * coordinates[p.dimension] + p.offset for p in projections], axis=1
+    )
     tiles = Boxes(colours * tile, np.minimum((colours + 1) * tile, shape))
     if (colours < 0).any() or (tiles.volumes != boxes.volumes).any():
         return None

@@ -46,7 +46,9 @@ class _Window:
         self.region, self.axes = int(windows.region[row]), windows.axes
         self.shift: list[int] = windows.shift[row].tolist()
         self.lo: list[int] = windows.boxes.lo[row].tolist()
-        self.whole = [range(*ends) for ends in zip(self.lo, windows.boxes.hi[row].tolist(), strict=True)]
+        self.whole = [
+            range(*ends) for ends in zip(self.lo, windows.boxes.hi[row].tolist(), strict=True)
+        ]
 
     def view(self, tiles: Sequence[Tile], ranges: Sequence[range] | None = None) -> Array:
         """These ranges of the window's indices, with one axis for each index."""
@@ -71,7 +73,9 @@ def _rows(windows: Windows, point: int) -> list[int]:
 def _move(moves: Moves, row: int) -> Action:
     into, source = _Window(moves.into, row), moves.source and _Window(moves.source, row)
     beta = moves.beta if moves.first is None or moves.first[row] else 1
-    return lambda tiles, _: accumulate(into.view(tiles), source.view(tiles) if source else None, beta)
+    return lambda tiles, _: accumulate(
+        into.view(tiles), source.view(tiles) if source else None, beta
+    )
 
 
 def _visit(visits: Visits, row: int) -> Action:

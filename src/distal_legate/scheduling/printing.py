@@ -57,5 +57,10 @@ def _kind(nest: Nest, loop: Index) -> str:
 
 def _body(nest: Nest) -> list[str]:
     statement = nest.statement
-    lines = [f"{statement.name_of(t)} = {statement.text_of(t.terms)}" for t in statement.temporaries]
-    return [*lines, f"{statement.name_of(statement.target)} += {statement.text_of(statement.terms)}"]
+    lines = [
+        f"{statement.name_of(t)} = {statement.text_of(t.terms)}" for t in statement.temporaries
+    ]
+    return [
+        *lines,
+        f"{statement.name_of(statement.target)} += {statement.text_of(statement.terms)}",
+    ]

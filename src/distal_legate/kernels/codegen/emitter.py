@@ -113,7 +113,9 @@ class Emitter:
 
     def __init__(self, module: Any, name: str, arguments: int) -> None:
         self.module = module
-        self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), [WORD] * arguments), name)
+        self.function = ir.Function(
+            module, ir.FunctionType(ir.VoidType(), [WORD] * arguments), name
+        )
         self.function.attributes.add("noinline")
         self.function.attributes.add("nounwind")
         if name != "entry":
@@ -138,7 +140,9 @@ class Emitter:
 
     def scratch(self, size: int) -> Int:
         """The address of this many bytes on the stack."""
-        return Int(self, self.builder.ptrtoint(self.allocate(ir.ArrayType(ir.IntType(8), size)), WORD))
+        return Int(
+            self, self.builder.ptrtoint(self.allocate(ir.ArrayType(ir.IntType(8), size)), WORD)
+        )
 
     def constant(self, value: int) -> Int:
         return Int(self, raw(value))

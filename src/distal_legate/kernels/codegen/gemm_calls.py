@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from distal_legate.kernels.codegen.emitter import WORD, Emitter, Variable, raw
 from distal_legate.kernels.processor import Processor
-from distal_legate.kernels.records import Call, GemmRecord, BlockLoop
+from distal_legate.kernels.records import BlockLoop, Call, GemmRecord
 from distal_legate.notation.dtypes import DType
 
 

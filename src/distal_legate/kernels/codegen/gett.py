@@ -8,7 +8,7 @@ from distal_legate.kernels.codegen.copy import emit_copy
 from distal_legate.kernels.codegen.emitter import Emitter, Int, Variable
 from distal_legate.kernels.codegen.micro import Tile, emit_micro
 from distal_legate.kernels.processor import Processor
-from distal_legate.kernels.records import Call, GettBlock, BlockLoop, GettRecord
+from distal_legate.kernels.records import STREAM_ALIGNMENT, BlockLoop, Call, GettBlock, GettRecord
 from distal_legate.notation.dtypes import DType
 
 
@@ -78,8 +78,16 @@ def build(dtype: DType, processor: Processor) -> Any:
             leaves = ahead.c.differs(here.c) | is_last
             # A buffered block of C is needed when this block ends, any other when the next begins.
             sources = [
-                (following.v_lines, ahead.v.differs(here.v).choose(following.v_line_count, 0), ahead.v),
-                (following.s_lines, ahead.s.differs(here.s).choose(following.s_line_count, 0), ahead.s),
+                (
+                    following.v_lines,
+                    ahead.v.differs(here.v).choose(following.v_line_count, 0),
+                    ahead.v,
+                ),
+                (
+                    following.s_lines,
+                    ahead.s.differs(here.s).choose(following.s_line_count, 0),
+                    ahead.s,
+                ),
                 (
                     buffered.choose(block.c_lines, following.c_lines),
                     leaves.choose(buffered.choose(block.c_line_count, following.c_line_count), 0),
@@ -94,7 +102,7 @@ def build(dtype: DType, processor: Processor) -> Any:
                 alpha=call.alpha,
                 beta=buffered.choose(enters.choose(0, call.one), beta),
                 prefetch_tile=record.prefetch_tile,
-                stream=(c % 16).equals(0).choose(record.stream, 0),
+                stream=(c % STREAM_ALIGNMENT).equals(0).choose(record.stream, 0),
             )
             _tiles(micros, processor, record, tile, sources)
             with code.when(buffered & leaves):
@@ -156,6 +164,10 @@ def _tiles(
             lines=fetch,
             line_count=fetch_count,
             line_base=fetch_base,
+            panel=whole.s
+            + block.rows.word((row + height) * 2)
+            + column * block.depth * block.panel_step,
+            panel_step=block.panel_step,
         )
         used = end.at_most(block.vector_count) - start
         for count, micro in enumerate(micros, start=1):

@@ -2,11 +2,15 @@
 
 from typing import Any, NamedTuple
 
+from llvmlite import ir
+
 from distal_legate.kernels.codegen.emitter import Emitter, Int, Variable
 from distal_legate.kernels.codegen.vectors import Vectors
 from distal_legate.kernels.processor import Processor
-from distal_legate.kernels.records import GettBlock
+from distal_legate.kernels.records import STREAM_ALIGNMENT, GettBlock
 from distal_legate.notation.dtypes import DType
+
+_REGISTER_CLASSES = {"+sse2": "v", "+neon": "w"}
 
 
 class Tile(NamedTuple):
@@ -26,6 +30,9 @@ class Tile(NamedTuple):
     lines: Any
     line_count: Any
     line_base: Any
+    #: Where the next rows of packed S begin to be fetched, and by how much each step moves on.
+    panel: Any
+    panel_step: Any
 
 
 def emit_micro(module: Any, dtype: DType, processor: Processor, width: int) -> Emitter:
@@ -45,10 +52,12 @@ def emit_micro(module: Any, dtype: DType, processor: Processor, width: int) -> E
 
         sums = [[Variable(code, vectors.zero) for _ in range(width)] for _ in range(height)]
         rows = [tile.s + tile.rows.word(2 * row) for row in range(height)]
-        v = Variable(code, tile.v)
+        v, panel = Variable(code, tile.v), Variable(code, tile.panel)
 
         def multiply(k: Int) -> None:
             offset = block.depths.word(k)
+            panel.get().prefetch(level=2)
+            panel.set(panel.get() + tile.panel_step)
             loaded = [vectors.load(v.get() + block.v_vector_stride * at) for at in range(width)]
             v.set(v.get() + block.v_depth_stride)
             for part in range(vectors.parts):
@@ -57,7 +66,8 @@ def emit_micro(module: Any, dtype: DType, processor: Processor, width: int) -> E
                 for start, totals in zip(rows, sums, strict=True):
                     scalar = vectors.broadcast_part(start + offset + part * vectors.part_bytes)
                     for total, vector in zip(totals, loaded, strict=True):
-                        total.set(vectors.add_lanewise_product(total.get(), scalar, vector))
+                        product = vectors.add_lanewise_product(total.get(), scalar, vector)
+                        total.set(_pinned(code, processor, product))
 
         fetching = tile.line_count.at_most(block.depth)
         with code.loop(0, fetching) as k:
@@ -67,6 +77,17 @@ def emit_micro(module: Any, dtype: DType, processor: Processor, width: int) -> E
             multiply(k)
         _store(vectors, tile, [[total.get() for total in totals] for totals in sums])
     return code
+
+
+def _pinned(code: Emitter, processor: Processor, value: Any) -> Any:
+    """`value`, computed at this place. Left alone, LLVM loads all rows first and spills the tile."""
+    classes = (
+        kind for name, kind in _REGISTER_CLASSES.items() if name in processor.features.split(",")
+    )
+    if (kind := next(classes, None)) is None:
+        return value
+    signature = ir.FunctionType(value.type, [value.type])
+    return code.builder.asm(signature, "", f"={kind},0,~{{memory}}", [value], side_effect=True)
 
 
 def _store(vectors: Vectors, tile: Tile, sums: list[list[Any]]) -> None:
@@ -101,7 +122,7 @@ def _store_whole(vectors: Vectors, tile: Tile, sums: list[list[Any]]) -> None:
         for streams in code.branches(tile.stream.differs(0)):
             for total, address in placed():
                 if streams:
-                    vectors.stream(total, address, 16)
+                    vectors.stream(total, address, STREAM_ALIGNMENT)
                 else:
                     vectors.store(total, address)
 

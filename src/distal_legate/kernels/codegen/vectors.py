@@ -61,7 +61,9 @@ class Vectors:
         return self._splat(self.builder.load(address.pointer, typ=self.scalar, align=1), self.type)
 
     def broadcast(self, address: Int) -> Any:
-        one = self.builder.load(address.pointer, typ=ir.VectorType(self.scalar, self.parts), align=1)
+        one = self.builder.load(
+            address.pointer, typ=ir.VectorType(self.scalar, self.parts), align=1
+        )
         return self.shuffle(one, one, [lane % self.parts for lane in range(self.width)])
 
     def add(self, a: Any, b: Any) -> Any:
@@ -130,7 +132,9 @@ class Vectors:
         self.store(value, address, mask)
 
     def shuffle(self, a: Any, b: Any, lanes: Sequence[int]) -> Any:
-        return self.builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
+        return self.builder.shuffle_vector(
+            a, b, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+        )
 
     def _pick(self, a: Any, b: Any, elements: list[int]) -> Any:
         return self.shuffle(a, b, [e * self.parts + p for e in elements for p in range(self.parts)])

@@ -1,0 +1,46 @@
+"""Three contractions from quantum chemistry and data analysis, beside NumPy."""
+
+import numpy as np
+from timing import interleaved
+
+import distal_legate as dl
+
+WORKLOAD = {
+    "An integral transformation": (
+        "pqrs,pi,qa,rj,sb->iajb",
+        dict.fromkeys("pqrs", 80) | dict(i=24, j=24, a=56, b=56),
+    ),
+    "A term of CCSD(T)": (
+        "dika,bcjd->abcijk",
+        dict.fromkeys("abcd", 24) | dict.fromkeys("ijk", 16),
+    ),
+    "MTTKRP, the core of CP decomposition": (
+        "ijk,jr,kr->ir",
+        dict.fromkeys("ijk", 384) | dict(r=48),
+    ),
+}
+
+
+def show(title, subscripts, sizes):
+    numbers = np.random.default_rng(0)
+    *arrays, out = (
+        numbers.random([sizes[letter] for letter in term])
+        for term in subscripts.replace("->", ",").split(",")
+    )
+    print(f"\n{title}: {subscripts}\n\n{dl.explain(subscripts, *arrays)}\n")
+    expected = np.einsum(subscripts, *arrays, optimize=True)
+    error = np.abs(dl.einsum(subscripts, *arrays) - expected).max() / np.abs(expected).max()
+    ours, numpys = interleaved(
+        {
+            "ours": lambda: dl.einsum(subscripts, *arrays, out=out),
+            "numpy": lambda: np.einsum(subscripts, *arrays, out=out, optimize=True),
+        }
+    ).values()
+    print(f"Relative error {error:.1e}. {ours * 1e3:.1f} ms against NumPy's {numpys * 1e3:.1f} ms:")
+    print(f"{numpys / ours:.1f} times as fast.")
+    return error < 1e-12
+
+
+if __name__ == "__main__":
+    if not all([show(title, *problem) for title, problem in WORKLOAD.items()]):
+        raise SystemExit("A result differs from NumPy's.")

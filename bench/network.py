@@ -1,0 +1,104 @@
+"""Counts the bytes that really cross between 4 ranks, and each rank's memory, beside `cost()`.
+
+Needs the cluster extra. The count is that of the loopback interface, so other local traffic would
+inflate it: on a busy machine, run this inside a network namespace of its own.
+"""
+
+import ctypes
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import distal_legate as dl
+from distal_legate import algorithms
+from distal_legate.runtime.execution import gather
+
+N = 2048
+
+
+def matrices(texts, machine, k=N):
+    shapes = [(N, N), (N, k), (k, N)]
+    return [
+        (shape, dl.Distribution(text, machine)) for shape, text in zip(shapes, texts, strict=True)
+    ]
+
+
+def problems():
+    flat, deep = dl.Machine(2, 2), dl.Machine(2, 1, 2)
+    tiles = ["xy->xy"] * 3
+    factor = (256, 1024)
+    mttkrp = [
+        (factor, "ir->i00"),
+        ((256,) * 3, "ijk->ijk"),
+        (factor, "jr->0j0"),
+        (factor, "kr->00k"),
+    ]
+    return {
+        "summa": (algorithms.summa, matrices(tiles, flat)),
+        "cannon": (algorithms.cannon, matrices(tiles, flat)),
+        "johnson": (algorithms.johnson, matrices(["ij->ij0", "ik->i0k", "kj->0jk"], deep)),
+        "mttkrp": (algorithms.mttkrp, [(s, dl.Distribution(text, deep)) for s, text in mttkrp]),
+        "summa, 16 chunks": (chunked_summa, matrices(tiles, flat, 2 * N)),
+        "summa, 64 chunks": (chunked_summa, matrices(tiles, flat, 8 * N)),
+    }
+
+
+def chunked_summa(*arguments):
+    return algorithms.summa(*arguments, chunk=N // 8)
+
+
+def loopback_bytes():
+    lines = (line.split() for line in Path("/proc/net/dev").read_text().splitlines())
+    return next(int(words[1]) for words in lines if words[0] == "lo:")
+
+
+def resident_bytes(field):
+    lines = (line.split() for line in Path("/proc/self/status").read_text().splitlines())
+    return next(int(words[1]) << 10 for words in lines if words[0] == field)
+
+
+def warm_up():
+    """Realm's tables and the leaf's workspace take their memory once, whatever the problem."""
+    tensors = [dl.random((512, 512)) for _ in range(3)]
+    for algorithm in (algorithms.summa, algorithms.cannon) * 2:
+        algorithm(*tensors, dl.Machine(2, 2)).compile()()
+        dl.wait()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
+
+
+def measure(name):
+    algorithm, operands = problems()[name]
+    warm_up()
+    memory = resident_bytes("VmRSS:")
+    tensors = [dl.random(shape, distribution=where) for shape, where in operands]
+    schedule = algorithm(*tensors, operands[0][1].machine)
+    cost, kernel = schedule.cost(), schedule.compile()
+    dl.wait()
+    before = loopback_bytes()
+    gather(0)  # no rank may start before rank 0 has read the count
+    kernel()
+    dl.wait()
+    moved = loopback_bytes() - before
+    growth = max(gather(resident_bytes("VmHWM:") - memory))
+    tiles = sum(tensor.piece_sizes().max() * 8 for tensor in tensors)
+    if os.environ["OMPI_COMM_WORLD_RANK"] == "0":
+        sizes = [cost.bytes_moved, moved, cost.peak_bytes, growth, growth - tiles]
+        a, b, c, d, e = (f"{size / 2**20:10.1f}" for size in sizes)
+        print(
+            f"{name:18}{a}{b}{moved / cost.bytes_moved:8.2f}{c}{d}{growth / cost.peak_bytes:8.2f}{e}"
+        )
+
+
+def main():
+    print("MiB.                   moved   counted   ratio      peak    growth   ratio less tiles")
+    # Without this, Realm moves data between the ranks of one machine through shared memory.
+    environment = os.environ | {"LEGION_DEFAULT_ARGS": "-ll:ipc_limit 1"}
+    for name in problems():
+        command = [sys.executable, "-m", "distal_legate", "run", "--ranks", "4", "--cpus", "1"]
+        subprocess.run([*command, __file__, name], env=environment, check=True)
+
+
+if __name__ == "__main__":
+    measure(sys.argv[1]) if sys.argv[1:] else main()

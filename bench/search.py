@@ -1,0 +1,72 @@
+"""How near the model's first choice of kernel comes to the best of its candidates.
+
+Each case's largest product is timed as it runs: one point's share on every core at once.
+"""
+
+import argparse
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+from cases import CASES
+from contractions import operands_of
+from timing import geometric_mean, seconds
+
+import distal_legate as dl
+from distal_legate.kernels import leaf, methods, product
+from distal_legate.kernels.contraction import Scalars
+from distal_legate.kernels.records import address
+from distal_legate.runtime.config import processor_count
+
+
+def largest_products(case):
+    """The contraction, and its arrays on each core."""
+    arrays, out = operands_of(case)
+    with mock.patch.object(leaf, "multiply", wraps=product.multiply) as spy:
+        dl.einsum(case.subscripts, *arrays, out=out)
+    found = {}
+    for call in spy.call_args_list:
+        operands = [call.args[0], *call.args[1]]
+        layouts = tuple((x.labels, x.array.shape, x.array.strides) for x in operands)
+        contraction = product.contraction_of_layouts(out.dtype, layouts)
+        found.setdefault(contraction, []).append([x.array for x in operands])
+    contraction = max(found, key=lambda one: one.iterations * len(found[one]))
+    return contraction, found[contraction][: processor_count()]
+
+
+def compare(case, count, pool):
+    contraction, operands = largest_products(case)
+    one = np.ones(())
+    addresses = [list(map(address, arrays)) for arrays in operands]
+    ranked = methods.ranked(contraction, None, count)
+    kinds = {candidate.description.split(",")[0]: candidate for candidate in reversed(ranked)}
+    # The best of each method joins in, unless the model has it several times slower.
+    others = [candidate for candidate in kinds.values() if candidate.cycles < 3 * ranked[0].cycles]
+    kernels = {candidate.description: candidate.build() for candidate in ranked[:count] + others}
+
+    def time_of(name):
+        run = lambda at: kernels[name](Scalars(0, 0, address(one)), at)  # noqa: E731
+        return seconds(lambda: list(pool.map(run, addresses)))
+
+    first = ranked[0].description
+    repeats = max(1, min(3, int(0.2 / time_of(first))))
+    best = min(kernels, key=lambda name: min(time_of(name) for _ in range(repeats)))
+    # The winner of many noisy timings was partly lucky, so the two are timed afresh.
+    pairs = [(time_of(first), time_of(best)) for _ in range(3 * repeats)]
+    ratio = 1.0 if best == first else min(min(b for _, b in pairs) / min(a for a, _ in pairs), 1)
+    print(f"{case.name:20}{len(kernels):4}{ratio:7.2f}  {best}", flush=True)
+    return ratio
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--candidates", type=int, default=24, help="how many to time for a case")
+    count = parser.parse_args().candidates
+    print("The case, candidates timed, the first choice's speed over the best's, and the best.")
+    with ThreadPoolExecutor(processor_count()) as pool:
+        ratios = [compare(case, count, pool) for case in CASES]
+    print(f"{'geometric mean':24}{geometric_mean(ratios):7.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Times contenders in turn, so that a noisy machine treats them alike."""
+
+import math
+import time
+
+#: Threaded libraries spin for a while after a call, and would slow whoever comes next.
+SETTLE_SECONDS = 0.15
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def interleaved(calls, rounds=3, budget=0.25):
+    """The best time of each call. In a round, each is repeated for about `budget` seconds.
+
+    One that takes over three times as long as the fastest so far sits out the later rounds.
+    """
+    best = dict.fromkeys(calls, math.inf)
+    for done in range(rounds):
+        for name, call in calls.items():
+            if done and best[name] > max(3 * min(best.values()), 2 * budget):
+                continue
+            time.sleep(SETTLE_SECONDS)
+            times = [seconds(call)]
+            while sum(times) < budget and len(times) < 50:
+                times.append(seconds(call))
+            best[name] = min(best[name], *times)
+    return best
+
+
+def geometric_mean(values):
+    values = list(values)
+    return math.exp(sum(map(math.log, values)) / len(values))

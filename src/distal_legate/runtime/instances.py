@@ -1,0 +1,68 @@
+"""Tasks on the one instance that a store has in a single process."""
+
+import ctypes
+import mmap
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distal_legate.runtime import access, tasks
+from distal_legate.runtime.stores import Allocation
+
+_HUGE_PAGE = 2 << 20
+
+
+def instantiate(allocation: Allocation, values: NDArray[np.uint8] | None = None) -> None:
+    """Asking for the whole store first makes every later tile a view of one instance."""
+    found, size = allocation.address, allocation.size
+
+    def note(address: int) -> None:
+        found[:] = [address]
+        _advise(address, size, mmap.MADV_HUGEPAGE)
+        if values is not None:
+            ctypes.memmove(address, values.ctypes.data, size)
+
+    _visit(allocation, note, reads=False)
+
+
+def evacuate(allocation: Allocation) -> NDArray[np.uint8]:
+    """The instance's bytes, once the launches so far have finished. Its pages are given back."""
+    values = np.empty(allocation.size, np.uint8)
+
+    def move(address: int) -> None:
+        ctypes.memmove(values.ctypes.data, address, values.size)
+        _advise(address, values.size, mmap.MADV_DONTNEED)
+
+    _visit(allocation, move, reads=True)
+    return values
+
+
+def give_back(allocation: Allocation) -> None:
+    """Legate's pool never returns a page to the system by itself."""
+    size = allocation.size
+    _visit(allocation, lambda address: _advise(address, size, mmap.MADV_DONTNEED), reads=False)
+
+
+def _visit(allocation: Allocation, function: Callable[[int], None], *, reads: bool) -> None:
+    core = access.legate()
+    with core.Scope(machine=core.get_machine().only(core.TaskTarget.CPU)[0]):
+        task = tasks.create((1,))
+        if reads:
+            task.add_input(allocation.logical)
+        task.add_output(allocation.logical)
+        body = lambda context: function(context.outputs[0].data().get_inline_allocation().ptr)  # noqa: E731
+        tasks.Job(1, body).submit(task)
+
+
+def _advise(address: int, size: int, advice: int) -> None:
+    first = -(-address // _HUGE_PAGE) * _HUGE_PAGE
+    if (length := (address + size - first) // _HUGE_PAGE * _HUGE_PAGE) > 0:
+        _libc().madvise(ctypes.c_void_p(first), ctypes.c_size_t(length), advice)
+
+
+@cache
+def _libc() -> Any:
+    return ctypes.CDLL(None)

@@ -1,0 +1,151 @@
+"""Makes stores, and keeps account of Legate's memory: running out of it aborts the process."""
+
+import gc
+import itertools
+import sys
+from collections import Counter
+from typing import Any
+
+from distal_legate.runtime import access, config, instances, stores, tasks
+from distal_legate.runtime.stores import Allocation, Store, folded
+
+_MIB = 1 << 20
+#: Smaller stores are left to Legate when they are dropped.
+_LARGE = 4 * _MIB
+#: Kept free for Legion's own use, and for the padding of instances.
+_MARGIN = 16 * _MIB
+
+#: How often the stores have been laid out afresh, which loses the partitions that they had.
+generation = 0
+_held = 0
+#: Large stores that were dropped, whose pages a new store of their shape can use again.
+_spare: list[Allocation] = []
+#: What has been destroyed since the last fence, and so may still take room.
+_leaving: Counter[str] = Counter()
+#: Where the first instance of all was put, which is the start of the pool.
+_first_address: list[list[int]] = []
+
+
+def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
+    """`kind` is a Legate type, and `size` the most bytes of the store that one rank keeps."""
+    global _held  # noqa: PLW0603
+    access.legate()
+    collect()
+    if access.hardware().ranks > 1:
+        allocation = Allocation(_logical(shape, kind), size)
+    else:
+        allocation = _reused(shape, kind) or _allocated(shape, kind, size)
+    _held += allocation.size
+    return Store(allocation, shape)
+
+
+def check_room(need: int, purpose: str) -> None:
+    collect()
+    if _held + need > _usable():
+        gc.collect()
+        collect()
+    if _held + need > _usable():
+        raise MemoryError(
+            f"{purpose} needs {need / _MIB:,.0f} MiB on a rank, where tensors already take "
+            f"{_held / _MIB:,.0f} MiB of the {config.memory_budget() / _MIB:,.0f} MiB that Legate "
+            'has. Raise that with the flag --sysmem, as in LEGATE_CONFIG="--sysmem MIB".'
+        )
+
+
+def collect() -> None:
+    """Destroy the stores that have been dropped."""
+    global _held  # noqa: PLW0603
+    while stores.dropped:
+        allocation = stores.dropped.popleft()
+        _held -= allocation.size
+        if allocation.size >= _LARGE and not allocation.is_shared and access.hardware().ranks == 1:
+            _spare.append(allocation)
+        else:
+            _leaving.update(bytes=allocation.size, stores=1)
+
+
+def release_spare() -> None:
+    collect()
+    while _spare:
+        _leaving.update(bytes=_spare[-1].size, stores=1)
+        instances.give_back(_spare.pop())
+
+
+def release_all() -> None:
+    for allocation in (*_spare, *stores.dropped, *_allocations()):
+        allocation.tilings.clear()
+        allocation.logical = None
+
+
+def _usable() -> int:
+    budget = config.memory_budget()
+    return budget - min(_MARGIN, budget // 8)
+
+
+def _allocations() -> list[Allocation]:
+    return [store.allocation for store in list(stores.live.values())]
+
+
+def _logical(shape: tuple[int, ...], kind: Any) -> Any:
+    return access.legate().get_legate_runtime().create_store(kind, folded(shape))
+
+
+def _reused(shape: tuple[int, ...], kind: Any) -> Allocation | None:
+    for at, allocation in enumerate(_spare):
+        if tuple(allocation.logical.shape) == folded(shape) and allocation.logical.type == kind:
+            return _spare.pop(at)
+    return None
+
+
+def _allocated(shape: tuple[int, ...], kind: Any, size: int) -> Allocation:
+    if size >= _LARGE:
+        release_spare()
+    if not _surely_fits(size):
+        release_spare()
+        # Legion may map a new store before it has seen an old one go.
+        tasks.fence()
+        _leaving.clear()
+        if _largest_gap() < size:
+            _compact()
+    allocation = Allocation(_logical(shape, kind), size)
+    instances.instantiate(allocation)
+    _first_address[:] = _first_address or [allocation.address]
+    return allocation
+
+
+def _surely_fits(size: int) -> bool:
+    """However the other instances lie, a gap between them is at least their mean gap."""
+    taken = _held + _leaving["bytes"] + sum(allocation.size for allocation in _spare)
+    return _usable() - taken >= size * (len(stores.live) + _leaving["stores"] + len(_spare) + 1)
+
+
+def _largest_gap() -> int:
+    held = (allocation for allocation in _allocations() if allocation.size)
+    spans = sorted((one.address[0], one.address[0] + one.size) for one in held)
+    start = min(itertools.chain(*_first_address, (lo for lo, _ in spans)), default=0)
+    edges = [(start, start), *spans, (start + _usable(), 0)]
+    return max(after[0] - before[1] for before, after in itertools.pairwise(edges))
+
+
+def _compact() -> None:
+    """Legion never moves an instance, so a small store can split the pool. Lay them out afresh."""
+    held = [allocation for allocation in _allocations() if allocation.size]
+    if "cupynumeric" in sys.modules or any(allocation.is_shared for allocation in held):
+        return  # the pool has other users, whose instances are not known here
+    global generation  # noqa: PLW0603
+    generation += 1
+    moved = []
+    for allocation in held:
+        shape, kind = tuple(allocation.logical.shape), allocation.logical.type
+        moved.append((allocation, shape, kind, instances.evacuate(allocation)))
+        allocation.tilings.clear()
+        allocation.logical = None
+    # Legion collects dead instances only when it must, and one store as large as the pool makes it.
+    tasks.fence()
+    instances.instantiate(Allocation(_logical((_usable(),), access.legate().int8), 0))
+    tasks.fence()
+    while moved:
+        allocation, shape, kind, values = moved.pop()
+        allocation.logical = _logical(shape, kind)
+        instances.instantiate(allocation, values)
+        tasks.finish()

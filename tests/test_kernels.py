@@ -1,0 +1,149 @@
+"""Every method and blocking gives NumPy's answer, at every vector width."""
+
+import random
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from random_cases import random_array
+
+from distal_legate.kernels import methods
+from distal_legate.kernels.contraction import Scalars
+from distal_legate.kernels.processor import host
+from distal_legate.kernels.product import Labelled, contraction_of_layouts, multiply
+from distal_legate.kernels.records import address
+
+EXTENTS = (1, 2, 3, 5, 8, 9, 16, 17, 24, 33, 48, 70)
+
+
+def processor_with(vector_bytes, registers, without=()):
+    """The host with narrower vectors, and caches so small that tiny tensors need many blocks."""
+    features = [
+        "-" + name[1:] if name[1:].startswith(without) else name
+        for name in host().features.split(",")
+    ]
+    return replace(
+        host(),
+        name="x86-64" if without else host().name,
+        features=",".join(features),
+        vector_bytes=vector_bytes,
+        registers=registers,
+        l1=8 << 10,
+        l2=16 << 10,
+        l3=32 << 10,
+    )
+
+
+needs_avx2 = pytest.mark.skipif("+avx2" not in host().features, reason="no AVX2 here")
+PROCESSORS = [
+    pytest.param(host(), id="host"),
+    pytest.param(processor_with(host().vector_bytes, host().registers), id="small caches"),
+    pytest.param(processor_with(16, 32), id="128 bits, as NEON"),
+    pytest.param(processor_with(32, 16, ("avx512", "avx10", "amx")), id="AVX2", marks=needs_avx2),
+    pytest.param(
+        processor_with(16, 16, ("avx", "amx", "fma", "f16c", "va", "vp")),
+        id="SSE",
+        marks=needs_avx2,
+    ),
+]
+
+
+def check_candidates(rng, processor, terms, arrays, out, pick):
+    """`terms` has the result's letters, then each factor's."""
+    dtype = out.dtype
+    product = np.einsum(f"{','.join(terms[1:])}->{terms[0]}", *arrays)
+    alpha, beta = rng.choice((1, 1, -2)), rng.choice((0, 0, 1, 3))
+    layouts = tuple(
+        (tuple(t), x.shape, x.strides) for t, x in zip(terms, (out, *arrays), strict=True)
+    )
+    contraction = contraction_of_layouts(dtype, layouts, alpha != 1, beta != 0)
+    values = np.array([alpha, beta, 1]).astype(dtype)
+    at = [address(values) + n * dtype.itemsize for n in range(3)]
+    scalars = Scalars(at[0] * (alpha != 1), at[1] * (beta != 0), at[2])
+    old = random_array(rng, out.shape, dtype)
+    for method in (None, "gett", "loops", "log", "ttgt"):
+        for candidate in pick(methods.ranked(replace(contraction, processor=processor), method, 4)):
+            out[...] = np.nan if beta == 0 and dtype.kind in "fc" else old
+            candidate.build()(scalars, [address(x) for x in (out, *arrays)])
+            expected = values[0] * product + values[1] * old
+            assert_array_equal(out, expected, err_msg=f"{terms} by {candidate.description}")
+
+
+def check_random_contraction(rng, processor, dtype):
+    letters = "abcdef"[: rng.randint(1, 6)]
+    extents = {letter: rng.choice(EXTENTS) for letter in letters}
+    while np.prod(list(extents.values())) > 200_000:
+        extents[rng.choice(letters)] = 3
+    counts = [rng.randint(0, len(letters)) for _ in range(rng.choice((1, 2, 2, 2, 2, 3)))]
+    inputs = ["".join(rng.sample(letters, count)) for count in counts]
+    used = sorted(set("".join(inputs)))
+    output = "".join(rng.sample(used, rng.randint(0, len(used))))
+    arrays = [random_array(rng, [extents[letter] for letter in term], dtype) for term in inputs]
+    # A margin around the result shows any write past its edge.
+    frame = np.ones([extents[letter] + 2 for letter in output], dtype)
+    out = frame[(*(slice(1, -1) if rng.random() < 0.8 else slice(-2, 0, -1) for _ in output), ...)]
+    few = lambda found: [found[0], *rng.sample(found, min(len(found), 3))]  # noqa: E731
+    check_candidates(rng, processor, [output, *inputs], arrays, out, few)
+    out[...] = 1
+    assert (frame == 1).all()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "complex128", "complex64"])
+@pytest.mark.parametrize("processor", PROCESSORS)
+@settings(max_examples=25)
+@given(seed=st.integers(0, 2**32))
+def test_every_method_at_every_vector_width(processor, dtype, seed):
+    check_random_contraction(random.Random(seed), processor, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "uint64"])
+@settings(max_examples=20)
+@given(seed=st.integers(0, 2**32))
+def test_integers_wrap_and_booleans_are_logical(dtype, seed):
+    check_random_contraction(random.Random(seed), host(), dtype)
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+@pytest.mark.parametrize("offset", [0, 1, 2])
+def test_streamed_results_at_any_alignment(processor, offset):
+    rng, processor = random.Random(0), replace(processor, l3=32 << 10)
+    a, b = np.arange(48.0 * 5 * 7).reshape(48, 5, 7), np.arange(7.0 * 19).reshape(7, 19)
+    out = np.empty(19 * 5 * 48 + offset)[offset:].reshape(19, 5, 48)
+    tried = []
+
+    def streamed(found):
+        tried.extend(chosen := [one for one in found if "streamed" in one.description])
+        return chosen
+
+    for _ in range(6):
+        check_candidates(rng, processor, ["cba", "abk", "kc"], [a, b], out, streamed)
+    assert tried
+
+
+@pytest.mark.parametrize("method", ["gett", "loops", "log", "ttgt"])
+def test_nan_and_infinity_reach_the_elements_that_they_do_in_numpy(method):
+    a, b = np.ones((29, 13)), np.ones((13, 35))
+    a[3, 2], a[28, 12], b[5, 34], b[2, 7], b[12, 1] = np.inf, -np.inf, np.nan, 0, -1
+    out = np.empty((29, 35))
+    multiply(Labelled(out, "ij"), [Labelled(a, "ik"), Labelled(b, "kj")], method=method)
+    assert_array_equal(out, np.einsum("ik,kj->ij", a, b))
+
+
+def test_gett_needs_little_memory_beyond_its_operands():
+    a = np.broadcast_to(np.ones((64, 64, 1)), (64, 64, 64))
+    for shape in [(10**4,) * 3, (10**7, 24, 300), (50, 50, 10**8)]:
+        m, n, k = shape
+        layouts = (
+            ("ij", (m, n), (8 * n, 8)),
+            ("ik", (m, k), (8 * k, 8)),
+            ("kj", (k, n), (8 * n, 8)),
+        )
+        tracemalloc.start()
+        kernel = methods.ranked(contraction_of_layouts(a.dtype, layouts), "gett")[0].build()
+        tables = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert tables + kernel.workspace_bytes < 32 << 20
