@@ -4,6 +4,7 @@ Each case's largest product is timed as it runs: one point's share on every core
 """
 
 import argparse
+import random
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -15,7 +16,7 @@ from timing import geometric_mean, seconds
 import distal_legate as dl
 from distal_legate.kernels import leaf, methods, product
 from distal_legate.kernels.contraction import Scalars
-from distal_legate.kernels.records import address
+from distal_legate.kernels.records import STREAM_ALIGNMENT, address
 from distal_legate.runtime.config import processor_count
 
 
@@ -28,7 +29,9 @@ def largest_products(case):
     for call in spy.call_args_list:
         operands = [call.args[0], *call.args[1]]
         layouts = tuple((x.labels, x.array.shape, x.array.strides) for x in operands)
-        contraction = product.contraction_of_layouts(out.dtype, layouts)
+        contraction = product.contraction_of_layouts(
+            out.dtype, layouts, may_stream=address(operands[0].array) % STREAM_ALIGNMENT == 0
+        )
         found.setdefault(contraction, []).append([x.array for x in operands])
     contraction = max(found, key=lambda one: one.iterations * len(found[one]))
     return contraction, found[contraction][: processor_count()]
@@ -38,11 +41,14 @@ def compare(case, count, pool):
     contraction, operands = largest_products(case)
     one = np.ones(())
     addresses = [list(map(address, arrays)) for arrays in operands]
-    ranked = methods.ranked(contraction, None, count)
+    ranked = methods.ranked(contraction, None, 1000)
+    # The model's favourites, a random draw of all that it does not put over twice as slow, and the
+    # best of each method that it does not put over four times.
+    near = [candidate for candidate in ranked if candidate.cycles < 2 * ranked[0].cycles]
     kinds = {candidate.description.split(",")[0]: candidate for candidate in reversed(ranked)}
-    # The best of each method joins in, unless the model has it several times slower.
-    others = [candidate for candidate in kinds.values() if candidate.cycles < 3 * ranked[0].cycles]
-    kernels = {candidate.description: candidate.build() for candidate in ranked[:count] + others}
+    chosen = near[: count // 3] + random.Random(0).sample(near, min(len(near), count - count // 3))
+    chosen += [candidate for candidate in kinds.values() if candidate.cycles < 4 * ranked[0].cycles]
+    kernels = {candidate.description: candidate.build() for candidate in chosen}
 
     def time_of(name):
         run = lambda at: kernels[name](Scalars(0, 0, address(one)), at)  # noqa: E731
@@ -60,7 +66,7 @@ def compare(case, count, pool):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--candidates", type=int, default=24, help="how many to time for a case")
+    parser.add_argument("--candidates", type=int, default=48, help="how many to time for a case")
     count = parser.parse_args().candidates
     print("The case, candidates timed, the first choice's speed over the best's, and the best.")
     with ThreadPoolExecutor(processor_count()) as pool:

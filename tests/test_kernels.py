@@ -60,7 +60,7 @@ def check_candidates(rng, processor, terms, arrays, out, pick):
     layouts = tuple(
         (tuple(t), x.shape, x.strides) for t, x in zip(terms, (out, *arrays), strict=True)
     )
-    contraction = contraction_of_layouts(dtype, layouts, alpha != 1, beta != 0)
+    contraction = contraction_of_layouts(dtype, layouts, alpha != 1, beta == 0 and address(out) % 16 == 0)
     values = np.array([alpha, beta, 1]).astype(dtype)
     at = [address(values) + n * dtype.itemsize for n in range(3)]
     scalars = Scalars(at[0] * (alpha != 1), at[1] * (beta != 0), at[2])
@@ -69,7 +69,7 @@ def check_candidates(rng, processor, terms, arrays, out, pick):
         for candidate in pick(methods.ranked(replace(contraction, processor=processor), method, 4)):
             out[...] = np.nan if beta == 0 and dtype.kind in "fc" else old
             candidate.build()(scalars, [address(x) for x in (out, *arrays)])
-            expected = values[0] * product + values[1] * old
+            expected = np.add(np.multiply(values[0], product), np.multiply(values[1], old))
             assert_array_equal(out, expected, err_msg=f"{terms} by {candidate.description}")
 
 
@@ -108,11 +108,14 @@ def test_integers_wrap_and_booleans_are_logical(dtype, seed):
 
 
 @pytest.mark.parametrize("processor", PROCESSORS)
-@pytest.mark.parametrize("offset", [0, 1, 2])
-def test_streamed_results_at_any_alignment(processor, offset):
+@pytest.mark.parametrize("offset", [0, 2, 6])
+@pytest.mark.parametrize("terms", [("cba", "abk", "kc"), ("cj", "j", "c")])
+def test_streamed_results_at_any_alignment(processor, offset, terms):
     rng, processor = random.Random(0), replace(processor, l3=32 << 10)
-    a, b = np.arange(48.0 * 5 * 7).reshape(48, 5, 7), np.arange(7.0 * 19).reshape(7, 19)
-    out = np.empty(19 * 5 * 48 + offset)[offset:].reshape(19, 5, 48)
+    extents = {"a": 48, "b": 5, "c": 19, "j": 301, "k": 7}
+    shape, *shapes = ([extents[letter] for letter in term] for term in terms)
+    arrays = [np.arange(np.prod(shape), dtype=float).reshape(shape) for shape in shapes]
+    out = np.empty(np.prod(shape) + offset)[offset:].reshape(shape)
     tried = []
 
     def streamed(found):
@@ -120,7 +123,7 @@ def test_streamed_results_at_any_alignment(processor, offset):
         return chosen
 
     for _ in range(6):
-        check_candidates(rng, processor, ["cba", "abk", "kc"], [a, b], out, streamed)
+        check_candidates(rng, processor, terms, arrays, out, streamed)
     assert tried
 
 

@@ -8,9 +8,6 @@ from contextvars import ContextVar
 from functools import lru_cache
 from numbers import Real
 
-#: In flops: about the work that NumPy does in the time that a launch costs.
-DEFAULT_DELEGATE_BELOW = 2e8
-
 _VARIABLE = "DISTAL_DELEGATE_BELOW"
 _chosen_threshold: ContextVar[float | None] = ContextVar("delegate_below", default=None)
 
@@ -30,13 +27,13 @@ def options(*, delegate_below: float | None = None) -> Iterator[None]:
         _chosen_threshold.reset(token)
 
 
-def delegation_threshold() -> float:
-    """`delegate_below` from the innermost `options`, else the environment, else the default."""
+def delegation_threshold() -> float | None:
+    """`delegate_below` from the innermost `options`, else from the environment, if it is set."""
     chosen = _chosen_threshold.get()
     if chosen is not None:
         return chosen
     text = os.environ.get(_VARIABLE)
-    return _parsed(text) if text else DEFAULT_DELEGATE_BELOW
+    return _parsed(text) if text else None
 
 
 def _checked(flops: object) -> float:

@@ -1,12 +1,20 @@
 """Decides whether a call is worth a launch."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from distal_legate.einsum.binding import volume
+from distal_legate.einsum.layout import Array
 from distal_legate.einsum.operands import Kind
 from distal_legate.einsum.ordering import follow
 from distal_legate.einsum.problem import Problem
+from distal_legate.einsum.recipe import Matmul
+from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.options import delegation_threshold
 from distal_legate.runtime.access import available
 
+#: By default, in flops: the work at which a launch begins to pay, by what NumPy would do instead.
+BELOW_IF_COPYING, BELOW, BELOW_IF_ONE_BLAS_CALL = 2.5e7, 2e8, 4e9
 #: The flops that take as long as moving one element to or from memory.
 FLOPS_PER_ELEMENT = 40
 
@@ -21,9 +29,30 @@ def work(problem: Problem) -> int:
     return max(flops, FLOPS_PER_ELEMENT * elements)
 
 
-def is_delegated(kind: Kind, work: int, machine: object) -> bool:
+def is_delegated(
+    kind: Kind, problem: Problem, work: int, arrays: Sequence[Array], out: Any, machine: object
+) -> bool:
     if kind is not Kind.HOST:
         return False
-    if machine is None and work < delegation_threshold():
-        return True
+    if machine is None:
+        threshold = delegation_threshold()
+        if threshold is None:
+            is_near = BELOW_IF_COPYING <= work < BELOW_IF_ONE_BLAS_CALL
+            threshold = _default_threshold(problem, arrays, out) if is_near else BELOW
+        if work < threshold:
+            return True
     return not available()
+
+
+def _default_threshold(problem: Problem, arrays: Sequence[Array], out: Any) -> float:
+    recipe = write_recipe(problem, tuple(array.strides for array in arrays))
+    (operation, sources), *others = recipe.steps
+    if others or not isinstance(operation, Matmul):
+        return BELOW
+    sides = zip((operation.left, operation.right), sources, strict=True)
+    is_direct = all(arrange.is_blas_view(arrays[source].squeeze()) for arrange, source in sides)
+    if out is not None:
+        is_direct &= out.shape == recipe.finish.shape and recipe.target(out).flags.c_contiguous
+    if not is_direct or any(x.dtype != problem.dtype or x.dtype.char not in "fdFD" for x in arrays):
+        return BELOW_IF_COPYING
+    return BELOW_IF_ONE_BLAS_CALL if len(operation.stacked) == 2 else BELOW

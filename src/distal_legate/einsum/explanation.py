@@ -91,6 +91,6 @@ def _leaves(schedule: Schedule) -> list[str]:
     lines = []
     for term, into, _ in statement.products():
         layouts = tuple(map(layout, (into, *(factor.source for factor in term.factors))))
-        best = ranked(contraction_of_layouts(dtype, layouts))[0]
+        best = ranked(contraction_of_layouts(dtype, layouts, may_stream=True))[0]
         lines.append(f"leaf for {statement.name_of(into)}: {best.description}")
     return lines

@@ -32,7 +32,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, machine: Machine | None = None) 
     found = _tensordot_problem((a.shape, a.dtype), (b.shape, b.dtype), *paired)
     if found is None:
         return through_numpy(np.tensordot, (a, b), axes=paired)
-    if is_delegated(kind, found[1], machine):
+    if is_delegated(kind, *found, (a, b), None, machine):
         return np.tensordot(a, b, paired)
     result = contract(found[0], kind, (a, b), None, machine)
     return np.asarray(result) if kind is Kind.HOST else result
@@ -59,7 +59,7 @@ def matmul(
     if found is None:
         return through_numpy(np.matmul, (a, b), out, **keywords)
     problem, effort, order = found
-    if is_delegated(kind, effort, machine):
+    if is_delegated(kind, problem, effort, (a, b), out, machine):
         return np.matmul(a, b, out, **keywords)
     return contract(problem, kind, (a, b), out, machine, order, (a.ndim > 1) + (b.ndim > 1))
 

@@ -20,6 +20,14 @@ class Arrange(NamedTuple):
     def __call__(self, array: Array) -> Array:
         return array.transpose(self.axes).reshape(self.shape)
 
+    def is_blas_view(self, array: Array) -> bool:
+        """Whether this gives matrices that the BLAS can read where they lie."""
+        try:
+            matrices = array.transpose(self.axes).reshape(self.shape, copy=False)
+        except ValueError:
+            return False
+        return array.itemsize in matrices.strides[-2:] and min(matrices.strides) >= 0
+
 
 @dataclass(frozen=True)
 class Einsum:
@@ -74,11 +82,15 @@ class Recipe:
     def is_one_einsum(self) -> bool:
         return len(self.steps) == 1 and isinstance(self.steps[0][0], Einsum)
 
+    def target(self, out: Array) -> Array:
+        """`out`, with the axes of the last step."""
+        return out.squeeze().transpose(self.out_axes)
+
     def run(self, arrays: Sequence[Array], out: Array | None) -> Any:
         dtype = self.working_dtype
         target = None
         if out is not None and out.dtype == dtype and out.shape == self.finish.shape:
-            target = out.squeeze().transpose(self.out_axes)
+            target = self.target(out)
         last = len(arrays) + len(self.steps) - 1
         with np.errstate(all="ignore"):  # einsum does not warn of overflow.
             if dtype is not self.dtype:

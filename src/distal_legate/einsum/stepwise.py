@@ -5,6 +5,7 @@ from those of the plain call, and between versions.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ class _Value(NamedTuple):
     memory: Labels
 
 
+@lru_cache(maxsize=1024)
 def write_recipe(problem: Problem, strides: Strides) -> Recipe:
     writer = _Writer(problem, loop_nesting(problem, strides))
     values = []

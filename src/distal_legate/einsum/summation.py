@@ -71,7 +71,7 @@ def einsum(
     problem = call.problem
     if call.is_view and kind is Kind.CUPYNUMERIC and len(problem.output) == operands[0].ndim:
         return operands[0].transpose([problem.inputs[0].index(n) for n in problem.output])
-    if (call.is_view and kind is Kind.HOST) or is_delegated(kind, call.work, machine):
+    if (call.is_view and kind is Kind.HOST) or is_delegated(kind, problem, call.work, operands, out, machine):
         return _on_numpy(call, operands, out, keywords)
     return contract(problem, kind, operands, out, machine, call.order)
 

@@ -23,7 +23,8 @@ GROUPS = "VSKB"
 _GROUPS_OF = {C: "VSB", V: "VKB", S: "SKB"}
 #: The groups' loops over blocks, from the outside in. Batch loops go around them all.
 _ORDERS = ("SKV", "VKS", "VSK")
-_TILE_CYCLES = 50
+#: To start and to store a tile, and more if it goes through the stack.
+_TILE_CYCLES, _EDGE_CYCLES = 60, 70
 _BLOCK_CYCLES = 400
 _WAYS = 16
 
@@ -70,15 +71,20 @@ def members(loops: Sequence[Loop], groups: str, tensor: int) -> list[int]:
 
 def ranked(contraction: Contraction, count: int) -> list[tuple[float, Blocking]]:
     """The best `count` blockings of each kind, with their estimated cycles."""
-    found = []
+    found: dict[object, tuple[float, Blocking]] = {}
     for swaps in (False, True):
         shapes = _Shapes(oriented(contraction, swaps))
-        for kind, cycles in shapes.costs():
+        for (order, *rest), cycles in shapes.costs():
             flat = cycles.ravel()
             for best in np.argsort(flat)[:count] if count > 1 else [flat.argmin()]:
                 sizes = shapes.sizes_at(np.unravel_index(best, cycles.shape))
-                found.append((float(flat[best]), Blocking(swaps, sizes, *kind)))
-    return sorted((pair for pair in found if pair[0] < math.inf), key=lambda pair: pair[0])
+                # The place in the order of a group that has one block makes no difference.
+                pairs = zip(shapes.loops, sizes, strict=True)
+                cut = {group_of(loop) for loop, size in pairs if size < loop.extent}
+                key = (swaps, sizes, *filter(cut.__contains__, order), *rest)
+                if flat[best] < found.get(key, (math.inf,))[0]:
+                    found[key] = (float(flat[best]), Blocking(swaps, sizes, order, *rest))
+    return sorted(found.values(), key=lambda pair: pair[0])
 
 
 def _grown(
@@ -194,7 +200,9 @@ class _Shapes:
         v_bytes = vectors * self.lanes * self.item * block["K"] * block["B"]
         # Rows of S that do not stay in the second cache arrive late for their first tile.
         step = step * (1 + 0.25 / across * (self._bytes(S) + v_bytes > self.processor.l2 * 0.6))
-        cycles = tiles * short * (self.extent["K"] * step + self.trips["K"] * _TILE_CYCLES)
+        edges = (block["S"] % height > 0) / down + (run % self.lanes > 0) * block["V"] / run / across
+        overhead = _TILE_CYCLES + _EDGE_CYCLES * np.minimum(edges + self.contraction.is_scaled, 1)
+        cycles = tiles * short * (self.extent["K"] * step + self.trips["K"] * overhead)
         cycles = cycles + _BLOCK_CYCLES * math.prod(self.trips.values())
         return cycles, v_bytes
 
@@ -229,8 +237,7 @@ class _Shapes:
             return [(True, False)]
         # Ordinary stores to an edge would share lines with streamed ones, which is slow.
         can_stream = (
-            not (contraction.is_scaled or contraction.is_updated)
-            and contraction.size(C) > self.processor.l3
+            contraction.should_stream
             and self.loops[unit].extent % self.lanes == 0
             and all(
                 x.strides[C] % STREAM_ALIGNMENT == 0

@@ -19,7 +19,7 @@ def candidates(
     item, size = contraction.dtype.itemsize, contraction.size(0)
     largest = max(range(1, contraction.factors + 1), key=contraction.size)
     ordered = sorted(contraction.loops, key=lambda loop: abs(loop.strides[largest]) or np.inf)
-    if size * _SHRINKS > contraction.size(largest) or ordered[0].strides[0] in (0, item):
+    if size * _SHRINKS > contraction.size(largest) or ordered[0].is_summed:
         return []
     summing, moving, stride = [], [], item
     for extent, (own, *others) in ordered:
@@ -27,7 +27,9 @@ def candidates(
         if own:
             moving.append(Loop(extent, (own, stride)))
             stride *= extent
-    into_buffer = replace(contraction, loops=merged(summing), is_updated=False)
+    if all(to == start for _, (to, start) in moving):
+        return []
+    into_buffer = replace(contraction, loops=merged(summing), may_stream=False)
     compute = min(loops.candidates(into_buffer), key=lambda candidate: candidate.cycles)
     copy = best(replace(contraction, factors=1, loops=merged(moving), is_scaled=False))
 

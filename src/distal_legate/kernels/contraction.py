@@ -27,8 +27,8 @@ class Contraction:
     processor: Processor
     #: Whether alpha is other than 1.
     is_scaled: bool = False
-    #: Whether beta is other than 0.
-    is_updated: bool = False
+    #: Whether the result can be written past the cache: beta is 0, and its address is aligned.
+    may_stream: bool = False
 
     @property
     def lanes(self) -> int:
@@ -37,6 +37,10 @@ class Contraction:
     @property
     def iterations(self) -> int:
         return math.prod(loop.extent for loop in self.loops)
+
+    @property
+    def should_stream(self) -> bool:
+        return self.may_stream and self.size(0) > self.processor.l3
 
     def size(self, operand: int) -> int:
         """The bytes of the result (operand 0) or of a factor."""

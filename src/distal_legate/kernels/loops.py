@@ -20,6 +20,7 @@ from distal_legate.kernels.records import Tables
 MAX_LOOPS = 66  # every loop at least doubles the iterations, and blocking adds one
 _MOST_VECTOR_FACTORS = 4
 _STRIDED_BLOCK = 128
+_STREAMED_RUN = 16 * LINE
 
 
 class Variant(NamedTuple):
@@ -28,11 +29,14 @@ class Variant(NamedTuple):
     sums: bool
     #: How many of the factors, which come first, are read as vectors. None: any strides.
     moving: int | None
+    #: Whether the result is written past the cache, which saves reading it first.
+    streams: bool = False
 
 
 def variants(factors: int) -> list[Variant]:
     moving = [None, *range(factors + 1 if factors <= _MOST_VECTOR_FACTORS else 0)]
-    return [Variant(sums, count) for sums in (False, True) for count in moving]
+    plain = [Variant(sums, count) for sums in (False, True) for count in moving]
+    return plain + [Variant(False, count, streams=True) for count in moving[1:]]
 
 
 def candidates(contraction: Contraction) -> list[Candidate]:
@@ -40,7 +44,7 @@ def candidates(contraction: Contraction) -> list[Candidate]:
     single = Loop(1, (0,) * (contraction.factors + 1))
     return [
         Candidate(
-            _cycles(contraction, inner), f"loops, innermost {at}", partial(_build, contraction, at)
+            _cycles(contraction, inner), f"loops, innermost {at}{', streamed' * _variant(contraction, inner).streams}", partial(_build, contraction, at)
         )
         for at, inner in enumerate(contraction.loops or (single,))
     ]
@@ -49,7 +53,9 @@ def candidates(contraction: Contraction) -> list[Candidate]:
 def _variant(contraction: Contraction, inner: Loop) -> Variant:
     item = contraction.dtype.itemsize
     if contraction.factors <= _MOST_VECTOR_FACTORS and set(inner.strides) <= {0, item}:
-        return Variant(inner.is_summed, inner.strides[1:].count(item))
+        is_once = not any(x.is_summed or x.strides[0] % item for x in contraction.loops)
+        streams = contraction.should_stream and is_once and inner.extent * item >= _STREAMED_RUN
+        return Variant(inner.is_summed, inner.strides[1:].count(item), streams)
     return Variant(inner.is_summed, None)
 
 
@@ -58,10 +64,12 @@ def _cycles(contraction: Contraction, inner: Loop) -> float:
     lanes = 1 if variant.moving is None else contraction.lanes
     accesses = sum(stride != 0 for stride in inner.strides[1:]) + 2 * (not variant.sums)
     far = sum(abs(stride) >= LINE for stride in inner.strides)
-    step = (0.5 * accesses + 1.5 * far) * (2 if contraction.dtype.kind == "c" else 1)
+    step = (0.5 * accesses + 4 * far) * (2 if contraction.dtype.kind == "c" else 1)
     row = (16 if variant.sums else 8) + -(-inner.extent // lanes) * max(step, 1)
-    sizes = [contraction.size(0), *map(contraction.size, range(contraction.factors + 1))]
+    result, *sizes = map(contraction.size, range(contraction.factors + 1))
     traffic = sum(model.traffic_cycles(contraction.processor, size) for size in sizes)
+    writing = 2 * model.traffic_cycles(contraction.processor, result)
+    traffic += result * model.STREAMED_BYTE if variant.streams else writing
     return float(model.overlapped(contraction.iterations / inner.extent * row, traffic))
 
 

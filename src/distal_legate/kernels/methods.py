@@ -10,6 +10,7 @@ import numpy as np
 from distal_legate.kernels import blas, buffered, copying, disk, gett, loops
 from distal_legate.kernels.blocking import group_of
 from distal_legate.kernels.contraction import Candidate, Contraction, Kernel, Scalars
+from distal_legate.kernels.processor import LINE
 from distal_legate.kernels.records import address
 
 #: Below this, searching would take longer than the loops do.
@@ -49,8 +50,9 @@ def kernel_for(contraction: Contraction, method: str | None, tune: int = 0) -> K
 def seconds_of(kernel: Kernel, contraction: Contraction, addresses: Sequence[int]) -> float:
     """The best time of a kernel on these factors, writing to a stand-in for the result."""
     reach = [loop.strides[0] * (loop.extent - 1) for loop in contraction.loops]
-    result = np.zeros(sum(map(abs, reach)) + contraction.dtype.itemsize, np.uint8)
+    result = np.zeros(sum(map(abs, reach)) + contraction.dtype.itemsize + LINE, np.uint8)
     start = address(result) - sum(distance for distance in reach if distance < 0)
+    start += (addresses[0] - start) % LINE
     one = np.ones((), contraction.dtype)
     times: list[float] = []
     while len(times) < 2 or (sum(times) < _TIMING_SECONDS and len(times) < 20):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from distal_legate.kernels.contraction import Contraction, Loop, Scalars, merged
 from distal_legate.kernels.methods import kernel_for
 from distal_legate.kernels.processor import host
-from distal_legate.kernels.records import address
+from distal_legate.kernels.records import STREAM_ALIGNMENT, address
 from distal_legate.notation.dtypes import DType
 
 
@@ -35,16 +35,16 @@ def multiply(
     factors = factors or [Labelled(np.ones((), dtype), ())]
     if len(factors) > 1:
         factors = [_summed_first(at, out, factors) for at in range(len(factors))]
+    addresses = [address(operand.array) for operand in (out, *factors)]
     contraction = contraction_of_layouts(
         dtype,
         tuple((x.labels, x.array.shape, x.array.strides) for x in (out, *factors)),
         alpha != 1,
-        beta != 0,
+        beta == 0 and addresses[0] % STREAM_ALIGNMENT == 0,
     )
     values = np.array([as_element(alpha, dtype), as_element(beta, dtype), 1], dtype)
     start, item = address(values), dtype.itemsize
     scalars = Scalars(start * (alpha != 1), (start + item) * (beta != 0), start + 2 * item)
-    addresses = [address(operand.array) for operand in (out, *factors)]
     kernel_for(contraction, method, tune)(scalars, addresses)
 
 
@@ -60,7 +60,7 @@ def contraction_of_layouts(
     dtype: DType,
     layouts: tuple[tuple[tuple[Any, ...], ...], ...],
     is_scaled: bool = False,
-    is_updated: bool = False,
+    may_stream: bool = False,
 ) -> Contraction:
     """`layouts` has the labels, shape and strides of the result, and then of each factor."""
     extents: dict[Hashable, int] = {}
@@ -70,7 +70,7 @@ def contraction_of_layouts(
             extents[label] = extent
             strides.setdefault(label, [0] * len(layouts))[operand] += stride
     loops = merged(Loop(extents[label], tuple(strides[label])) for label in extents)
-    return Contraction(dtype, len(layouts) - 1, loops, host(), is_scaled, is_updated)
+    return Contraction(dtype, len(layouts) - 1, loops, host(), is_scaled, may_stream)
 
 
 def _summed_first(at: int, out: Labelled, factors: Sequence[Labelled]) -> Labelled:

@@ -96,7 +96,7 @@ class GettRecord(NamedTuple):
     rows_inside: Any
     #: Whether to fetch a tile of C as its products begin.
     prefetch_tile: Any
-    #: Whether whole tiles go to C past the cache, where beta is 0.
+    #: Whether tiles go to C past the cache, where beta is 0. Then all their vectors are whole.
     stream: Any
     s_workspace: Any
     c_workspace: Any

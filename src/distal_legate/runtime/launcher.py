@@ -10,7 +10,7 @@ import numpy as np
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.launches import Launch, Mode
-from distal_legate.runtime import access, failures, images, tasks
+from distal_legate.runtime import access, failures, images, pinning, tasks
 from distal_legate.runtime.failures import Health
 from distal_legate.runtime.partitions import Projection, in_store, tiling_of
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Store, folded
@@ -174,6 +174,7 @@ def _work(
             if failure is None and launch.work:
                 for health in (health for mode, health in healths if mode is Mode.WRITE):
                     health.overwrite(run)
+                pinning.settle(point, launch.points)
                 tiles, inputs, outputs = list(hosted), iter(context.inputs), iter(context.outputs)
                 for argument in arguments:
                     physical = next(inputs) if argument.mode is not Mode.WRITE else None

@@ -8,7 +8,7 @@ from distal_legate.kernels.codegen.copy import emit_copy
 from distal_legate.kernels.codegen.emitter import Emitter, Int, Variable
 from distal_legate.kernels.codegen.micro import Tile, emit_micro
 from distal_legate.kernels.processor import Processor
-from distal_legate.kernels.records import STREAM_ALIGNMENT, BlockLoop, Call, GettBlock, GettRecord
+from distal_legate.kernels.records import BlockLoop, Call, GettBlock, GettRecord
 from distal_legate.notation.dtypes import DType
 
 
@@ -102,7 +102,7 @@ def build(dtype: DType, processor: Processor) -> Any:
                 alpha=call.alpha,
                 beta=buffered.choose(enters.choose(0, call.one), beta),
                 prefetch_tile=record.prefetch_tile,
-                stream=(c % STREAM_ALIGNMENT).equals(0).choose(record.stream, 0),
+                stream=record.stream,
             )
             _tiles(micros, processor, record, tile, sources)
             with code.when(buffered & leaves):

@@ -50,6 +50,7 @@ def build(dtype: DType, processor: Processor, factors: int) -> Any:
                     address.set(address.get() + move * loop.word(n + 1))
                 into_sum.set(into_sum.get() + loop.word(1).equals(0).choose(move, 0))
                 stop.set(wraps.choose(depth, 0))
+        code.builder.fence("seq_cst")  # streaming stores are not ordered otherwise
     return module
 
 
@@ -57,7 +58,7 @@ def _emit_plane(
     module: Any, dtype: DType, processor: Processor, factors: int, variant: Variant
 ) -> Emitter:
     """The two innermost loops."""
-    with Emitter(module, f"plane_{variant.sums}_{variant.moving}", factors + 5) as code:
+    with Emitter(module, f"plane_{variants(factors).index(variant)}", factors + 5) as code:
         inner, alpha, first_beta, one, *starts = code.arguments
         outer = inner + 8 * (factors + 2)
         inner_steps = [inner.word(n + 1) for n in range(factors + 1)]
@@ -65,14 +66,29 @@ def _emit_plane(
         length, rows = inner.word(), outer.word()
         lanes = 1 if variant.moving is None else processor.lanes(dtype)
         vectors = Vectors(code, dtype, lanes)
-        with code.loop(0, rows) as row:
-            out, *sources = (a + row * step for a, step in zip(starts, outer_steps, strict=True))
-            beta = (outer_steps[0].differs(0) | row.equals(0)).choose(first_beta, one)
-            line = _Line(vectors, variant, sources, inner_steps[1:], length)
+
+        def line_at(row: Int) -> _Line:
+            sources = [a + row * step for a, step in zip(starts[1:], outer_steps[1:], strict=True)]
+            return _Line(vectors, variant, sources, inner_steps[1:], length)
+
+        def beta_at(row: Int) -> Int:
+            return (outer_steps[0].differs(0) | row.equals(0)).choose(first_beta, one)
+
+        step = vectors.item if lanes > 1 else inner_steps[0]
+        together = code.constant(0)
+        if variant.moving and not (variant.sums or variant.streams):
+            # Rows that add to the same elements go several at a time, and so read memory faster.
+            together = outer_steps[0].equals(0).choose(rows - rows % _UNROLL, 0)
+            with code.loop(0, together, _UNROLL) as row:
+                _map([line_at(row + n) for n in range(_UNROLL)], starts[0], step, alpha, beta_at(row))
+        with code.loop(together, rows) as row:
+            out = starts[0] + row * outer_steps[0]
             if variant.sums:
-                _sum(line, dtype, out, alpha, beta)
+                _sum(line_at(row), dtype, out, alpha, beta_at(row))
+            elif variant.streams:
+                _stream(line_at(row), out, alpha)
             else:
-                _map(line, out, vectors.item if lanes > 1 else inner_steps[0], alpha, beta)
+                _map([line_at(row)], out, step, alpha, beta_at(row))
     return code
 
 
@@ -122,18 +138,38 @@ def _sum(line: _Line, dtype: DType, out: Int, alpha: Int, beta: Int) -> None:
         scalars.update(value, out, beta if adds else None)
 
 
-def _map(line: _Line, out: Int, step: Int | int, alpha: Int, beta: Int) -> None:
-    vectors, code = line.vectors, line.vectors.code
+def _map(lines: list[_Line], out: Int, step: Int | int, alpha: Int, beta: Int) -> None:
+    first = lines[0]
+    vectors, code = first.vectors, first.vectors.code
+
+    def value(at: Int, mask: Any = None) -> Any:
+        total = reduce(vectors.add, (line.product(at, mask) for line in lines))
+        return _scaled(vectors, total, alpha)
+
     for adds in code.branches(beta.differs(0)):
         scale = beta if adds else None
-        with code.loop(0, line.whole(1), vectors.lanes) as at:
-            line.prefetch(at)
-            vectors.update(_scaled(vectors, line.product(at), alpha), out + at * step, scale)
-        with code.when(line.whole(1) < line.length):
-            at = line.whole(1)
-            mask = vectors.mask(line.length - at)
-            value = _scaled(vectors, line.product(at, mask), alpha)
-            vectors.update(value, out + at * step, scale, mask)
+        with code.loop(0, first.whole(1), vectors.lanes) as at:
+            for line in lines:
+                line.prefetch(at)
+            vectors.update(value(at), out + at * step, scale)
+        with code.when(first.whole(1) < first.length):
+            at = first.whole(1)
+            mask = vectors.mask(first.length - at)
+            vectors.update(value(at, mask), out + at * step, scale, mask)
+
+
+def _stream(line: _Line, out: Int, alpha: Int) -> None:
+    """Whole vectors at aligned addresses go past the cache. The ends of the line do not."""
+    vectors, code = line.vectors, line.vectors.code
+    head = (code.constant(0) - out) % vectors.bytes // vectors.item
+    tail = line.length - (line.length - head) % vectors.lanes
+    with code.loop(head, tail, vectors.lanes) as at:
+        line.prefetch(at)
+        value = _scaled(vectors, line.product(at), alpha)
+        vectors.stream(value, out + at * vectors.item, vectors.bytes)
+    for at, count in ((code.constant(0), head), (tail, line.length - tail)):
+        mask = vectors.mask(count)
+        vectors.store(_scaled(vectors, line.product(at, mask), alpha), out + at * vectors.item, mask)
 
 
 def _scaled(vectors: Vectors, value: Any, alpha: Int) -> Any:

@@ -140,4 +140,11 @@ def _store_any(vectors: Vectors, tile: Tile, sums: list[list[Any]]) -> None:
         address = tile.c + tile.rows.word(row * 2 + 1) + tile.vectors.word(column * 2)
         mask = vectors.mask(tile.vectors.word(column * 2 + 1))
         for adds in code.branches(tile.beta.differs(0)):
-            vectors.update(value.get(), address, tile.beta if adds else None, mask)
+            if adds:
+                vectors.update(value.get(), address, tile.beta, mask)
+                continue
+            for streams in code.branches(tile.stream.differs(0)):
+                if streams:
+                    vectors.stream(value.get(), address, STREAM_ALIGNMENT)
+                else:
+                    vectors.store(value.get(), address, mask)

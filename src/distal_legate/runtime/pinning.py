@@ -1,0 +1,30 @@
+"""Gives each point a core of its own while a launch uses them all.
+
+Linux often wakes two of Legate's processors on one core, and takes milliseconds to part them. A
+smaller launch is left free, so that several processes do not crowd onto the same few cores.
+"""
+
+import contextlib
+import os
+import threading
+from functools import cache
+
+from distal_legate.runtime import access
+
+_local = threading.local()
+
+
+def settle(point: int, points: int) -> None:
+    """Call this in the task of a point."""
+    cores, hardware = _cores(), access.hardware()
+    is_full = hardware.ranks == 1 and points >= hardware.processors == len(cores)
+    wanted = (cores[point * len(cores) // points],) if is_full else cores
+    if wanted != getattr(_local, "cores", cores):
+        with contextlib.suppress(OSError):  # the process may have lost a core since
+            os.sched_setaffinity(0, wanted)
+        _local.cores = wanted
+
+
+@cache
+def _cores() -> tuple[int, ...]:
+    return tuple(sorted(os.sched_getaffinity(os.getpid())))
