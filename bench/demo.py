@@ -8,7 +8,7 @@ import distal_legate as dl
 WORKLOAD = {
     "An integral transformation": (
         "pqrs,pi,qa,rj,sb->iajb",
-        dict.fromkeys("pqrs", 80) | dict(i=24, j=24, a=56, b=56),
+        dict.fromkeys("pqrs", 80) | {"i": 24, "j": 24, "a": 56, "b": 56},
     ),
     "A term of CCSD(T)": (
         "dika,bcjd->abcijk",
@@ -16,7 +16,7 @@ WORKLOAD = {
     ),
     "MTTKRP, the core of CP decomposition": (
         "ijk,jr,kr->ir",
-        dict.fromkeys("ijk", 384) | dict(r=48),
+        dict.fromkeys("ijk", 384) | {"r": 48},
     ),
 }
 
@@ -42,5 +42,5 @@ def show(title, subscripts, sizes):
 
 
 if __name__ == "__main__":
-    if not all([show(title, *problem) for title, problem in WORKLOAD.items()]):
+    if not all(show(title, *problem) for title, problem in WORKLOAD.items()):
         raise SystemExit("A result differs from NumPy's.")

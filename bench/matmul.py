@@ -1,4 +1,4 @@
-"""SUMMA and Cannon on resident data, one point to a core, beside NumPy, cuPyNumeric and ScaLAPACK."""
+"""SUMMA and Cannon on resident data, a point to a core, beside NumPy, cuPyNumeric and ScaLAPACK."""
 
 import argparse
 import math
@@ -32,7 +32,12 @@ def scalapack_seconds(prefix, n, grid):
                     "-n",
                     math.prod(grid),
                 ]
-                single = ["env", "OPENBLAS_NUM_THREADS=1", "OMP_NUM_THREADS=1"]
+                single = [
+                    "env",
+                    "OPENBLAS_NUM_THREADS=1",
+                    "OMP_NUM_THREADS=1",
+                    "OMPI_MCA_btl=self,sm",
+                ]
                 command = map(str, [*single, *run, program, n, *grid])
                 return float(subprocess.check_output(list(command)))
     return None

@@ -27,7 +27,7 @@ def matrices(texts, machine, k=N):
 def problems():
     flat, deep = dl.Machine(2, 2), dl.Machine(2, 1, 2)
     tiles = ["xy->xy"] * 3
-    factor = (256, 1024)
+    factor = (256, 4096)
     mttkrp = [
         (factor, "ir->i00"),
         ((256,) * 3, "ijk->ijk"),
@@ -41,6 +41,7 @@ def problems():
         "mttkrp": (algorithms.mttkrp, [(s, dl.Distribution(text, deep)) for s, text in mttkrp]),
         "summa, 16 chunks": (chunked_summa, matrices(tiles, flat, 2 * N)),
         "summa, 64 chunks": (chunked_summa, matrices(tiles, flat, 8 * N)),
+        "summa, 128 chunks": (chunked_summa, matrices(tiles, flat, 16 * N)),
     }
 
 
@@ -85,14 +86,14 @@ def measure(name):
     tiles = sum(tensor.piece_sizes().max() * 8 for tensor in tensors)
     if os.environ["OMPI_COMM_WORLD_RANK"] == "0":
         sizes = [cost.bytes_moved, moved, cost.peak_bytes, growth, growth - tiles]
-        a, b, c, d, e = (f"{size / 2**20:10.1f}" for size in sizes)
-        print(
-            f"{name:18}{a}{b}{moved / cost.bytes_moved:8.2f}{c}{d}{growth / cost.peak_bytes:8.2f}{e}"
-        )
+        ratios = [moved / cost.bytes_moved, growth / cost.peak_bytes]
+        cells = [size / 2**20 for size in sizes] + ratios
+        print(f"{name:18}" + "".join(f"{cell:12.2f}" for cell in cells))
 
 
 def main():
-    print("MiB.                   moved   counted   ratio      peak    growth   ratio less tiles")
+    titles = ["bytes_moved", "counted", "peak_bytes", "growth", "less tiles", "traffic", "memory"]
+    print(f"{'MiB, then ratios':18}" + "".join(f"{title:>12}" for title in titles), flush=True)
     # Without this, Realm moves data between the ranks of one machine through shared memory.
     environment = os.environ | {"LEGION_DEFAULT_ARGS": "-ll:ipc_limit 1"}
     for name in problems():

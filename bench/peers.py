@@ -12,7 +12,7 @@ def _numpy(subscripts, arrays, out):
 
 
 def _torch(subscripts, arrays, out):
-    """It has no `out=`. Its result may be a permuted view, so it is copied to the layout asked for."""
+    """It has no `out=`, and its result may be a permuted view. That is copied to `out`."""
     import torch
 
     tensors = [torch.from_numpy(array) for array in arrays]

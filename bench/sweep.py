@@ -75,7 +75,10 @@ def main():
             if ours is None:
                 print(f"{'-':>8}", end="")
             else:
-                print(f"{(ours - theirs) * 1e6:+8.1f}" if ours < 1e-4 else f"{theirs / ours:8.2f}", end="")
+                print(
+                    f"{(ours - theirs) * 1e6:+8.1f}" if ours < 1e-4 else f"{theirs / ours:8.2f}",
+                    end="",
+                )
         print(flush=True)
 
 

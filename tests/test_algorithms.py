@@ -104,7 +104,7 @@ def test_the_network_model_follows_the_formulas():
     x = dl.zeros(1000, distribution=dl.Distribution("x->0", machine))
     A = dl.zeros((nodes, 1000), distribution=dl.Distribution("xy->x", machine))
     multicast = dl.schedule(A[i, j], x[j]).distribute([i], [io], [ii], machine)
-    link = {"latency": 3e-6, "overhead": 1e-6, "bandwidth": 1e9}
+    link = {"latency": 3e-6, "overhead": 1e-6, "bandwidth": 1e9, "memory_bandwidth": float("inf")}
     binomial = 4 * (size / 1e9 + 5e-6)
     rectangular = size / 1e9 + 6e-6 + 9e-6 + 2 * 4 * 5e-6
     assert multicast.cost(dl.Network(**link)).seconds == pytest.approx(binomial)

@@ -30,7 +30,8 @@ PROGRAM = """
     for n in (50, 67, 131):
         a, out = np.arange(n * n, dtype=float).reshape(n, n), np.ones((n, n))
         factors = [product.Labelled(a, "ik"), product.Labelled(a.T, "kj")]
-        product.multiply(product.Labelled(out, "ij"), factors, 1, 1, "gett", 3 * ("tune" in sys.argv))
+        tune = 3 * ("tune" in sys.argv)
+        product.multiply(product.Labelled(out, "ij"), factors, 1, 1, "gett", tune)
         assert np.array_equal(out, 1 + a @ a.T)
     print(*counts.values())
 """

@@ -60,7 +60,9 @@ def check_candidates(rng, processor, terms, arrays, out, pick):
     layouts = tuple(
         (tuple(t), x.shape, x.strides) for t, x in zip(terms, (out, *arrays), strict=True)
     )
-    contraction = contraction_of_layouts(dtype, layouts, alpha != 1, beta == 0 and address(out) % 16 == 0)
+    contraction = contraction_of_layouts(
+        dtype, layouts, alpha != 1, beta == 0 and address(out) % 16 == 0
+    )
     values = np.array([alpha, beta, 1]).astype(dtype)
     at = [address(values) + n * dtype.itemsize for n in range(3)]
     scalars = Scalars(at[0] * (alpha != 1), at[1] * (beta != 0), at[2])

@@ -31,6 +31,7 @@ def tensor(
         raise TypeError("Sparse tensors are not supported yet. If it fits, pass values.toarray().")
     if np.ma.is_masked(values):
         raise TypeError("A tensor cannot hold an array that has a mask of missing values.")
+    source: Any
     if not interop.is_foreign(values):
         source = values = np.asarray(values, dtype)
     else:
@@ -104,7 +105,7 @@ def random(
     if result.dtype.kind not in "fc":
         raise TypeError(f"random gives floating-point or complex values, not {result.dtype}.")
     streams = np.random.SeedSequence(seed) if seed is not None else _unseeded.spawn(1)[0]
-    key, extents = streams.generate_state(2, np.uint64), result.shape or (1,)
+    key, extents = np.asarray(streams.generate_state(2, np.uint64), np.uint64), result.shape or (1,)
     agreement.check_same("The seed", key.tolist())
     return _filled(result, lambda slab, at: fill_uniform(slab, at, extents, key))
 

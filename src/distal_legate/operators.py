@@ -101,7 +101,9 @@ class Operators:
 
 
 def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: Any) -> Any:
-    given = [x if isinstance(x, Operators | Number) else _copied(tensor, x) for x in inputs]
+    given: list[Any] = [
+        x if isinstance(x, Operators | Number) else _copied(tensor, x) for x in inputs
+    ]
     # NumPy itself gives the type, and the errors, on arrays with no elements.
     hollow = [np.empty(0, x.dtype) if isinstance(x, tensor) else x for x in given]
     dtype = function(*hollow).dtype
@@ -126,7 +128,7 @@ def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: 
         pairs = list(zip(axes[::-1], x.shape[::-1], shape[::-1], strict=False))[::-1]
         return Access(x, tuple(i if n == full else Index(f"{i}_1") for i, n, full in pairs))
 
-    combine = _IN_INDEX_NOTATION.get(function, operator.mul)
+    combine: Callable[..., Any] = _IN_INDEX_NOTATION.get(function, operator.mul)
     statement, tensors = bind(out[tuple(axes)], combine(*map(indexed, given)), dtype)
     schedule = automatic(Schedule(Nest.of(statement), tensors))
     if function is np.divide:

@@ -43,7 +43,9 @@ class Tensor(Operators):
         if distribution is not None:
             check_fits(distribution, name, shape)
         self.name, self._distribution = name, distribution
-        self.contents = Contents(shape, storable(dtype), distribution and distribution.layout)
+        self.contents = Contents(
+            shape, storable(dtype), distribution.layout if distribution else None
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:

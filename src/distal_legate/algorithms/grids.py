@@ -1,10 +1,8 @@
 """The grids that the algorithms need."""
 
-from distal_legate.auto.estimates import BALANCE
+from distal_legate.auto.estimates import BALANCE, IDLE_SHARE
 from distal_legate.notation.machine import Machine
 from distal_legate.scheduling.nest import ScheduleError
-
-_IDLE_SHARE = 0.03
 
 
 def grid_of(algorithm: str, machine: Machine, dimensions: int) -> tuple[int, ...]:
@@ -20,7 +18,7 @@ def grid_of(algorithm: str, machine: Machine, dimensions: int) -> tuple[int, ...
 def cosma_grids(m: int, n: int, k: int, points: int) -> list[tuple[int, int, int]]:
     """Balanced grids for an m x k by k x n product, least traffic first. A few points may idle."""
     m, n, k = max(m, 1), max(n, 1), max(k, 1)
-    fewest = points - max(1, int(_IDLE_SHARE * points))
+    fewest = points - max(1, int(IDLE_SHARE * points))
     grids = [
         (x, y, z)
         for x in range(1, points + 1)

@@ -11,6 +11,8 @@ Cuts = Mapping[Index, int]
 
 #: No point may have more than this many times an even share of the flops, where extents allow.
 BALANCE = 1.25
+#: This share of the points may idle, if a smaller grid fits the extents better.
+IDLE_SHARE = 0.03
 
 # One core's rates. Only their proportions, and the time of a launch, decide anything.
 _FLOP_SECONDS = 1e-11
@@ -47,7 +49,7 @@ class Estimator:
         return sum(self.box_bytes(use, cuts) * points - self.box_bytes(use, {}) for use in uses)
 
     def seconds_in_one_memory(self, cuts: Cuts) -> float:
-        """Cores share the operands here, so what counts is how much each reads, and in what runs."""
+        """Cores share the operands, so what counts is how much each reads, and in what runs."""
         target = self.statement.target
         moved = sum(
             self.box_bytes(use, cuts) * (1 + _RUN_BYTES / self._run(use, cuts))

@@ -25,9 +25,11 @@ def cuts_of(grid: Grid) -> Cuts:
     return cuts
 
 
-def factorings(indices: Sequence[Index], points: int, score: Score) -> list[Grid]:
+def factorings(
+    indices: Sequence[Index], points: int, score: Score, beam: int = _BEAM
+) -> list[Grid]:
     """The best ways to share out the prime factors of `points` among the indices, best first."""
-    grids = _extended([()], [(indices, prime) for prime in _primes(points)], score)
+    grids = _extended([()], [(indices, prime) for prime in _primes(points)], score, beam)
     order = {index: at for at, index in enumerate(indices)}
     return [tuple(sorted(cuts_of(grid).items(), key=lambda cut: order[cut[0]])) for grid in grids]
 
@@ -53,17 +55,18 @@ def standing_still(estimator: Estimator, use: Use, score: Score) -> list[Grid]:
         for rule, n in zip(distribution.layout.rules, distribution.layout.grid, strict=True)
         if n > 1
     ]
-    return _extended([()], steps, score)
+    return _extended([()], steps, score, _BEAM)
 
 
 def _extended(
-    grids: list[Grid], steps: Sequence[tuple[Sequence[Index], int]], score: Score
+    grids: list[Grid], steps: Sequence[tuple[Sequence[Index], int]], score: Score, beam: int
 ) -> list[Grid]:
     """A beam search that adds one dimension at a time. Grids with equal cuts count as one."""
     for choices, extent in steps:
-        wider = ((*grid, (index, extent)) for grid in grids for index in choices)
-        different = {frozenset(cuts_of(grid).items()): grid for grid in reversed(list(wider))}
-        grids = sorted(reversed(different.values()), key=lambda grid: score(cuts_of(grid)))[:_BEAM]
+        different: dict[object, Grid] = {}
+        for wider in ((*grid, (index, extent)) for grid in grids for index in choices):
+            different.setdefault(frozenset(cuts_of(wider).items()), wider)
+        grids = sorted(different.values(), key=lambda grid: score(cuts_of(grid)))[:beam]
     return grids
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from distal_legate.auto import grids
-from distal_legate.auto.estimates import Cuts, Estimator
+from distal_legate.auto.estimates import IDLE_SHARE, Cuts, Estimator
 from distal_legate.auto.grids import Grid, cuts_of
 from distal_legate.notation.index import Index
 from distal_legate.notation.machine import Machine
@@ -18,6 +18,7 @@ from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
 
 _MOST_FACTORINGS = 6
+_MOST_IDLE = 128
 _MOST_CHUNKS = 1024
 
 
@@ -83,12 +84,20 @@ def _options(estimator: Estimator, points: int) -> list[Grid]:
     """Balanced grids, or if there are none the best balanced, in order of their least traffic."""
     statement = estimator.statement
 
-    def score(cuts: Cuts) -> tuple[float, float, float]:
-        so_far = math.prod(cuts.values())
-        excess = 0 if estimator.is_balanced(cuts, so_far) else estimator.flops(cuts) * so_far
+    def score(cuts: Cuts, among: int = 0) -> tuple[float, float, float]:
+        among = among or math.prod(cuts.values())
+        excess = 0 if estimator.is_balanced(cuts, among) else estimator.flops(cuts) * among
         return excess, estimator.traffic(cuts), estimator.seconds_in_one_memory(cuts)
 
+    def whole_score(grid: Grid) -> tuple[float, float, float]:
+        return score(cuts_of(grid), points)
+
     found = grids.factorings(statement.indices, points, score)[:_MOST_FACTORINGS]
+    fewer = range(points - min(int(IDLE_SHARE * points), _MOST_IDLE), points)
+    smaller = (
+        grid for n in fewer for grid in grids.factorings(statement.indices, n, score, beam=3)
+    )
+    found += sorted(smaller, key=whole_score)[: _MOST_FACTORINGS // 2]
     uses = [
         use
         for use in (statement.target, *estimator.reads)
@@ -99,8 +108,8 @@ def _options(estimator: Estimator, points: int) -> list[Grid]:
     for use in uses:
         still = grids.standing_still(estimator, use, score)[:_MOST_FACTORINGS]
         found += [grid for grid in still if math.prod(n for _, n in grid) == points]
-    found = sorted(dict.fromkeys(found), key=lambda grid: score(cuts_of(grid)))
-    return [grid for grid in found if score(cuts_of(grid))[0] == score(cuts_of(found[0]))[0]]
+    found = sorted(dict.fromkeys(found), key=whole_score)
+    return [grid for grid in found if whole_score(grid)[0] == whole_score(found[0])[0]]
 
 
 def _distributed(schedule: Schedule, grid: Grid) -> Schedule:
@@ -117,8 +126,8 @@ def _distributed(schedule: Schedule, grid: Grid) -> Schedule:
 
 
 def _fitted(start: Schedule, options: list[Grid], memory: int) -> Schedule:
-    """The first grid that fits in a point's memory with as few chunks as it can, else the smallest."""
-    tried = []
+    """The first grid that fits in a point's memory, in its fewest chunks. Else the smallest."""
+    tried: list[tuple[int, int, Schedule]] = []
     for grid in options:
         for schedule in _chunked(_distributed(start, grid)):
             tried.append((schedule.cost().peak_bytes, len(tried), schedule))

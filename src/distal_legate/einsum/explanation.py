@@ -24,7 +24,10 @@ from distal_legate.tensor import Tensor
 class Explanation:
     """How an einsum would run. It prints as its statements, with their loops, leaves and costs."""
 
-    def __init__(self, problem: Problem, operands: Sequence[Any], machine: Machine | None) -> None:
+    def __init__(
+        self, problem: Problem, operands: Sequence[Any], out: Any, machine: Machine | None
+    ) -> None:
+        self._out = out if isinstance(out, Tensor) else None
         self._problem, self._operands, self._machine = problem, operands, machine
         self._shape = tuple(problem.sizes[label] for label in problem.output)
         stand_ins = {
@@ -32,13 +35,17 @@ class Explanation:
             for x in operands
         }
         named = _named([stand_ins[id(x)] for x in operands])
-        result = Placeholder(self._shape, problem.dtype, name="out")
+        result = Placeholder(
+            self._shape, self.result.dtype, self.result.distribution, self.result.name
+        )
         self._planned = schedules_of(problem, named, result, machine, Placeholder)
 
     @cached_property
     def result(self) -> Tensor:
         """The tensor that the last of `schedules` writes."""
-        return zeros(self._shape, self._problem.dtype, name="out")
+        return (
+            zeros(self._shape, self._problem.dtype, name="out") if self._out is None else self._out
+        )
 
     @cached_property
     def schedules(self) -> list[Schedule]:

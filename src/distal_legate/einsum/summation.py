@@ -71,7 +71,9 @@ def einsum(
     problem = call.problem
     if call.is_view and kind is Kind.CUPYNUMERIC and len(problem.output) == operands[0].ndim:
         return operands[0].transpose([problem.inputs[0].index(n) for n in problem.output])
-    if (call.is_view and kind is Kind.HOST) or is_delegated(kind, problem, call.work, operands, out, machine):
+    if (call.is_view and kind is Kind.HOST) or is_delegated(
+        kind, problem, call.work, operands, out, machine
+    ):
         return _on_numpy(call, operands, out, keywords)
     return contract(problem, kind, operands, out, machine, call.order)
 
@@ -98,7 +100,7 @@ def explain(
         dtypes = [x.dtype for x in (*operands, out) if x is not None] + [keywords.get("dtype")]
         unheld = next(dtype for dtype in map(np.dtype, dtypes) if not is_supported(dtype))
         raise TypeError(f"There is no plan to explain: calls on {unheld} always go to NumPy.")
-    return Explanation(call.problem, operands, machine)
+    return Explanation(call.problem, operands, out, machine)
 
 
 def _look_up(

@@ -186,7 +186,7 @@ _limits: list[Any] = []
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Every core has a leaf of its own. The setting is process-wide, so the last to leave ends it."""
+    """Every core has its own leaf. The setting is process-wide, so the last to leave ends it."""
     with _lock:
         _limits.append(_controller().limit(limits=1))
     try:

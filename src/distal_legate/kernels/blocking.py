@@ -158,7 +158,8 @@ class _Shapes:
 
     def _run(self, tensor: int) -> Any:
         """The consecutive bytes in which a block lies in a tensor."""
-        run, expected, is_open = np.float64(self.item), self.item, np.True_
+        run: Any = np.float64(self.item)
+        expected, is_open = self.item, np.True_
         for at in members(self.loops, _GROUPS_OF[tensor], tensor):
             extent, strides = self.loops[at]
             if abs(strides[tensor]) != expected:
@@ -180,8 +181,8 @@ class _Shapes:
     def _copy(self, tensor: int, packed: int | None) -> Any:
         """One pass of copying between a tensor and a block whose contiguous loop is `packed`."""
         own = self._unit(tensor)
-        extents = (self.size.get(at, 1) if at is not None else 1 for at in (packed, own))
-        each = model.copy_cycles(self.lanes, *extents, own is not None and own == packed)
+        target, source = (1 if at is None else self.size[at] for at in (packed, own))
+        each = model.copy_cycles(self.lanes, target, source, own is not None and own == packed)
         return each * math.prod(self.extent[group] for group in _GROUPS_OF[tensor])
 
     def _multiplying(self, lane_loop: int | None, is_padded: bool) -> tuple[Any, Any]:
@@ -200,7 +201,9 @@ class _Shapes:
         v_bytes = vectors * self.lanes * self.item * block["K"] * block["B"]
         # Rows of S that do not stay in the second cache arrive late for their first tile.
         step = step * (1 + 0.25 / across * (self._bytes(S) + v_bytes > self.processor.l2 * 0.6))
-        edges = (block["S"] % height > 0) / down + (run % self.lanes > 0) * block["V"] / run / across
+        edges = (block["S"] % height > 0) / down + (run % self.lanes > 0) * block[
+            "V"
+        ] / run / across
         overhead = _TILE_CYCLES + _EDGE_CYCLES * np.minimum(edges + self.contraction.is_scaled, 1)
         cycles = tiles * short * (self.extent["K"] * step + self.trips["K"] * overhead)
         cycles = cycles + _BLOCK_CYCLES * math.prod(self.trips.values())

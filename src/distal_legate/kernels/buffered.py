@@ -9,7 +9,7 @@ from distal_legate.kernels import loops
 from distal_legate.kernels.contraction import Candidate, Contraction, Kernel, Loop, Scalars, merged
 from distal_legate.kernels.records import address
 
-#: The result must be at least this many times smaller than the factor, for its buffer not to matter.
+#: The result must be this many times smaller than the factor, for its buffer not to matter.
 _SHRINKS = 8
 
 

@@ -35,7 +35,8 @@ class Axis(NamedTuple):
 
     def target_offsets(self, lanes: int) -> Table:
         vector, lane = np.divmod(np.arange(self.extent), lanes)
-        return vector * (self.chunk or lanes * self.target) + lane * self.target
+        offsets: Table = vector * (self.chunk or lanes * self.target) + lane * self.target
+        return offsets
 
 
 def copy_record(axes: Sequence[Axis], item: int, lanes: int, tables: Tables) -> int:

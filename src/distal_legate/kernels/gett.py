@@ -60,7 +60,7 @@ class _Layout:
             self.bytes *= sizes[at]
 
     def pad(self) -> int:
-        """To an odd number of lines, so that what lies this far apart uses all of a cache's sets."""
+        """To an odd number of lines, so what lies this far apart uses all the cache's sets."""
         self.bytes = (-(-self.bytes // LINE) | 1) * LINE
         return self.bytes
 
@@ -92,9 +92,11 @@ class _Blocks:
         outer = [
             BlockLoop(
                 -(-loops[at].extent // sizes[at]),
-                *(loops[at].strides[tensor] * sizes[at] for tensor in (V, S, C)),
-                ragged=1 << ragged[::-1].index(at) if at in ragged else 0,
-                summed=loops[at].is_summed,
+                loops[at].strides[V] * sizes[at],
+                loops[at].strides[S] * sizes[at],
+                loops[at].strides[C] * sizes[at],
+                1 << ragged[::-1].index(at) if at in ragged else 0,
+                loops[at].is_summed,
             )
             for at in walked
         ]

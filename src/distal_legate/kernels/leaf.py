@@ -66,7 +66,7 @@ class Leaf:
         index, size = cut
         extent = self.extents[index]
         hoisted = {t: self._values(t) for t in temporaries if index not in _all_indices(t)}
-        arrays = {**self.arrays, **hoisted}
+        arrays = dict([*self.arrays.items(), *hoisted.items()])
         for start in range(0, extent, size):
 
             def sliced(array: Array, labels: tuple[Any, ...], start: int = start) -> Array:
@@ -85,7 +85,7 @@ class Leaf:
     def _cut(self, term: Term, largest: Temporary) -> tuple[Index, int] | None:
         """An index to slice and the size of a slice, if the temporary is too large whole.
 
-        Slicing an index that a temporary sums repeats the work after it, so only memory forces that.
+        Slicing an index that a temporary sums repeats later work, so only memory forces that.
         """
         summed = {i for t in _temporaries(term) for i in _all_indices(t) if i not in t.indices}
         long = [index for index in largest.indices if self.extents[index] > 1]

@@ -44,7 +44,9 @@ def candidates(contraction: Contraction) -> list[Candidate]:
     single = Loop(1, (0,) * (contraction.factors + 1))
     return [
         Candidate(
-            _cycles(contraction, inner), f"loops, innermost {at}{', streamed' * _variant(contraction, inner).streams}", partial(_build, contraction, at)
+            _cycles(contraction, inner),
+            f"loops, innermost {at}{', streamed' * _variant(contraction, inner).streams}",
+            partial(_build, contraction, at),
         )
         for at, inner in enumerate(contraction.loops or (single,))
     ]

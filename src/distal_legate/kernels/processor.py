@@ -28,7 +28,7 @@ class Processor:
 
     @property
     def tile(self) -> tuple[int, int]:
-        """The rows and vectors of the micro-kernel's tile, which fills three quarters of the registers."""
+        """The micro-kernel's rows and vectors, which fill three quarters of the registers."""
         return (8, 3) if self.registers >= 32 else (6, 2)
 
 

@@ -20,7 +20,9 @@ class Boxes:
 
     @classmethod
     def whole(cls, shape: tuple[int, ...], rows: int = 1) -> "Boxes":
-        return cls(np.zeros((rows, len(shape)), np.int64), np.tile(np.int64(shape), (rows, 1)))
+        return cls(
+            np.zeros((rows, len(shape)), np.int64), np.full((rows, len(shape)), shape, np.int64)
+        )
 
     def __len__(self) -> int:
         return len(self.lo)
@@ -30,7 +32,7 @@ class Boxes:
 
     @property
     def extents(self) -> Ints:
-        return np.maximum(self.hi - self.lo, 0)
+        return (self.hi - self.lo).clip(min=0)
 
     @property
     def volumes(self) -> Ints:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +17,10 @@ from distal_legate.planning.plan import Flow, Plan, homes_of, reading_rows
 from distal_legate.planning.writing import is_exclusive
 from distal_legate.scheduling.nest import Nest
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 
 #: A leaf works in slices to keep each temporary below this.
-MAX_TEMPORARY_BYTES = 64 << 20
+MAX_TEMPORARY_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,10 @@ class Messages:
 def cost_of(plan: Plan, network: Network) -> Cost:
     flops = point_flops(plan)
     traffic = messages_of(plan)
-    seconds = flops.max() / network.flop_rate + sum(
+    computing = np.maximum(
+        flops / network.flop_rate, _touched_bytes(plan) / network.memory_bandwidth
+    )
+    seconds = computing.max() + sum(
         network.seconds(m.source, m.destination, m.size, m.group, m.reduces) for m in traffic
     )
     return Cost(
@@ -151,13 +155,24 @@ def temporary_bytes(plan: Plan) -> Floats:
     )
 
 
+def _touched_bytes(plan: Plan) -> Floats:
+    """What each point's leaves read and write at the least."""
+    return sum(
+        (
+            _total(flow.needs.point, _bytes(plan, flow, flow.needs.boxes.volumes), plan.points)
+            for flow in (*plan.reads, plan.write)
+        ),
+        np.zeros(plan.points),
+    )
+
+
 def _bytes(plan: Plan, flow: Flow, volumes: Ints) -> Floats:
     statement = plan.statement
     dtype = statement.dtype if flow is plan.write else statement.operands[flow.use.slot].dtype
     return volumes * float(dtype.itemsize)
 
 
-def _total(keys: Ints, values: NDArray[np.float64] | NDArray[np.bool_], length: int) -> Floats:
+def _total(keys: Ints, values: NDArray[Any], length: int) -> Floats:
     return np.bincount(keys, values, length).astype(np.float64)
 
 
@@ -176,7 +191,8 @@ def launch_traffic(nest: Nest) -> float:
     points = math.prod(nest.grid)
     places = max(points, *(home.points for home in homes))
     total = 0.0
-    for use, rows in ((statement.target, slice(None)), *reading_rows(statement, calls).items()):
+    everywhere = {statement.target: calls.at_origin(frozenset())}
+    for use, rows in (everywhere | reading_rows(statement, calls)).items():
         home, indices = homes[use.slot], use.indices or (UNIT,)
         boxes, place = calls.boxes(indices)[rows], respace(calls.point[rows], points, places)
         near = home.last_point_at(place, places)

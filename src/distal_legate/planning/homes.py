@@ -49,7 +49,8 @@ class Home:
     @cached_property
     def is_original(self) -> Mask:
         """Which points hold a tile that is written, and not a replica that is copied from one."""
-        return (self._replica_offset(np.arange(self.points)) == 0) & (self.tiles.volumes > 0)
+        is_first: Mask = self._replica_offset(np.arange(self.points)) == 0
+        return is_first & (self.tiles.volumes > 0)
 
     @cached_property
     def originals(self) -> Boxes:
@@ -118,7 +119,7 @@ def home_of(layout: Layout, shape: tuple[int, ...]) -> Home:
 
 
 def spread_layout(shape: tuple[int, ...], points: int) -> Layout:
-    """Even slabs for a tensor that nothing else places: along the first axis that is long enough."""
+    """Even slabs along the first axis that is long enough, for a tensor that nothing places."""
     stored = shape or (1,)
     axis = next((a for a, n in enumerate(stored) if n >= 4 * points), stored.index(max(stored)))
     return Layout((points,), (Partitioned(axis),))

@@ -36,7 +36,7 @@ class Ranges(NamedTuple):
         return Ranges(self.start[rows], self.size[rows], self.stride[rows])
 
     def clipped(self, lo: Ints | int, hi: Ints | int) -> "Ranges":
-        skipped = np.maximum(-((self.start - lo) // self.stride), 0)
+        skipped: Ints = np.maximum(-((self.start - lo) // self.stride), 0)
         kept = np.minimum(self.size, -((self.start - hi) // self.stride))
         return Ranges(self.start + skipped * self.stride, kept - skipped, self.stride)
 

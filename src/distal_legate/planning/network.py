@@ -1,7 +1,7 @@
 """Models of the time that messages take."""
 
 from dataclasses import dataclass, fields
-from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,12 +33,14 @@ class Network:
     def __post_init__(self) -> None:
         for name, value in ((field.name, getattr(self, field.name)) for field in fields(self)):
             may_be_zero = name in ("latency", "overhead", "torus")
-            if not isinstance(value, Real) or not (value > 0 or (may_be_zero and value == 0)):
+            if not isinstance(value, int | float) or not (
+                value > 0 or (may_be_zero and value == 0)
+            ):
                 least = "0 or more" if may_be_zero else "above 0"
                 raise ValueError(f"Network: {name} must be a number, {least}, not {value!r}.")
 
     def seconds(
-        self, source: Ints, destination: Ints, size: NDArray[np.float64], group: Ints, reduces: bool
+        self, source: Ints, destination: Ints, size: NDArray[Any], group: Ints, reduces: bool
     ) -> float:
         """How long the busiest node takes part in these transfers, one after another."""
         if not len(size):
@@ -55,15 +57,13 @@ class Network:
         as_member = as_leaf + np.bincount(root[first], each * (others > 1), length)
         return float(max(as_member.max(), as_root.max()))
 
-    def _collective(
-        self, size: NDArray[np.float64], nodes: Ints, reduces: bool
-    ) -> NDArray[np.float64]:
+    def _collective(self, size: NDArray[Any], nodes: Ints, reduces: bool) -> NDArray[Any]:
         hop = 2 * self.overhead + self.latency
         transfer = size / self.bandwidth
         if reduces:
             arithmetic = np.maximum(size / (8 * self.flop_rate), 3 * size / self.memory_bandwidth)
             transfer = np.maximum(transfer, arithmetic)
-        tree: NDArray[np.float64] = np.ceil(np.log2(nodes)) * (transfer + hop)
+        tree: NDArray[Any] = np.ceil(np.log2(nodes)) * (transfer + hop)
         if not self.torus:
             return tree
         start = 2 * (self.torus + 1) * self.overhead + 3 * self.latency

@@ -23,8 +23,10 @@ def program_of(plan: Plan, hardware: Hardware) -> Program:
         program.launches.append(placement.fill(grid, tiles, statement.snapshot, target.use.slot))
 
     def crosses_ranks(flow: Flow) -> bool:
-        ends = (plan.place_of(flow), flow.pieces.holder)
-        return not np.array_equal(*(hardware.rank_of(end, plan.places) for end in ends))
+        here, there = (
+            hardware.rank_of(end, plan.places) for end in (plan.place_of(flow), flow.pieces.holder)
+        )
+        return not np.array_equal(here, there)
 
     remote = [flow for flow in plan.reads if hardware.ranks > 1 and crosses_ranks(flow)]
     readers = [

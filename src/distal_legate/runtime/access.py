@@ -22,7 +22,7 @@ def _after_fork() -> None:
     global _orphaned  # noqa: PLW0603
     _orphaned = startup.started()
     if _orphaned:
-        atexit.unregister(_LegatesShutdown())
+        atexit.unregister(_LegatesShutdown())  # type: ignore[arg-type]
 
 
 os.register_at_fork(after_in_child=_after_fork)

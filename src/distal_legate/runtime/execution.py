@@ -41,7 +41,9 @@ def run_on_stores(program: Program, slots: Sequence[Store | None], tune: int) ->
     ranks = access.hardware().ranks
     for number in program.scratch:
         buffer = program.buffers[number]
-        bindings[number] = pool.new_store(buffer.shape, type_of(buffer.dtype), buffer.nbytes // ranks)
+        bindings[number] = pool.new_store(
+            buffer.shape, type_of(buffer.dtype), buffer.nbytes // ranks
+        )
     launch(program.launches, bindings, tune)
 
 
@@ -88,7 +90,10 @@ def gather(value: int) -> list[int]:
     ranks = access.hardware().ranks
     if ranks == 1:
         return [value]
-    store, values = pool.new_store((ranks,), access.legate().int64, 8 * ranks), np.empty(ranks, np.int64)
+    store, values = (
+        pool.new_store((ranks,), access.legate().int64, 8 * ranks),
+        np.empty(ranks, np.int64),
+    )
     own = Boxes(np.arange(ranks)[:, None], np.arange(ranks)[:, None] + 1)
     launch([placement.fill((ranks,), own, 0, 1)], [store, HostBuffer(np.full(ranks, value))])
     everything = placement.fill((ranks,), Boxes.whole((ranks,), ranks), 1, 0)
@@ -108,5 +113,3 @@ def _shut_down() -> None:
         pool.release_all()
         if failure := failures.unreported():
             raise failures.report(failure)
-
-

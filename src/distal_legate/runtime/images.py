@@ -15,7 +15,10 @@ def bounds_of(boxes: Boxes) -> Store:
     """Legate keeps the image of a store until the store changes, so equal boxes share one."""
     inclusive = np.concatenate([boxes.lo, boxes.hi - 1], axis=1, dtype=np.int64)
     return _bounds(
-        inclusive.tobytes(), len(boxes), boxes.lo.shape[1], (len(access.legate().get_machine()), pool.generation)
+        inclusive.tobytes(),
+        len(boxes),
+        boxes.lo.shape[1],
+        (len(access.legate().get_machine()), pool.generation),
     )
 
 

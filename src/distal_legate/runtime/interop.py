@@ -46,7 +46,11 @@ def logical_store(contents: Contents, *, is_kept: bool) -> Any:
             f"has shape {contents.shape}. Use .numpy()."
         )
     if not contents.nbytes:
-        return access.legate().get_legate_runtime().create_store(type_of(contents.dtype), contents.shape)
+        return (
+            access.legate()
+            .get_legate_runtime()
+            .create_store(type_of(contents.dtype), contents.shape)
+        )
     store = contents.store()
     store.allocation.is_shared |= is_kept
     # Another library would not know that a task had failed, so wait until that is known.

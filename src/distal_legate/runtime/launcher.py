@@ -150,7 +150,7 @@ def _issue_point(
     core = access.legate()
     cpus = core.get_machine().only(core.TaskTarget.CPU)
     used = [argument for argument in arguments if argument.boxes.volumes[point]]
-    with core.Scope(machine=cpus[int(respace(np.int64(point), points, len(cpus)))]):
+    with core.Scope(machine=cpus[int(respace(np.array(point), points, len(cpus)))]):
         task = tasks.create((1,))
         for argument in used:
             box = map(slice, argument.boxes.lo[point].tolist(), argument.boxes.hi[point].tolist())

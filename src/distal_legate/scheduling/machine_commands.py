@@ -54,7 +54,7 @@ def divide_and_distribute(
 def communicate(nest: Nest, slots: Sequence[int], loop: object) -> Nest:
     (at,) = existing(nest, [loop])
     marks, snapshot = dict(nest.communicated), nest.statement.snapshot
-    if snapshot in slots and marks.get(TARGET) and marks[TARGET] == marks[snapshot]:
+    if snapshot and snapshot in slots and marks.get(TARGET, 0) == marks.get(snapshot):
         # A target that is also read can be named once more, for the reading.
         slots = [slot for slot in slots if slot != TARGET]
         del marks[snapshot]

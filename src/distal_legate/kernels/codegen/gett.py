@@ -22,7 +22,7 @@ class _Position(NamedTuple):
 
 
 class _Lines:
-    """The lines of the next block in up to three tensors, dealt out evenly to this block's tiles."""
+    """The next block's lines in up to three tensors, dealt out evenly to this block's tiles."""
 
     def __init__(self, code: Emitter, sources: list[tuple[Int, Int, Int]], tiles: Int) -> None:
         self.code, self.table = code, code.scratch(8 * 3 * (len(sources) + 1))

@@ -80,7 +80,9 @@ def _emit_plane(
             # Rows that add to the same elements go several at a time, and so read memory faster.
             together = outer_steps[0].equals(0).choose(rows - rows % _UNROLL, 0)
             with code.loop(0, together, _UNROLL) as row:
-                _map([line_at(row + n) for n in range(_UNROLL)], starts[0], step, alpha, beta_at(row))
+                _map(
+                    [line_at(row + n) for n in range(_UNROLL)], starts[0], step, alpha, beta_at(row)
+                )
         with code.loop(together, rows) as row:
             out = starts[0] + row * outer_steps[0]
             if variant.sums:
@@ -169,7 +171,9 @@ def _stream(line: _Line, out: Int, alpha: Int) -> None:
         vectors.stream(value, out + at * vectors.item, vectors.bytes)
     for at, count in ((code.constant(0), head), (tail, line.length - tail)):
         mask = vectors.mask(count)
-        vectors.store(_scaled(vectors, line.product(at, mask), alpha), out + at * vectors.item, mask)
+        vectors.store(
+            _scaled(vectors, line.product(at, mask), alpha), out + at * vectors.item, mask
+        )
 
 
 def _scaled(vectors: Vectors, value: Any, alpha: Int) -> Any:

@@ -80,7 +80,7 @@ def emit_micro(module: Any, dtype: DType, processor: Processor, width: int) -> E
 
 
 def _pinned(code: Emitter, processor: Processor, value: Any) -> Any:
-    """`value`, computed at this place. Left alone, LLVM loads all rows first and spills the tile."""
+    """`value`, computed just here. Left alone, LLVM loads all rows first and spills the tile."""
     classes = (
         kind for name, kind in _REGISTER_CLASSES.items() if name in processor.features.split(",")
     )

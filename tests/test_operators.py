@@ -1,0 +1,74 @@
+"""Tensors in arithmetic, in NumPy's functions, and beside other Legate libraries."""
+
+import operator
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import distal_legate as dl
+
+numbers = np.random.default_rng(0)
+a = numbers.integers(1, 9, (5, 4))
+OTHERS = [3, 0.5, 2j, np.float32(3), a[0], a[:, :1] / 2, a.astype("int8")[None]]
+
+
+@pytest.mark.parametrize("other", OTHERS)
+@pytest.mark.parametrize("apply", [operator.add, operator.sub, operator.mul, operator.truediv])
+def test_an_operator_has_numpys_values_type_and_broadcasting(apply, other):
+    T = dl.tensor(a, distribution=dl.Distribution("xy->xy", dl.Machine(2, 3)))
+    for result, expected in [
+        (apply(T, other), apply(a, other)),
+        (apply(other, T), apply(other, a)),
+        (apply(T, dl.tensor(other)), apply(a, np.asarray(other))),
+    ]:
+        assert isinstance(result, dl.Tensor)
+        assert_array_equal(result.numpy(), expected, strict=True)
+
+
+def test_an_operator_in_place_changes_the_tensor_that_kernels_hold():
+    T = same = dl.tensor(a, "float64")
+    T += T
+    T *= a[0]
+    T[...] -= 1
+    T /= 4
+    assert T is same
+    assert_array_equal(T.numpy(), (2 * a * a[0] - 1) / 4)
+    with pytest.raises(TypeError, match="complex128"):
+        T += 1j
+    with pytest.raises(ValueError, match="shape"):
+        T += np.ones((2, 5, 4))
+
+
+def test_numpys_contractions_run_here_and_its_other_functions_on_a_copy():
+    z = a + 1j
+    T = dl.tensor(z)
+    for result, expected in [
+        (-T.conj().T @ T, -z.conj().T @ z),
+        (a.T @ T, a.T @ z),
+        (np.einsum("ij,kj", T, T), z @ z.T),
+        (np.tensordot(T, T), (z * z).sum()),
+    ]:
+        assert isinstance(result, dl.Tensor)
+        assert_allclose(result.numpy(), expected)
+    assert_array_equal(np.abs(T), np.abs(z))
+    assert_array_equal(np.concatenate([T, T]), np.concatenate([z, z]))
+    assert_array_equal(np.from_dlpack(T), z)
+    for write in (lambda: np.copyto(T, 0), lambda: np.exp(z, out=T)):
+        with pytest.raises(ValueError, match="read-only"):
+            write()
+
+
+def test_cupynumeric_arrays_go_in_and_out_as_copies():
+    dl.start()
+    import cupynumeric
+
+    x = cupynumeric.array(a * 1.0)
+    for view in (x, x.T, x[1:, 2], x.sum(), cupynumeric.broadcast_to(x[0], (3, 4)), x[:0]):
+        expected = np.asarray(view).copy()
+        T = dl.tensor(view)
+        x += 1
+        back = T.cupynumeric()
+        T += 1
+        assert_array_equal(np.asarray(back), expected, strict=True)
+    assert_array_equal(np.asarray(cupynumeric.asarray(dl.tensor(a))), a)
