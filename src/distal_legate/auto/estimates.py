@@ -44,9 +44,12 @@ class Estimator:
 
     def traffic(self, cuts: Cuts) -> float:
         """The bytes that must move even if each tensor starts in the best place for these cuts."""
-        points = math.prod(cuts.values())
-        uses = (self.statement.target, *self.reads)
-        return sum(self.box_bytes(use, cuts) * points - self.box_bytes(use, {}) for use in uses)
+        busy = {i: -(-self.extents[i] // self._block((i,), cuts)) for i in cuts}
+        return sum(
+            self.box_bytes(use, {})
+            * (math.prod(n for i, n in busy.items() if i not in use.indices) - 1)
+            for use in (self.statement.target, *self.reads)
+        )
 
     def seconds_in_one_memory(self, cuts: Cuts) -> float:
         """Cores share the operands, so what counts is how much each reads, and in what runs."""

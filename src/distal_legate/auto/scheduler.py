@@ -97,7 +97,7 @@ def _options(estimator: Estimator, points: int) -> list[Grid]:
     smaller = (
         grid for n in fewer for grid in grids.factorings(statement.indices, n, score, beam=3)
     )
-    found += sorted(smaller, key=whole_score)[: _MOST_FACTORINGS // 2]
+    found += sorted(smaller, key=whole_score)[:_MOST_FACTORINGS]
     uses = [
         use
         for use in (statement.target, *estimator.reads)
