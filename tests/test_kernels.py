@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from random_cases import random_array
 
+import distal_legate as dl
 from distal_legate.kernels import methods
 from distal_legate.kernels.contraction import Scalars
 from distal_legate.kernels.processor import host
@@ -138,8 +139,28 @@ def test_nan_and_infinity_reach_the_elements_that_they_do_in_numpy(method):
     assert_array_equal(out, np.einsum("ik,kj->ij", a, b))
 
 
+@pytest.mark.parametrize(
+    ("subscripts", "dtypes"),
+    [
+        ("ik,kj->ij", "f2 f2"),
+        ("ik,jk->ij", "i1 f8"),
+        ("ijk,jl,kl->il", "f8 f4 f8"),
+        ("ij,jk,kl,lm->im", "i8 i8 i8 i8"),
+        ("ij,jk,kl,li->", "f8 f8 f8 f8"),
+        ("ij,ik,il,im->jklm", "i2 i2 i2 i2"),
+    ],
+)
+def test_temporaries_and_conversions_in_slices(subscripts, dtypes, monkeypatch):
+    monkeypatch.setattr("distal_legate.kernels.leaf.MAX_TEMPORARY_BYTES", 100)
+    monkeypatch.setattr("distal_legate.kernels.leaf.host", lambda: replace(host(), l3=200))
+    rng, extents = random.Random(0), dict(zip("ijklm", (7, 9, 11, 5, 6), strict=True))
+    terms = zip(subscripts.partition("-")[0].split(","), dtypes.split(), strict=True)
+    arrays = [random_array(rng, [extents[x] for x in term], dtype) for term, dtype in terms]
+    result = dl.einsum(subscripts, *arrays, machine=dl.Machine(1))
+    assert_array_equal(result, np.einsum(subscripts, *arrays), strict=True)
+
+
 def test_gett_needs_little_memory_beyond_its_operands():
-    a = np.broadcast_to(np.ones((64, 64, 1)), (64, 64, 64))
     for shape in [(10**4,) * 3, (10**7, 24, 300), (50, 50, 10**8)]:
         m, n, k = shape
         layouts = (
@@ -148,7 +169,7 @@ def test_gett_needs_little_memory_beyond_its_operands():
             ("kj", (k, n), (8 * n, 8)),
         )
         tracemalloc.start()
-        kernel = methods.ranked(contraction_of_layouts(a.dtype, layouts), "gett")[0].build()
+        kernel = methods.ranked(contraction_of_layouts(np.dtype(float), layouts), "gett")[0].build()
         tables = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         assert tables + kernel.workspace_bytes < 32 << 20

@@ -2,6 +2,8 @@
 
 import itertools
 import random
+from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -17,8 +19,10 @@ from random_cases import (
 from verifier import verify
 
 import distal_legate as dl
+from distal_legate.auto.traffic import launch_traffic
+from distal_legate.kernels import leaf
+from distal_legate.kernels.processor import host
 from distal_legate.notation.index import Index
-from distal_legate.planning.cost import launch_traffic
 from distal_legate.planning.plan import lower
 
 generators = st.integers(0, 2**32).map(random.Random)
@@ -28,6 +32,14 @@ generators = st.integers(0, 2**32).map(random.Random)
 @given(generators)
 def test_any_legal_schedule_gives_numpys_answer(rng):
     check_random_schedule(rng)
+
+
+@settings(max_examples=150)
+@given(generators)
+def test_slicing_a_leaf_does_not_change_the_answer(rng):
+    tiny = replace(host(), l3=64)
+    with patch.object(leaf, "MAX_TEMPORARY_BYTES", 64), patch.object(leaf, "host", lambda: tiny):
+        rng.choice([check_random_schedule, check_automatic_schedule])(rng)
 
 
 @settings(max_examples=200)

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from distal_legate.notation.expression import Indexable
 from distal_legate.notation.statement import TARGET
-from distal_legate.planning.cost import working_bytes
+from distal_legate.planning.footprint import working_bytes
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.homes import Home
 from distal_legate.planning.launches import Program

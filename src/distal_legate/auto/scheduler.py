@@ -1,16 +1,14 @@
 """Chooses a grid for a statement, and chunks if memory needs them."""
 
-import itertools
 import math
-from collections.abc import Iterator
 from functools import lru_cache
 
 from distal_legate.auto import grids
+from distal_legate.auto.commands import chunked, distributed, parallelized
 from distal_legate.auto.estimates import IDLE_SHARE, Cuts, Estimator
 from distal_legate.auto.grids import Grid, cuts_of
-from distal_legate.notation.index import Index
+from distal_legate.auto.traffic import launch_traffic
 from distal_legate.notation.machine import Machine
-from distal_legate.planning.cost import launch_traffic
 from distal_legate.planning.hardware import Hardware
 from distal_legate.runtime import access, config
 from distal_legate.schedule import Schedule
@@ -19,7 +17,6 @@ from distal_legate.scheduling.temporaries import precompute_pairs
 
 _MOST_FACTORINGS = 6
 _MOST_IDLE = 128
-_MOST_CHUNKS = 1024
 
 
 def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
@@ -32,7 +29,7 @@ def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
     return Schedule(_scheduled(schedule.nest, machine, hardware, memory), schedule.tensors)
 
 
-def points_for(nest: Nest, machine: Machine | None, hardware: Hardware) -> int | None:
+def _points(nest: Nest, machine: Machine | None, hardware: Hardware) -> int | None:
     """The size of the distributed machine to plan for, or None for cores that share a memory."""
     if machine is not None:
         return machine.size
@@ -50,33 +47,20 @@ def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware, memory: 
     estimator = Estimator(start.nest.statement)
     if not nest.loops:
         return start.nest
-    points = points_for(nest, machine, hardware)
+    points = _points(nest, machine, hardware)
     if points is None:
         points = estimator.worthwhile_points(hardware.processors)
         grid = grids.factorings(nest.loops, points, estimator.seconds_in_one_memory)[0]
-        return _distributed(start, grid).nest
+        return distributed(start, grid).nest
 
     options = _options(estimator, points)
     if any(operand.distribution for operand in nest.statement.operands):
-        options.sort(key=lambda grid: launch_traffic(_distributed(start, grid).nest))
-    chosen = _distributed(start, options[0])
+        options.sort(key=lambda grid: launch_traffic(distributed(start, grid).nest))
+    chosen = distributed(start, options[0])
     if memory is not None:
         chosen = _fitted(start, options, memory * hardware.ranks // max(points, hardware.ranks))
     if machine is None and points < hardware.processors:
-        # Longest, among the loops of the target if it has any, so that cores need not reduce.
-        inner = [
-            loop
-            for loop in chosen.loops[len(chosen.nest.distributed) :]
-            if loop not in chosen.nest.step_loops
-        ]
-        kept = {
-            loop
-            for index in nest.statement.target.indices
-            for loop in chosen.nest.descendants(index)
-        }
-        chosen = chosen.parallelize(
-            max(inner, key=lambda loop: (loop in kept, chosen.nest.extents[loop]))
-        )
+        chosen = parallelized(chosen)
     return chosen.nest
 
 
@@ -112,49 +96,12 @@ def _options(estimator: Estimator, points: int) -> list[Grid]:
     return [grid for grid in found if whole_score(grid)[0] == whole_score(found[0])[0]]
 
 
-def _distributed(schedule: Schedule, grid: Grid) -> Schedule:
-    if not grid:
-        return schedule
-    inner, outers = {index: index for index, _ in grid}, []
-    for index, extent in grid:
-        outer, rest = _new_loops(schedule, inner[index])
-        schedule = schedule.divide(inner[index], outer, rest, extent)
-        inner[index] = rest
-        outers.append(outer)
-    others = [loop for loop in schedule.loops if loop not in outers]
-    return schedule.reorder(*outers, *others).distribute(outers, Machine(*(n for _, n in grid)))
-
-
 def _fitted(start: Schedule, options: list[Grid], memory: int) -> Schedule:
     """The first grid that fits in a point's memory, in its fewest chunks. Else the smallest."""
     tried: list[tuple[int, int, Schedule]] = []
     for grid in options:
-        for schedule in _chunked(_distributed(start, grid)):
+        for schedule in chunked(distributed(start, grid)):
             tried.append((schedule.cost().peak_bytes, len(tried), schedule))
             if tried[-1][0] <= memory:
                 return schedule
     return min(tried)[2]
-
-
-def _chunked(schedule: Schedule) -> Iterator[Schedule]:
-    """The schedule, then with its longest loop in ever more chunks, fetched one at a time."""
-    yield schedule
-    nest = schedule.nest
-    inner = schedule.loops[len(nest.distributed) :]
-    loop = max(inner, key=nest.extents.__getitem__)
-    statement = nest.statement
-    uses = (statement.target, *Estimator(statement).reads)
-    follows = [use.slot for use in uses if any(loop in nest.descendants(i) for i in use.indices)]
-    outer, rest = _new_loops(schedule, loop)
-    for chunks in (4**power for power in itertools.count(1)):
-        if chunks > min(_MOST_CHUNKS, 4 * nest.extents[loop]):
-            return
-        chunked = schedule.divide(loop, outer, rest, chunks)
-        chunked = chunked.reorder(outer, *(rest if other == loop else other for other in inner))
-        yield chunked.communicate([schedule.tensors[slot] for slot in follows], outer)
-
-
-def _new_loops(schedule: Schedule, loop: Index) -> tuple[Index, Index]:
-    stems = (loop.name + "_" * count for count in itertools.count())
-    pairs = ((Index(f"{stem}o"), Index(f"{stem}i")) for stem in stems)
-    return next(pair for pair in pairs if not schedule.nest.extents.keys() & pair)

@@ -10,6 +10,7 @@ import numpy as np
 from distal_legate.creation import tensor, zeros
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.steps import Placeholder, schedules_of
+from distal_legate.kernels.conversion import working_dtype
 from distal_legate.kernels.methods import ranked
 from distal_legate.kernels.product import contraction_of_layouts
 from distal_legate.notation.machine import Machine
@@ -83,11 +84,7 @@ def _leaves(schedule: Schedule) -> list[str]:
     """The kernel that the model picks for each product on the first point, for C-order operands."""
     statement = schedule.nest.statement
     block = {index: int(r.size[0]) for index, r in iterations(schedule.nest, 1).ranges.items()}
-    dtype = (
-        np.promote_types(statement.dtype, np.float32)
-        if statement.dtype.kind == "f"
-        else statement.dtype
-    )
+    dtype = working_dtype(statement.dtype)
 
     def layout(source: Use | Temporary) -> tuple[tuple[Any, ...], ...]:
         axes = source.axes if isinstance(source, Use) else source.indices

@@ -10,6 +10,7 @@ from itertools import product
 
 import numpy as np
 
+from distal_legate.kernels.block_search import ranked
 from distal_legate.kernels.blocking import (
     Blocking,
     C,
@@ -19,7 +20,6 @@ from distal_legate.kernels.blocking import (
     members,
     oriented,
     packed_s_loop,
-    ranked,
 )
 from distal_legate.kernels.contraction import Candidate, Contraction, Kernel
 from distal_legate.kernels.copying import Axis, Table, copy_record, simplified

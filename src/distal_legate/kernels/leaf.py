@@ -1,23 +1,25 @@
-"""Evaluates a statement on one box: its terms, their temporaries, and conversions of type."""
+"""Evaluates a statement on one box: its terms and their temporaries, in slices if need be."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from distal_legate.kernels.conversion import accumulate, converted, working_dtype
 from distal_legate.kernels.model import RUN_OVERHEAD
 from distal_legate.kernels.processor import host
-from distal_legate.kernels.product import Labelled, as_element, multiply
+from distal_legate.kernels.product import Labelled, multiply
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Factor, Statement, Temporary, Term, Use
-from distal_legate.planning.cost import MAX_TEMPORARY_BYTES
+from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES
 from distal_legate.scheduling.nest import Method
 
 Array = NDArray[Any]
+Source = Use | Temporary
 
 
 @dataclass(frozen=True)
@@ -26,26 +28,28 @@ class Leaf:
     method: Method | None
     tune: int
     #: Each use's values in this box, with an axis for each of its different indices.
-    arrays: Mapping[Use | Temporary, Array]
+    arrays: Mapping[Source, Array]
     extents: Mapping[Index, int]
     #: The indices whose value 0 is in this box.
     at_origin: frozenset[Index]
 
     @property
     def dtype(self) -> DType:
-        """Halves are computed in single precision, as NumPy does."""
-        dtype = self.statement.dtype
-        return np.dtype(np.float32) if dtype == np.float16 else dtype
+        return working_dtype(self.statement.dtype)
 
     def run(self, beta: complex) -> None:
-        target = self.statement.target
-        out = self.arrays[target]
-        result = out if out.dtype == self.dtype else np.empty(out.shape, self.dtype)
-        self._add_terms(
-            self.statement.terms, Labelled(result, target.indices), beta * (result is out)
-        )
-        if result is not out:
-            accumulate(out, result, beta)
+        target, terms = self.statement.target, self.statement.terms
+        out = Labelled(self.arrays[target], target.indices)
+        if out.array.dtype == self.dtype:
+            self._add_terms(terms, out, beta)
+        elif (pieces := self._pieces(target, MAX_TEMPORARY_BYTES)) > 1:
+            index = next(index for index in target.indices if self.extents[index] > 1)
+            for part, _ in self._slices(index, pieces, out):
+                part.run(beta)
+        else:
+            result = np.empty(out.array.shape, self.dtype)
+            self._add_terms(terms, Labelled(result, target.indices), 0)
+            accumulate(out.array, result, beta)
 
     def _add_terms(self, terms: tuple[Term, ...], out: Labelled, beta: complex) -> None:
         for term in terms:
@@ -56,64 +60,72 @@ class Leaf:
             accumulate(out.array, None, beta)
 
     def _add_in_slices(self, term: Term, out: Labelled, beta: complex) -> None:
-        """Cut the box along an index of its largest temporary, so that this stays in the cache."""
-        temporaries = _temporaries(term)
-        largest = max(temporaries, key=self._bytes, default=None)
-        cut = largest and self._cut(term, largest)
-        if not cut:
+        cut = self._cut(term)
+        if cut is None:
             self._add(term, out, beta)
             return
-        index, size = cut
-        extent = self.extents[index]
-        hoisted = {t: self._values(t) for t in temporaries if index not in _all_indices(t)}
-        arrays = dict([*self.arrays.items(), *hoisted.items()])
-        for start in range(0, extent, size):
+        index, whole = cut[0], self
+        for temporary in _temporaries(term):
+            if index not in _all_indices(temporary):
+                whole = replace(whole, arrays={**whole.arrays, temporary: whole._values(temporary)})
+        for part, part_of_out in whole._slices(*cut, out):
+            part._add_in_slices(term, part_of_out, beta)
+            beta = beta if index in out.labels else 1
 
-            def sliced(array: Array, labels: tuple[Any, ...], start: int = start) -> Array:
-                key = (slice(start, start + size) if i == index else slice(None) for i in labels)
-                return array[(*key, ...)]
+    def _cut(self, term: Term) -> tuple[Index, int] | None:
+        """An index to slice and the number of slices, if the term's largest copy is too large.
 
-            part = replace(
-                self,
-                arrays={source: sliced(array, source.indices) for source, array in arrays.items()},
-                extents={**self.extents, index: min(size, extent - start)},
-                at_origin=self.at_origin - {index} if start else self.at_origin,
-            )
-            later = start > 0 and index not in out.labels
-            part._add_in_slices(term, Labelled(sliced(*out), out.labels), 1 if later else beta)
-
-    def _cut(self, term: Term, largest: Temporary) -> tuple[Index, int] | None:
-        """An index to slice and the size of a slice, if the temporary is too large whole.
-
-        Slicing an index that a temporary sums repeats later work, so only memory forces that.
+        A temporary is kept in the cache if that repeats no work, as slicing an index would that
+        another temporary sums.
         """
+        factors = _all_factors(term)
+        copied = [factor.source for factor in factors if self._is_copied(factor)]
+        if not copied:
+            return None
+        largest = max(copied, key=lambda source: self._pieces(source, 1))
         summed = {i for t in _temporaries(term) for i in _all_indices(t) if i not in t.indices}
         long = [index for index in largest.indices if self.extents[index] > 1]
         free = [index for index in long if index not in summed]
-        pieces = math.ceil(self._bytes(largest) / (host().l3 // 2 if free else MAX_TEMPORARY_BYTES))
-        if pieces < 2 or not long:
+        is_cached = free and isinstance(largest, Temporary)
+        pieces = self._pieces(largest, host().l3 // 2 if is_cached else MAX_TEMPORARY_BYTES)
+        if pieces < 2:
             return None
-        read = [
-            use
-            for part in (term, *(p for t in _temporaries(term) for p in t.terms))
-            for use in (f.source for f in part.factors)
-            if use in self.arrays
+        held = [
+            s for s in (self.statement.target, *(f.source for f in factors)) if s in self.arrays
         ]
+        return min(free or long, key=lambda index: self._traffic(held, index, pieces)), pieces
 
-        def rereading(index: Index) -> float:
-            """Operands that lack the index are read for every slice, the others in shorter runs."""
-            total = 0.0
-            for use in read:
-                array, labels = self.arrays[use], use.indices
-                run = (
-                    index in labels
-                    and abs(array.strides[labels.index(index)]) * self.extents[index] / pieces
-                )
-                total += array.nbytes * (1 + RUN_OVERHEAD / run if run else pieces)
-            return total
+    def _traffic(self, sources: list[Source], index: Index, pieces: int) -> float:
+        """Arrays that lack the index are walked for every slice, and the others in shorter runs."""
+        total = 0.0
+        for source in sources:
+            array = self.arrays[source]
+            stride = dict(zip(source.indices, array.strides, strict=True)).get(index, 0)
+            run = abs(stride) * self.extents[index] / pieces
+            total += array.nbytes * (1 + RUN_OVERHEAD / run if run else pieces)
+        return total
 
-        index = min(free or long, key=rereading)
-        return index, -(-self.extents[index] // pieces)
+    def _pieces(self, source: Source, limit: int) -> int:
+        """Into how many pieces of this many bytes a copy of the source would fall."""
+        if callable(self.method):  # it is promised whole boxes
+            return 1
+        size = math.prod(self.extents[index] for index in source.indices) * self.dtype.itemsize
+        return -(-size // limit)
+
+    def _slices(
+        self, index: Index, pieces: int, out: Labelled
+    ) -> Iterator[tuple["Leaf", Labelled]]:
+        extent = self.extents[index]
+        size = -(-extent // pieces)
+        for start in range(0, extent, size):
+            key = {index: slice(start, start + size)}
+            part = replace(
+                self,
+                arrays={s: _sliced(array, s.indices, key) for s, array in self.arrays.items()},
+                extents={**self.extents, index: min(size, extent - start)},
+                at_origin=self.at_origin - {index} if start else self.at_origin,
+            )
+            yield part, Labelled(_sliced(*out, key), out.labels)
 
     def _add(self, term: Term, out: Labelled, beta: complex) -> None:
         factors = [Labelled(self._factor(f), f.source.indices) for f in term.factors]
@@ -127,56 +139,29 @@ class Leaf:
         if not is_plain:
             multiply(out, [Labelled(total, out.labels)], term.coefficient, beta)
 
+    def _is_copied(self, factor: Factor) -> bool:
+        if isinstance(factor.source, Temporary):
+            return factor.source not in self.arrays
+        dtypes = {self.statement.operands[factor.source.slot].dtype, self.statement.dtype}
+        return factor.source in self.arrays and (factor.conjugate or dtypes != {self.dtype})
+
     def _factor(self, factor: Factor) -> Array:
         values = self._values(factor.source)
-        return np.conj(values, out=np.empty_like(values)) if factor.conjugate else values
+        if isinstance(factor.source, Use) and self._is_copied(factor):
+            return converted(values, self.statement.dtype, factor.conjugate)
+        return values
 
-    def _values(self, source: Use | Temporary) -> Array:
-        if isinstance(source, Temporary) and source not in self.arrays:
-            result = np.empty([self.extents[index] for index in source.indices], self.dtype)
-            self._add_terms(source.terms, Labelled(result, source.indices), 0)
-            return result
-        values = self.arrays[source]
-        if values.dtype == self.dtype and (
-            isinstance(source, Temporary) or self.dtype == self.statement.dtype
-        ):
-            return values
-        return _converted(values, self.statement.dtype, self.dtype)
-
-    def _bytes(self, temporary: Temporary) -> int:
-        if temporary in self.arrays:
-            return 0
-        return math.prod(self.extents[index] for index in temporary.indices) * self.dtype.itemsize
+    def _values(self, source: Source) -> Array:
+        if isinstance(source, Use) or source in self.arrays:
+            return self.arrays[source]
+        result = np.empty([self.extents[index] for index in source.indices], self.dtype)
+        self._add_terms(source.terms, Labelled(result, source.indices), 0)
+        return result
 
 
-def accumulate(out: Array, values: Array | None, beta: complex) -> None:
-    """`out = beta * out + values`, converting the values to the type of `out`."""
-    if values is not None and values.dtype == out.dtype != np.float16 and out.size > 4096:
-        axes = tuple(range(out.ndim))
-        multiply(Labelled(out, axes), [Labelled(values, axes)], 1, beta)
-        return
-    with np.errstate(all="ignore"):
-        if beta == 0:
-            np.copyto(out, 0 if values is None else values, "unsafe")
-            return
-        if beta != 1:
-            np.multiply(out, as_element(beta, out.dtype), out, casting="unsafe")
-        if values is not None:
-            np.add(
-                out,
-                values.astype(out.dtype) if out.dtype.kind in "biu" else values,
-                out,
-                casting="unsafe",
-            )
-
-
-def _converted(values: Array, *dtypes: DType) -> Array:
-    """Without spelling out the axes along which the values are only broadcast."""
-    stored = values[(*(slice(None if stride else 1) for stride in values.strides), ...)]
-    with np.errstate(all="ignore"):
-        for dtype in dtypes:
-            stored = stored.astype(dtype, copy=False)
-    return np.broadcast_to(stored, values.shape)
+def _sliced(array: Array, labels: tuple[Any, ...], key: Mapping[Index, slice]) -> Array:
+    axes: list[Any] = [key.get(label, slice(None)) for label in labels]
+    return array[(*axes, ...)]
 
 
 def _temporaries(term: Term) -> list[Temporary]:
@@ -185,8 +170,15 @@ def _temporaries(term: Term) -> list[Temporary]:
     return [*inner, *term.temporaries]
 
 
+def _all_factors(term: Term) -> list[Factor]:
+    inner = (
+        f for temporary in _temporaries(term) for part in temporary.terms for f in part.factors
+    )
+    return [*term.factors, *inner]
+
+
 def _all_indices(temporary: Temporary) -> set[Index]:
-    terms = [
-        part for t in (temporary, *_temporaries(Term(1, (Factor(temporary),)))) for part in t.terms
-    ]
-    return {*temporary.indices, *(index for part in terms for index in (*part.indices, *part.once))}
+    found = set(temporary.indices)
+    for term in temporary.terms:
+        found.update(term.indices, term.once, *map(_all_indices, term.temporaries))
+    return found

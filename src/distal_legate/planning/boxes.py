@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.floating[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
 
@@ -83,6 +84,11 @@ def row_keys(columns: Iterable[Ints]) -> Ints:
             span, width = len(known), len(values)
         keys, span = keys * width + digits, span * width
     return keys
+
+
+def totals(keys: Ints, values: NDArray[Any], length: int) -> Floats:
+    """For each key below `length`, the sum of its rows' values."""
+    return np.bincount(keys, values, length).astype(np.float64)
 
 
 def first_rows(keys: Ints) -> Mask:

@@ -7,7 +7,7 @@ import numpy as np
 
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Statement, Use
-from distal_legate.planning.boxes import Boxes, Ints, Mask, row_keys
+from distal_legate.planning.boxes import Boxes, Floats, Ints, Mask, row_keys
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.homes import Home, home_of, induced_layout
 from distal_legate.planning.iterations import UNIT, Iterations, iterations
@@ -67,6 +67,12 @@ class Plan:
     @property
     def points(self) -> int:
         return math.prod(self.grid)
+
+    def bytes_of(self, flow: Flow, volumes: Ints) -> Floats:
+        """Results travel in the type that they are computed in."""
+        statement = self.statement
+        dtype = statement.dtype if flow is self.write else statement.operands[flow.use.slot].dtype
+        return volumes * float(dtype.itemsize)
 
     def place_of(self, flow: Flow) -> Ints:
         """The place that needs each piece of a flow."""

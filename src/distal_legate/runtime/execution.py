@@ -19,20 +19,22 @@ from distal_legate.runtime.stores import Store, type_of
 _runs = itertools.count(1)
 
 
-def launch(
-    launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 0
-) -> list[tasks.Job]:
+def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 0) -> None:
     """Legion orders launches by their stores. It cannot see host arrays, so those block."""
     access.legate()
     _arrange_shutdown()
     pool.collect()
-    run, jobs = next(_runs), []
+    run = next(_runs)
     for one in launches:
-        jobs = issue(one, bindings, run, tune)
-        if any(isinstance(bindings[region.buffer], HostBuffer) for region in one.regions):
-            for job in jobs:
-                job.wait(interruptible=False)
-    return jobs
+        blocks = any(isinstance(bindings[region.buffer], HostBuffer) for region in one.regions)
+        try:
+            for job in issue(one, bindings, run, tune):
+                if blocks:
+                    job.wait()
+        except KeyboardInterrupt:
+            if blocks:  # tasks that use the caller's arrays must not outlive the call
+                tasks.finish()
+            raise
 
 
 def run_on_stores(program: Program, slots: Sequence[Store | None], tune: int) -> None:

@@ -20,6 +20,7 @@ class Job:
 
     def __init__(self, points: int, body: Callable[[Any], None]) -> None:
         self.body, self.number = body, next(_numbers)
+        self.is_submitted = False  # Ctrl-C may come before it is
         self._left = _local_points(points)
         self._lock, self._done = threading.Lock(), threading.Event()
 
@@ -30,19 +31,12 @@ class Job:
             self._done.set()
         task.add_scalar_arg(self.number, access.legate().int64)
         task.execute()
+        self.is_submitted = True
 
-    def wait(self, *, interruptible: bool = True) -> None:
-        """Until this rank's points are done.
-
-        Points that use the caller's own arrays must not outlive the call, even after Ctrl-C.
-        """
+    def wait(self) -> None:
+        """Until this rank's points are done. Unlike Legate's waits, Ctrl-C ends this one."""
         _flush().get_physical_store()
-        try:
-            self._done.wait()
-        except BaseException:
-            if not interruptible:
-                self._done.wait()
-            raise
+        self._done.wait()
 
     def run(self, context: Any) -> None:
         try:
@@ -66,10 +60,12 @@ def create(grid: tuple[int, ...] | None) -> Any:
 def finish() -> None:
     """Wait for this rank's points. Unlike a fence, this needs nothing of the other ranks."""
     for job in list(_jobs.values()):
-        job.wait()
+        if job.is_submitted:
+            job.wait()
 
 
 def fence() -> None:
+    finish()
     access.legate().get_legate_runtime().issue_execution_fence(block=True)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from distal_legate.kernels.leaf import Leaf, accumulate
+from distal_legate.kernels.conversion import accumulate
+from distal_legate.kernels.leaf import Leaf
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.iterations import UNIT
 from distal_legate.planning.launches import Launch, LeafCalls, Moves, Visits, Windows

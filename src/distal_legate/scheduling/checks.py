@@ -9,7 +9,7 @@ from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.relations import Rotate, replaced
 
 MAX_LEAF_CALLS = 2**23
-MAX_EXTENT = 2**62
+MAX_EXTENT = 2**60
 
 
 class IllegalError(Exception):
@@ -59,8 +59,9 @@ def checked(nest: Nest) -> Nest:
     _check_rotations(nest)
     _check_leaf(nest)
     _check_parallel(nest)
-    if math.prod(nest.extents[loop] for loop in nest.loops) > MAX_EXTENT and nest.relations:
-        raise IllegalError(f"the loops would have over {MAX_EXTENT} iterations.")
+    for loop in nest.loops:
+        if nest.extents[loop] > MAX_EXTENT:
+            raise IllegalError(f"{loop} would have over {MAX_EXTENT} iterations.")
     calls = math.prod(nest.grid) * math.prod(nest.extents[loop] for loop in nest.step_loops)
     if calls > MAX_LEAF_CALLS:
         raise IllegalError(
