@@ -16,19 +16,29 @@ class Foreign:
 
     def __init__(self, source: Any) -> None:
         access.legate()
-        (data,) = source.__legate_data_interface__["data"].values()
-        if getattr(data, "nullable", False):
-            raise TypeError("A tensor cannot hold an array that has a mask of missing values.")
-        self._logical = getattr(data, "data", data)
-        self.shape: tuple[int, ...] = tuple(self._logical.shape)
-        self.dtype: DType = storable(self._logical.type.to_numpy_dtype())
+        self._values: Any = None
+        # cuPyNumeric 26.1 aborts if it is asked for the store of a scalar that it has on the host.
+        if hasattr(source, "__array__") and source.size <= 1:
+            self._values = np.asarray(source)
+        else:
+            (data,) = source.__legate_data_interface__["data"].values()
+            if getattr(data, "nullable", False):
+                raise TypeError("A tensor cannot hold an array that has a mask of missing values.")
+            self._logical = getattr(data, "data", data)
+            if self._logical.has_scalar_storage:  # it is a future, which has no partitions
+                self._values = np.array(self._logical.get_physical_store().get_inline_allocation())
+        if self._values is None:
+            shape, dtype = self._logical.shape, self._logical.type.to_numpy_dtype()
+        else:
+            shape, dtype = getattr(source, "shape", self._values.shape), self._values.dtype
+        self.shape: tuple[int, ...] = tuple(shape)
+        self.dtype: DType = storable(dtype)
 
     def copy_into(self, contents: Contents) -> None:
         if not contents.nbytes:
             return
-        if self._logical.has_scalar_storage:  # it is a future, which has no partitions
-            values = np.asarray(self._logical.get_physical_store().get_inline_allocation())
-            contents.upload(np.broadcast_to(values, contents.shape))
+        if self._values is not None:
+            contents.upload(np.broadcast_to(self._values, contents.shape))
             return
         logical = self._logical if self.shape else self._logical.promote(0, 1)
         contents.copy_from(Store(Allocation(logical, size=0), self.shape or (1,)))
