@@ -82,7 +82,7 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path):
     with pytest.raises(ValueError, match=r"shape \(10, 10\), not \(5, 20\)"):
         dl.read(path, shape=(5, 20))
     absurd = whole.replace(b"(10, 10), }" + b" " * 22, b"(1000000000000, 1000000000000), }")
-    for contents in (whole[:-8], whole[:20], b"", b"1,2,3\n", absurd):
+    for contents in (whole[:-8], whole[:20], b"", b"1,2,3\n", absurd, whole.replace(b"}", b" ", 1)):
         path.write_bytes(contents)
         with pytest.raises(ValueError, match=r"bad\.npy is not a whole \.npy file"):
             dl.read(path)

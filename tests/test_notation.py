@@ -68,6 +68,24 @@ def test_a_python_scalar_keeps_the_type_and_integers_wrap(dtype):
     assert_array_equal(A.numpy(), 3 * b - b * b[::-1], strict=True)
 
 
+@pytest.mark.parametrize(
+    ("target", "values"), [("f2", np.float16([300, -300])), ("f4", [1e9 + 1, -1e9])]
+)
+def test_a_narrow_target_is_rounded_once_however_the_sum_is_cut(target, values):
+    x, y, s = dl.tensor(values), dl.tensor(np.abs(values)), dl.tensor(1, target)
+    whole = dl.schedule(s[()], s[()] + x[j] * y[j])
+    cut = whole.divide(j, jo, ji, 2)
+    for schedule in (whole, cut.communicate(x, jo), cut.distribute([jo], dl.Machine(2))):
+        s[...] = 1
+        schedule.compile()()
+        assert s.numpy() == np.dtype(target).type(1 + np.float64(values) @ np.abs(values))
+
+
+def test_a_long_single_precision_sum_stays_accurate(compiled):
+    x = np.broadcast_to(np.float32(0.1), 10**8)
+    assert dl.einsum("i->", x) == pytest.approx(1e7, rel=1e-3)
+
+
 def test_mixed_types_are_computed_in_the_widest():
     b, c = np.float32([1e8, 1, -1e8]), np.int64([1, 1, 1])
     s = dl.zeros((), "float32")

@@ -1,6 +1,8 @@
 """Tensors in arithmetic, in NumPy's functions, and beside other Legate libraries."""
 
+import copy
 import operator
+import pickle
 
 import numpy as np
 import pytest
@@ -54,9 +56,32 @@ def test_numpys_contractions_run_here_and_its_other_functions_on_a_copy():
     assert_array_equal(np.abs(T), np.abs(z))
     assert_array_equal(np.concatenate([T, T]), np.concatenate([z, z]))
     assert_array_equal(np.from_dlpack(T), z)
-    for write in (lambda: np.copyto(T, 0), lambda: np.exp(z, out=T)):
-        with pytest.raises(ValueError, match="read-only"):
-            write()
+    with pytest.raises(ValueError, match="read-only"):
+        np.copyto(T, 0)
+    assert np.add(T, 1, out=T, where=a > 4) is T
+    assert_array_equal(T.numpy(), z + (a > 4))
+
+
+def test_other_elementwise_functions():
+    x = a - 4.5
+    T = dl.tensor(x, distribution=dl.Distribution("xy->yx", dl.Machine(2, 3)))
+    for apply in (lambda v: v**2, lambda v: 7 // v, lambda v: v % a[0], abs, np.exp):
+        assert isinstance(apply(T), dl.Tensor)
+        assert_array_equal(apply(T).numpy(), apply(x))
+    for apply in (operator.eq, operator.ne, operator.lt, operator.ge):
+        assert_array_equal(apply(T, dl.tensor(x[0])), apply(x, x[0]), strict=True)
+    assert (T * np.longdouble(2)).dtype == np.longdouble
+    assert_array_equal(np.sign(T, out=T).numpy(), np.sign(x))
+    assert_array_equal((-dl.tensor(np.full(9, complex(np.inf, 1)))).numpy(), complex(-np.inf, -1))
+
+
+def test_copies_are_independent():
+    T = dl.tensor(a, distribution=dl.Distribution("xy->x", dl.Machine(2)), name="T")
+    copies = [copy.copy(T), copy.deepcopy(T), pickle.loads(pickle.dumps(T)), dl.tensor(T)]
+    T[...] = dl.tensor(7)
+    assert_array_equal(T.numpy(), 7)
+    for twin in copies:
+        assert_array_equal(twin.numpy(), a, strict=True)
 
 
 def test_cupynumeric_arrays_go_in_and_out_as_copies():
@@ -71,4 +96,7 @@ def test_cupynumeric_arrays_go_in_and_out_as_copies():
         back = T.cupynumeric()
         T += 1
         assert_array_equal(np.asarray(back), expected, strict=True)
-    assert_array_equal(np.asarray(cupynumeric.asarray(dl.tensor(a))), a)
+    square = numbers.random((500, 500))
+    T = dl.tensor(square)
+    T[...] = cupynumeric.asarray(T).T
+    assert_array_equal(T.numpy(), square.T)

@@ -92,7 +92,36 @@ def test_what_differs_between_ranks_is_refused_and_a_failure_reaches_them_all():
         dl.schedule(A[i], B[i]).distribute([i], [io], [ii], m).substitute([ii], leaf).compile()()
         with pytest.raises(ZeroDivisionError if rank == 1 else RuntimeError):
             A.numpy()
+        Z = dl.zeros(8)
+        dl.schedule(Z[i], A[i]).compile()()
+        with pytest.raises(RuntimeError, match="lost"):
+            Z.numpy()
+        with pytest.raises(ValueError, match="function returns is not the same"):
+            dl.from_function(lambda i: i + rank, 8)
         A[i] = 2 * B[i]
         np.testing.assert_array_equal(A.numpy(), 2 * B.numpy())
     """
     on_ranks(2, program)
+
+
+def test_fetched_boxes_are_let_go_and_a_move_that_cannot_fit_is_refused():
+    program = """
+        import copy
+        import pytest
+        import distal_legate as dl
+
+        i, j = dl.indices("i j")
+        m, n = dl.Machine(2), 2400
+        T, U = (dl.random((n, n), distribution=dl.Distribution("xy->y", m)) for _ in range(2))
+        for _ in range(2):
+            U[i, j] = T[j, i]
+            dl.wait()
+            T[i, j] = U[j, i]
+            dl.wait()
+        U[...] = T
+        kept = [copy.copy(T) for _ in range(2)]
+        with pytest.raises(MemoryError):
+            T.redistribute(dl.Distribution("xy->*", m))
+        assert float(dl.einsum("ij->", T)) == float(dl.einsum("ij->", kept[1]))
+    """
+    on_ranks(2, program, "--sysmem", 140)

@@ -51,6 +51,26 @@ def test_a_kernel_returns_at_once_and_sees_the_values_of_its_moment():
     assert_array_equal(B.numpy(), np.full(4, 5))
 
 
+def test_reading_a_tensor_waits_for_that_tensor_alone():
+    gate, A, B = threading.Event(), dl.zeros(4), dl.tensor(np.ones(4))
+    gated(A, B, gate)()
+    assert_array_equal(B.numpy(), dl.tensor(np.ones(4)).numpy())
+    gate.set()
+    dl.wait()
+
+
+def test_a_program_that_caught_a_tasks_exception_exits_cleanly():
+    under_python("""
+        import distal_legate as dl
+
+        try:
+            dl.from_function(lambda i: 1 / 0, 4)
+        except ZeroDivisionError as error:
+            kept = error
+        assert "In a task" in kept.__notes__[0]
+    """)
+
+
 def test_summa_is_one_manual_launch_over_the_grid(monkeypatch):
     b = numbers.random((8, 8))
     A, B, C = dl.tensor(b), dl.tensor(b), dl.tensor(b)
@@ -178,6 +198,8 @@ def test_running_out_of_memory_is_foreseen_and_dropped_tensors_give_theirs_back(
         x = dl.tensor(np.ones(40_000))
         with pytest.raises(MemoryError, match="needs 12,207 MiB.*300 MiB.*--sysmem"):
             dl.einsum("i,j->ij", x, x)
+        with pytest.raises(MemoryError, match="needs 12,207 MiB.*300 MiB.*--sysmem"):
+            dl.einsum("i,j->ij", x.numpy(), x.numpy())
         for n in range(85):
             y = dl.tensor(np.ones(2500 + 40 * n))
             assert float(dl.einsum("ij->", dl.einsum("i,j->ij", y, y))) == y.size**2

@@ -3,29 +3,35 @@
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from distal_legate.kernels.conversion import unbroadcast
 from distal_legate.kernels.slabs import slabs
 from distal_legate.kernels.uniform import fill_uniform
 from distal_legate.notation.distribution import Distribution
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import agreement, interop
+from distal_legate.runtime import access, agreement, interop
 from distal_legate.tensor import Tensor
 
 _SLAB = 1 << 16
+#: At this many places, the ranks compare what their functions give.
+_SAMPLES = 256
 
 
 def tensor(
     values: Any,
     dtype: DTypeLike | None = None,
     *,
+    format: None = None,
     distribution: Distribution | None = None,
     name: str | None = None,
 ) -> Tensor:
     """A tensor with a copy of these values: from NumPy, cuPyNumeric, a Legate store or a tensor."""
+    check_dense(format)
     sparse = sys.modules.get("scipy.sparse")
     if sparse is not None and sparse.issparse(values):
         raise TypeError("Sparse tensors are not supported yet. If it fits, pass values.toarray().")
@@ -33,7 +39,9 @@ def tensor(
         raise TypeError("A tensor cannot hold an array that has a mask of missing values.")
     source: Any
     if not interop.is_foreign(values):
-        source = values = np.asarray(values, dtype)
+        source = values = np.asarray(values, None if isinstance(values, np.ndarray) else dtype)
+        if dtype is not None:
+            values = np.broadcast_to(unbroadcast(values).astype(dtype, copy=False), values.shape)
     else:
         source = values if isinstance(values, Tensor) else interop.Foreign(values)
     result = Tensor(source.shape, source.dtype if dtype is None else dtype, distribution, name)
@@ -45,19 +53,25 @@ def zeros(
     shape: int | Sequence[int],
     dtype: DTypeLike = "float64",
     *,
+    format: None = None,
     distribution: Distribution | None = None,
     name: str | None = None,
 ) -> Tensor:
     """It takes no memory until its first use."""
+    check_dense(format)
+    return Tensor(as_shape(shape), dtype, distribution, name)
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
     try:
-        extents = tuple(
-            map(operator.index, shape if isinstance(shape, Sequence | np.ndarray) else [shape])
-        )
+        return tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
     except TypeError:
         raise TypeError(f"A shape is a tuple of whole numbers, not {shape!r}.") from None
-    if min(extents, default=0) < 0:
-        raise ValueError(f"The shape {extents} has a negative extent.")
-    return Tensor(extents, dtype, distribution, name)
+
+
+def check_dense(format: object) -> None:
+    if format is not None:
+        raise TypeError(f"Tensors are dense so far, so format must be None, not {format!r}.")
 
 
 def from_function(
@@ -86,6 +100,12 @@ def from_function(
             raise TypeError("The function returned None, and must return the values.")
         slab[...] = values
 
+    if result.size and access.hardware().ranks > 1:
+        extents = result.shape or (1,)
+        sample = np.empty((_SAMPLES, *[1] * (len(extents) - 1)), result.dtype)
+        numbers = np.random.default_rng(0)
+        fill(sample, [numbers.integers(n, size=sample.shape) for n in extents])
+        agreement.check_same("What the function returns", result.shape, sample)
     return _filled(result, fill)
 
 
@@ -104,9 +124,11 @@ def random(
     result = zeros(shape, dtype, distribution=distribution, name=name)
     if result.dtype.kind not in "fc":
         raise TypeError(f"random gives floating-point or complex values, not {result.dtype}.")
+    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
     streams = np.random.SeedSequence(seed) if seed is not None else _unseeded.spawn(1)[0]
     key, extents = np.asarray(streams.generate_state(2, np.uint64), np.uint64), result.shape or (1,)
-    agreement.check_same("The seed", key.tolist())
+    agreement.check_same("The seed", (key.tolist(), extents))
     return _filled(result, lambda slab, at: fill_uniform(slab, at, extents, key))
 
 

@@ -1,7 +1,9 @@
 """A tensor's arithmetic operators, and its part in NumPy's protocols."""
 
+import copy
 import operator
 from collections.abc import Callable
+from functools import cache, reduce
 from numbers import Number
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 
 from distal_legate.auto import automatic
 from distal_legate.notation.binding import bind
+from distal_legate.notation.dtypes import DType, is_supported
 from distal_legate.notation.expression import Access
 from distal_legate.notation.index import Index
 from distal_legate.runtime import interop
@@ -29,9 +32,14 @@ _IN_INDEX_NOTATION: dict[np.ufunc, Callable[..., Any]] = {
 _CPU = (1, 0)  # in DLPack's numbering
 
 
-def _divide(out: np.ndarray, dividend: np.ndarray, divisor: np.ndarray) -> None:
-    with np.errstate(all="ignore"):
-        np.divide(dividend, divisor, out=out)
+@cache
+def _leaf(function: np.ufunc) -> Callable[..., None]:
+    def apply(out: np.ndarray, *inputs: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            function(*inputs, out=out)
+
+    apply.__name__ = function.__name__
+    return apply
 
 
 def _methods(function: np.ufunc) -> tuple[Callable[[Any, Any], Any], ...]:
@@ -51,6 +59,22 @@ class Operators:
     __mul__, __rmul__, __imul__ = _methods(np.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _methods(np.divide)
     __matmul__, __rmatmul__, __imatmul__ = _methods(np.matmul)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _methods(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _methods(np.remainder)
+    __pow__, __rpow__, __ipow__ = _methods(np.power)
+    __lt__, __gt__, _ = _methods(np.less)
+    __le__, __ge__, _ = _methods(np.less_equal)
+    del _
+    __hash__ = object.__hash__
+
+    def __eq__(self: Any, other: Any) -> Any:
+        return np.asarray(self) == other
+
+    def __ne__(self: Any, other: Any) -> Any:
+        return np.asarray(self) != other
+
+    def __abs__(self: Any) -> Any:
+        return np.absolute(self)
 
     def __neg__(self: Any) -> Any:
         return np.negative(self)
@@ -69,20 +93,22 @@ class Operators:
     def __array_ufunc__(
         self, function: np.ufunc, method: str, *inputs: Any, **keywords: Any
     ) -> Any:
-        (out, *others) = outs = keywords.pop("out", (None,))
-        if method == "__call__" and not keywords and not others:
-            if function in OVERRIDES:
-                return OVERRIDES[function](*inputs, out=out)
-            is_ours = function in _IN_INDEX_NOTATION or function is np.divide
-            if is_ours and (out is None or isinstance(out, Operators)):
-                return _elementwise(type(self), function, inputs, out)
+        outs = keywords.pop("out", ())
+        out = outs[0] if outs else None
         if method == "at":
             raise TypeError(f"{function.__name__}.at cannot change a tensor. Use .numpy().")
-        return _on_the_host(
-            getattr(function, method),
-            inputs,
-            keywords | {"out": outs} if any(x is not None for x in outs) else keywords,
-        )
+        if method == "__call__" and not keywords and function.nout == 1:
+            if function in OVERRIDES:
+                return OVERRIDES[function](*inputs, out=out)
+            if (result := _elementwise(type(self), function, inputs, out)) is not None:
+                return result
+        copies = tuple(np.asarray(x) if isinstance(x, Operators) else x for x in outs)
+        keywords |= {"out": copies} if outs else {}
+        result = _on_the_host(getattr(function, method), inputs, keywords)
+        for given, written in zip(outs, copies, strict=True):
+            if given is not written:
+                given[...] = written
+        return out if len(outs) == 1 else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         if function in OVERRIDES:
@@ -100,44 +126,58 @@ class Operators:
         return _CPU
 
 
+def assign(out: Any, source: Any) -> None:
+    """`out[...] = source` for two tensors, with broadcasting."""
+    _schedule(out, [source], operator.pos, out.dtype).compile()()
+
+
 def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: Any) -> Any:
+    """The result as a tensor, or None if the function does not work in one type that those hold."""
+    if function.signature or not (out is None or isinstance(out, tensor)):
+        return None
     given: list[Any] = [
-        x if isinstance(x, Operators | Number) else _copied(tensor, x) for x in inputs
+        x if isinstance(x, Number) or interop.is_foreign(x) else np.asarray(x) for x in inputs
     ]
     # NumPy itself gives the type, and the errors, on arrays with no elements.
-    hollow = [np.empty(0, x.dtype) if isinstance(x, tensor) else x for x in given]
+    hollow: list[Any] = [x if isinstance(x, Number) else np.empty(0, x.dtype) for x in given]
     dtype = function(*hollow).dtype
+    has_one_type = f"{dtype.char * function.nin}->{dtype.char}" in function.types
+    if not (is_supported(dtype) and has_one_type and np.can_cast(np.result_type(*hollow), dtype)):
+        return None
     shape = np.broadcast_shapes(*map(np.shape, (*given, *[out] * (out is not None))))
     if out is None:
-        out = tensor(
-            shape,
-            dtype,
-            next(
-                (x.distribution for x in given if isinstance(x, tensor) and x.shape == shape), None
-            ),
-        )
+        alike = (x for x in given if isinstance(x, tensor) and x.shape == shape)
+        out = tensor(shape, dtype, next((x.distribution for x in alike), None))
     elif out.shape != shape:
         raise ValueError(f"The result has shape {shape}, and cannot be written to {out}.")
     function(*hollow, out=np.empty(0, out.dtype))
 
-    axes = [Index(f"i{axis}") for axis in range(len(shape))]
+    given = [np.array(x, dtype) if isinstance(x, Number) else x for x in given]
+    tensors = [x if isinstance(x, tensor) else _copied(tensor, x) for x in given]
+    if function in _IN_INDEX_NOTATION:
+        _schedule(out, tensors, _IN_INDEX_NOTATION[function], dtype).compile()()
+        return out
+    if len(tensors) == 1 and tensors[0] is out:  # the leaf would take it for a scaling of `out`
+        tensors = [copy.copy(out)]
+    schedule = _schedule(out, tensors, lambda *factors: reduce(operator.mul, factors), dtype)
+    nest = schedule.nest
+    inner = [loop for loop in nest.loops if loop not in (*nest.distributed, *nest.step_loops)]
+    schedule.substitute(inner, _leaf(function)).compile()()
+    return out
+
+
+def _schedule(out: Any, tensors: list[Any], combine: Callable[..., Any], dtype: DType) -> Schedule:
+    axes = [Index(f"i{axis}") for axis in range(out.ndim)]
 
     def indexed(x: Any) -> Access:
-        if not isinstance(x, tensor):
-            x = _copied(tensor, np.array(x, dtype))
-        pairs = list(zip(axes[::-1], x.shape[::-1], shape[::-1], strict=False))[::-1]
-        return Access(x, tuple(i if n == full else Index(f"{i}_1") for i, n, full in pairs))
-
-    combine: Callable[..., Any] = _IN_INDEX_NOTATION.get(function, operator.mul)
-    statement, tensors = bind(out[tuple(axes)], combine(*map(indexed, given)), dtype)
-    schedule = automatic(Schedule(Nest.of(statement), tensors))
-    if function is np.divide:
-        nest = schedule.nest
-        schedule = schedule.substitute(
-            nest.loops[len(nest.distributed) + len(nest.step_loops) :], _divide
+        """An axis that broadcasts gets an index of its own."""
+        lined_up = zip(
+            axes[out.ndim - x.ndim :], x.shape, out.shape[out.ndim - x.ndim :], strict=True
         )
-    schedule.compile()()
-    return out
+        return Access(x, tuple(i if n == full else Index(f"{i}_1") for i, n, full in lined_up))
+
+    statement, bound = bind(out[tuple(axes)], combine(*map(indexed, tensors)), dtype)
+    return automatic(Schedule(Nest.of(statement), bound))
 
 
 def _copied(tensor: Any, values: Any) -> Any:
@@ -152,8 +192,7 @@ def _without_values(x: Any) -> Any:
 
 
 def _on_the_host(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
-    """The copies are read-only, so that a function that writes to a tensor fails, and does not
-    quietly change the copy."""
+    """The copies are read-only, so that a function that would write to a tensor fails."""
 
     def copied(x: Any) -> Any:
         if type(x) in (list, tuple):

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from distal_legate.auto import automatic
+from distal_legate.kernels.conversion import unbroadcast
 from distal_legate.notation.distribution import Distribution, check_fits
 from distal_legate.notation.dtypes import DType, storable
 from distal_legate.notation.expression import Access, Expression
-from distal_legate.operators import Operators
+from distal_legate.operators import Operators, assign
 from distal_legate.planning.homes import home_of
 from distal_legate.runtime import interop
 from distal_legate.runtime.contents import Contents
@@ -35,6 +36,8 @@ class Tensor(Operators):
     ) -> None:
         if not isinstance(name, str | None):
             raise TypeError(f"A tensor's name is text, not {name!r}.")
+        if min(shape, default=0) < 0:
+            raise ValueError(f"The shape {shape} has a negative extent.")
         if len(shape) > _MAX_DIMENSIONS or math.prod(filter(None, shape)) > _MAX_ELEMENTS:
             raise ValueError(
                 f"A tensor has at most {_MAX_DIMENSIONS} dimensions and {_MAX_ELEMENTS} elements, "
@@ -86,7 +89,11 @@ class Tensor(Operators):
     def redistribute(self, distribution: Distribution) -> "Tensor":
         """Give this tensor a new home, and return it."""
         check_fits(distribution, self.name, self.shape)
-        self.contents.move(distribution.layout)
+        if self.contents.is_placed:
+            moved = Tensor(self.shape, self.dtype, distribution, self.name)
+            moved[...] = self
+            self.contents = moved.contents
+        self.contents.layout = distribution.layout
         self._distribution = distribution
         return self
 
@@ -96,7 +103,7 @@ class Tensor(Operators):
 
     def cupynumeric(self) -> Any:
         """A copy of the values as a cuPyNumeric array, made without going through the host."""
-        return interop.to_cupynumeric(self.contents)
+        return interop.to_cupynumeric(self.contents, copy=True)
 
     def __getitem__(self, key: Any) -> Any:
         return self if key is Ellipsis else Access(self, key)
@@ -110,20 +117,29 @@ class Tensor(Operators):
             self._copy(value)
         else:
             array = np.asarray(value)
+            # Python's numbers, alone or in lists, have a kind but no size.
+            is_weak = not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "iu"
             self._check_takes(
-                array.shape, array.dtype if array.ndim else np.result_type(value, self.dtype)
+                array.shape, np.result_type(0, self.dtype) if is_weak else array.dtype
             )
-            self.contents.upload(np.broadcast_to(np.require(value, self.dtype, "A"), self.shape))
+            stored = np.require(value if is_weak else unbroadcast(array), self.dtype, "A")
+            self.contents.upload(np.broadcast_to(stored, self.shape))
 
     def _copy(self, value: Any) -> None:
-        source = value if isinstance(value, Tensor) else interop.Foreign(value)
+        if value is self:
+            return
+        if isinstance(value, Tensor):
+            self._check_takes(value.shape, value.dtype)
+            assign(self, value)
+            return
+        source = interop.Foreign(value)
         self._check_takes(source.shape, source.dtype)
-        if source.shape != self.shape:
-            raise ValueError(f"{self} cannot take the values of a tensor of shape {source.shape}.")
-        if isinstance(source, interop.Foreign):
+        if self.contents.is_plain and source.shape == self.shape:
             source.copy_into(self.contents)
-        elif self.nbytes:
-            self.contents.copy_from(source.contents.store())
+        else:
+            between = Tensor(source.shape, source.dtype)
+            source.copy_into(between.contents)
+            assign(self, between)
 
     def _check_takes(self, shape: tuple[int, ...], dtype: DType) -> None:
         if not np.can_cast(dtype, self.dtype, "same_kind"):
@@ -131,6 +147,28 @@ class Tensor(Operators):
         pairs = zip(shape[::-1], self.shape[::-1], strict=False)
         if len(shape) > self.ndim or any(given not in (1, own) for given, own in pairs):
             raise ValueError(f"{self} cannot take values of shape {shape}.")
+
+    def __copy__(self) -> "Tensor":
+        twin = Tensor(self.shape, self.dtype, self.distribution, self.name)
+        twin[...] = self
+        return twin
+
+    def __deepcopy__(self, memo: object) -> "Tensor":
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.shape, self.dtype, self.distribution, self.name), self.numpy()
+
+    def __setstate__(self, values: NDArray[Any]) -> None:
+        self[...] = values
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A scalar tensor has no length.")
+        return self.shape[0]
+
+    def __format__(self, specification: str) -> str:
+        return format(self._item(), specification) if specification else repr(self)
 
     def __iter__(self) -> Any:
         raise TypeError("A tensor is not iterable. Read its values with .numpy().")

@@ -43,7 +43,7 @@ def pumma(A: Tensor, B: Tensor, C: Tensor, machine: Machine) -> Schedule:
 
 
 def cannon(A: Tensor, B: Tensor, C: Tensor, machine: Machine) -> Schedule:
-    """After one skew, the tiles of B and C shift to a neighbour at each step."""
+    """On a square grid, after one skew, the tiles of B and C shift to a neighbour at each step."""
     rows, _ = grid_of("cannon", machine, 2)
     return (
         schedule(A[i, j], B[i, k] * C[k, j])

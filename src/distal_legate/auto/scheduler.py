@@ -16,7 +16,8 @@ from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
 
 _MOST_FACTORINGS = 6
-_MOST_IDLE = 128
+#: Bounds the search of smaller grids, each of which costs about the square of the indices.
+_IDLE_EFFORT = 2048
 
 
 def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
@@ -77,7 +78,8 @@ def _options(estimator: Estimator, points: int) -> list[Grid]:
         return score(cuts_of(grid), points)
 
     found = grids.factorings(statement.indices, points, score)[:_MOST_FACTORINGS]
-    fewer = range(points - min(int(IDLE_SHARE * points), _MOST_IDLE), points)
+    idle = min(int(IDLE_SHARE * points), _IDLE_EFFORT // len(statement.indices) ** 2)
+    fewer = range(points - idle, points)
     smaller = (
         grid for n in fewer for grid in grids.factorings(statement.indices, n, score, beam=3)
     )

@@ -1,5 +1,6 @@
 """Hands a problem to the compiler, and returns the kind of result that the caller expects."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,10 @@ from distal_legate.einsum.chain import contract_arrays, contract_tensors
 from distal_legate.einsum.layout import Array, allocate
 from distal_legate.einsum.operands import Kind, check_writable
 from distal_legate.einsum.problem import Problem
+from distal_legate.kernels.conversion import unbroadcast
 from distal_legate.notation.machine import Machine
+from distal_legate.runtime.interop import to_cupynumeric
+from distal_legate.runtime.pool import check_result
 from distal_legate.tensor import Tensor
 
 
@@ -27,10 +31,11 @@ def contract(
     check_writable(out)
     if kind is not Kind.HOST:
         return _in_legate(problem, kind, operands, out, machine)
-    arrays = [x if _is_native(x) else x.astype(x.dtype.newbyteorder("=")) for x in operands]
+    arrays = [x if _is_native(x) else _made_native(x) for x in operands]
     if out is not None and _takes_result(out, problem, arrays):
         contract_arrays(problem, arrays, np.asarray(out), machine)
         return out
+    check_result(math.prod(problem.sizes[n] for n in problem.output) * problem.dtype.itemsize)
     result = allocate(problem, operands, order, core_axes)
     contract_arrays(problem, arrays, result, machine)
     if out is None:
@@ -50,12 +55,16 @@ def _in_legate(
         return out
     result = contract_tensors(problem, tensors, None, machine)
     if out is None:
-        return result if kind is Kind.TENSOR else result.cupynumeric()
+        return result if kind is Kind.TENSOR else to_cupynumeric(result.contents, copy=False)
     if isinstance(out, np.ndarray):
         np.copyto(out, result.numpy(), casting="unsafe")
     else:
-        out[...] = result.cupynumeric()
+        out[...] = to_cupynumeric(result.contents, copy=False)
     return out
+
+
+def _made_native(array: Array) -> Array:
+    return np.broadcast_to(unbroadcast(array).astype(array.dtype.newbyteorder("=")), array.shape)
 
 
 def _is_native(array: Array) -> bool:

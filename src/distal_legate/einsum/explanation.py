@@ -10,9 +10,9 @@ import numpy as np
 from distal_legate.creation import tensor, zeros
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.steps import Placeholder, schedules_of
-from distal_legate.kernels.conversion import working_dtype
 from distal_legate.kernels.methods import ranked
 from distal_legate.kernels.product import contraction_of_layouts
+from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.cost import Cost

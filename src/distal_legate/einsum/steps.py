@@ -25,7 +25,8 @@ from distal_legate.scheduling.temporaries import pair_up, unused_names
 
 Labels = tuple[int, ...]
 
-_MOST_FUSED = 8
+#: Operands in one statement, and in one whose intermediates would not fit in memory otherwise.
+_MOST_FUSED, _MOST_SLICED = 8, 64
 #: A chain is one statement unless its points would then repeat more than this much of its work.
 _REPEATED_WORK = 1.1
 
@@ -53,13 +54,11 @@ def schedules_of(
     if len(problem.path) == 1:
         return [automatic(_product(problem, target, accesses), machine)]
     steps = list(follow(problem.inputs, problem.output, problem.path))
-    if len(operands) <= _MOST_FUSED:
+    largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
+    must_slice = largest * problem.dtype.itemsize > config.memory_budget() * config.rank_count() / 4
+    if len(operands) <= (_MOST_SLICED if must_slice else _MOST_FUSED):
         fused = automatic(_fused(problem, target, accesses), machine)
         estimator = Estimator(fused.nest.statement)
-        largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
-        must_slice = (
-            largest * problem.dtype.itemsize > config.memory_budget() * config.rank_count() / 4
-        )
         if must_slice or _flops(fused, estimator) <= _REPEATED_WORK * estimator.flops({}):
             return [fused]
 

@@ -7,12 +7,14 @@ import shutil
 from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from distal_legate.creation import as_shape, check_dense
 from distal_legate.kernels.slabs import slabs
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import is_supported
@@ -25,18 +27,20 @@ _SLAB = 1 << 19
 
 def read(
     path: str | os.PathLike[str],
-    shape: Sequence[int] | None = None,
-    *,
+    shape: int | Sequence[int] | None = None,
+    format: None = None,
     distribution: Distribution | None = None,
+    *,
     name: str | None = None,
 ) -> Tensor:
     """The tensor in a `.npy` file, which must have `shape` if that is given."""
+    check_dense(format)
     file = _checked(path)
     stored = _mapped(file)
     if not is_supported(stored.dtype):
         raise ValueError(f"{file} holds {stored.dtype} values, which a tensor cannot.")
-    if shape is not None and tuple(shape) != stored.shape:
-        raise ValueError(f"{file} holds a tensor of shape {stored.shape}, not {tuple(shape)}.")
+    if shape is not None and as_shape(shape) != stored.shape:
+        raise ValueError(f"{file} holds a tensor of shape {stored.shape}, not {as_shape(shape)}.")
     agreement.check_same(f"The file {file}", (str(file), stored.shape, stored.dtype))
     result = Tensor(stored.shape, stored.dtype, distribution, name)
     flip = -1 if stored.ndim > 1 and not stored.flags.c_contiguous else 1
@@ -107,5 +111,5 @@ def _mapped(file: Path) -> NDArray[Any]:
     try:
         with np.errstate(over="ignore"):
             return npy_format.open_memmap(file, mode="r")
-    except (ValueError, OverflowError) as error:
+    except (ValueError, OverflowError, TypeError, IndexError, SyntaxError, TokenError) as error:
         raise ValueError(f"{file} is not a whole .npy file of numbers: {error}") from None

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distal_legate.kernels.product import Labelled, as_element, multiply
-from distal_legate.notation.dtypes import DType
+from distal_legate.notation.dtypes import DType, working_dtype
 
 Array = NDArray[Any]
 
@@ -14,14 +14,14 @@ Array = NDArray[Any]
 _SMALL = 4096
 
 
-def working_dtype(dtype: DType) -> DType:
-    """Halves are computed in single precision, as NumPy does."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
+def unbroadcast(values: Array) -> Array:
+    """With an extent of 1 on the axes along which the values only repeat."""
+    return values[(*(slice(None if stride else 1) for stride in values.strides), ...)]
 
 
 def converted(values: Array, dtype: DType, conjugate: bool) -> Array:
     """Rounded to `dtype` and held in its working type. Broadcast axes are not spelled out."""
-    stored = values[(*(slice(None if stride else 1) for stride in values.strides), ...)]
+    stored = unbroadcast(values)
     with np.errstate(all="ignore"):
         stored = stored.astype(dtype, copy=False).astype(working_dtype(dtype), copy=False)
     return np.broadcast_to(np.conj(stored) if conjugate else stored, values.shape)

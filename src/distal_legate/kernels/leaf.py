@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distal_legate.kernels.conversion import accumulate, converted, working_dtype
+from distal_legate.kernels.conversion import accumulate, converted
 from distal_legate.kernels.model import RUN_OVERHEAD
 from distal_legate.kernels.processor import host
 from distal_legate.kernels.product import Labelled, multiply
-from distal_legate.notation.dtypes import DType
+from distal_legate.notation.dtypes import DType, working_dtype
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Factor, Statement, Temporary, Term, Use
 from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES
@@ -135,7 +135,9 @@ class Leaf:
         is_plain = term.coefficient == 1
         total = out.array if is_plain else np.empty_like(out.array)
         accumulate(total, None, beta * is_plain)
-        self.method(total, *(np.broadcast_to(array, array.shape) for array, _ in factors))
+        returned = self.method(total, *(np.broadcast_to(x, x.shape) for x, _ in factors))
+        if isinstance(returned, np.ndarray) and not np.may_share_memory(returned, total):
+            raise TypeError("The kernel returned a new array. It must add its product to `out`.")
         if not is_plain:
             multiply(out, [Labelled(total, out.labels)], term.coefficient, beta)
 

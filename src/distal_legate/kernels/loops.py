@@ -20,6 +20,8 @@ from distal_legate.kernels.records import Tables
 MAX_LOOPS = 66  # every loop at least doubles the iterations, and blocking adds one
 _MOST_VECTOR_FACTORS = 4
 _STRIDED_BLOCK = 128
+#: A lane adds up this many terms before it starts afresh, which keeps long sums accurate.
+_SUMMED_BLOCK = 8192
 _STREAMED_RUN = 16 * LINE
 
 
@@ -86,6 +88,9 @@ def _build(contraction: Contraction, innermost: int) -> Kernel:
         a and not b for a, b in zip(*(x.strides for x in loops[:2]), strict=True)
     ):
         parts = parts[0].blocked(0, contraction.processor.l2 // 8 // contraction.dtype.itemsize, 2)
+    if len(parts) == 1 and parts[0].loops == tuple(loops) and loops and loops[0].is_summed:
+        lanes = 1 if _variant(contraction, loops[0]).moving is None else contraction.lanes
+        parts = parts[0].blocked(0, _SUMMED_BLOCK * lanes, 1)
     return in_parts(parts, partial(_build_part, contraction))
 
 

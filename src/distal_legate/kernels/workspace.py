@@ -6,7 +6,7 @@ import numpy as np
 
 from distal_legate.kernels.records import address
 
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 _local = threading.local()
 
 
@@ -14,8 +14,8 @@ def workspace(size: int, cleared: int) -> int:
     """The address of `size` bytes, the first `cleared` of them zero, until the next request."""
     if getattr(_local, "size", -1) < size:
         # NumPy asks for huge pages for allocations of 4 MiB and more.
-        memory = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
-        _local.memory, _local.size = memory[-address(memory) % _HUGE_PAGE :], size + _HUGE_PAGE
+        memory = np.empty(size + 2 * HUGE_PAGE, np.uint8)
+        _local.memory, _local.size = memory[-address(memory) % HUGE_PAGE :], size + HUGE_PAGE
         _local.address = address(_local.memory)
     _local.memory[:cleared] = 0
     return int(_local.address)

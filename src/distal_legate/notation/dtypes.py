@@ -19,6 +19,11 @@ def is_supported(dtype: DType) -> bool:
     return dtype.kind in "biufc" and dtype.newbyteorder("=") in _SUPPORTED
 
 
+def working_dtype(dtype: DType) -> DType:
+    """Halves are computed in single precision, as NumPy does."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
 def storable(dtype: DTypeLike) -> DType:
     """The native form of `dtype`, or a TypeError if a store cannot hold it."""
     wanted = np.dtype(dtype)

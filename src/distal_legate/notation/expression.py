@@ -108,7 +108,7 @@ class Access(Expression):
         if strays := [one for one in self.indices if not isinstance(one, Index)]:
             raise TypeError(
                 f"{self}: {strays[0]!r} is not an index. Make indices with "
-                'i, j = indices("i j"), or read values with .numpy().'
+                'i, j = indices("i j") or (i,) = indices("i"), or read values with .numpy().'
             )
         if len(self.indices) != len(tensor.shape):
             raise ValueError(

@@ -5,7 +5,8 @@ import numpy as np
 from distal_legate.planning.boxes import Floats, Ints, first_rows, row_keys, totals
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.plan import Plan
-from distal_legate.planning.writing import is_exclusive
+from distal_legate.planning.reading import needs_staging
+from distal_legate.planning.writing import is_exclusive, is_rounded_early
 
 #: A leaf works in slices to keep each temporary below this.
 MAX_TEMPORARY_BYTES = 32 << 20
@@ -32,7 +33,7 @@ def working_bytes(plan: Plan) -> Floats:
                 held += _most(plan, epoch, place, size) + _most(
                     plan, epoch, pieces.holder, size * far
                 )
-        elif flow.period == plan.steps:
+        elif not needs_staging(plan, flow, far):
             held += totals(place, size, plan.places) * (totals(place, far, plan.places) > 0)
         elif far.any():
             sent = size * first_rows(row_keys([epoch, pieces.holder, *pieces.boxes.columns]))
@@ -40,6 +41,11 @@ def working_bytes(plan: Plan) -> Floats:
                 held += _most(plan, epoch, pieces.holder, sent * turn)
                 held += _most(plan, epoch, place, size * (turn & far))
             held += _most(plan, epoch, place, size) * (len(pieces.need) > len(needs.point))
+
+    if is_rounded_early(plan):
+        home = plan.write.home
+        places = respace(np.arange(home.points), home.points, plan.places)
+        held[places] += plan.bytes_of(plan.write, home.originals.volumes)
 
     calls = plan.calls
     temporaries = np.zeros(plan.places)

@@ -119,9 +119,10 @@ def home_of(layout: Layout, shape: tuple[int, ...]) -> Home:
 
 
 def spread_layout(shape: tuple[int, ...], points: int) -> Layout:
-    """Even slabs along the first axis that is long enough, for a tensor that nothing places."""
+    """Even slabs along the first axis that cuts evenly, for a tensor that nothing places."""
     stored = shape or (1,)
-    axis = next((a for a, n in enumerate(stored) if n >= 4 * points), stored.index(max(stored)))
+    is_even = [-(-n // points) * points <= 1.25 * n for n in stored]
+    axis = is_even.index(True) if any(is_even) else stored.index(max(stored))
     return Layout((points,), (Partitioned(axis),))
 
 

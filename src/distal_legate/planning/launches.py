@@ -155,9 +155,12 @@ class Program:
     def stack(self, slots: int, boxes: Boxes, dtype: DType) -> "Stack":
         """A scratch buffer with room for `slots` of these boxes."""
         size = boxes.extents.max(axis=0).tolist()
+        return Stack(self.add_scratch((slots * size[0], *size[1:]), dtype), size[0])
+
+    def add_scratch(self, shape: tuple[int, ...], dtype: DType) -> int:
         self.scratch.append(len(self.buffers))
-        self.buffers.append(Buffer((slots * size[0], *size[1:]), dtype))
-        return Stack(self.scratch[-1], size[0])
+        self.buffers.append(Buffer(shape, dtype))
+        return self.scratch[-1]
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 
-from distal_legate.planning.boxes import Boxes
+import numpy as np
+
+from distal_legate.planning.boxes import Boxes, expand
 from distal_legate.planning.homes import Home
-from distal_legate.planning.launches import Launch, Mode, Moves, Visits
+from distal_legate.planning.launches import Launch, Mode, Moves, Visits, Windows
+
+_TILES_AT_ONCE = 32
 
 
 def fill(grid: tuple[int, ...], tiles: Boxes, into: int, source: int | None = None) -> Launch:
@@ -22,6 +26,19 @@ def visit(
     launch = Launch(grid)
     launch.work.append(Visits(launch.tile_windows(0, tiles, mode), function))
     return launch
+
+
+def gather(home: Home, ranks: int, into: int, source: int) -> list[Launch]:
+    """Every rank copies each tile. One region for the whole would grow the rank's own for good."""
+    tiles, launches = home.tiles[home.is_original], []
+    axes = tuple(range(len(home.shape)))
+    for start in range(0, len(tiles), _TILES_AT_ONCE):
+        launch, some = Launch((ranks,)), tiles[start : start + _TILES_AT_ONCE]
+        point, row = expand(np.full(ranks, len(some)))
+        to, held = (Windows.in_place(buffer, axes, point, some[row]) for buffer in (into, source))
+        launch.work.append(Moves(launch.cover(to, Mode.UPDATE), launch.read_each(held)))
+        launches.append(launch)
+    return [*launches, recall(home, source), *replicate(home, source)]
 
 
 def replicate(home: Home, buffer: int) -> list[Launch]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Statement, Use
 from distal_legate.planning.boxes import Boxes, Floats, Ints, Mask, row_keys
@@ -71,7 +72,8 @@ class Plan:
     def bytes_of(self, flow: Flow, volumes: Ints) -> Floats:
         """Results travel in the type that they are computed in."""
         statement = self.statement
-        dtype = statement.dtype if flow is self.write else statement.operands[flow.use.slot].dtype
+        stored = statement.operands[flow.use.slot].dtype
+        dtype = working_dtype(statement.dtype) if flow is self.write else stored
         return volumes * float(dtype.itemsize)
 
     def place_of(self, flow: Flow) -> Ints:

@@ -2,12 +2,20 @@
 
 import numpy as np
 
+from distal_legate.notation.dtypes import working_dtype
+from distal_legate.notation.statement import TARGET
 from distal_legate.planning import placement
+from distal_legate.planning.boxes import Mask
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Buffer, Launch, LeafCalls, Program
 from distal_legate.planning.plan import Flow, Plan
-from distal_legate.planning.reading import DirectReader, StagedReader
-from distal_legate.planning.writing import DirectWriter, ReducingWriter, is_exclusive
+from distal_legate.planning.reading import DirectReader, StagedReader, needs_staging
+from distal_legate.planning.writing import (
+    DirectWriter,
+    ReducingWriter,
+    is_exclusive,
+    is_rounded_early,
+)
 
 
 def program_of(plan: Plan, hardware: Hardware) -> Program:
@@ -17,26 +25,38 @@ def program_of(plan: Plan, hardware: Hardware) -> Program:
     program = Program([Buffer(home.shape, operand.dtype) for home, operand in pairs])
     if not len(target.needs.point):
         return program
+
+    def copy(into: int, source: int) -> None:
+        grid, tiles = target.home.layout.grid, target.home.originals
+        program.launches.append(placement.fill(grid, tiles, into, source))
+
     if statement.snapshot is not None:
         program.scratch.append(statement.snapshot)
-        grid, tiles = target.home.layout.grid, target.home.originals
-        program.launches.append(placement.fill(grid, tiles, statement.snapshot, target.use.slot))
+        copy(statement.snapshot, TARGET)
+    result = TARGET
+    if is_rounded_early(plan):
+        result = program.add_scratch(target.home.shape, working_dtype(statement.dtype))
+        if not statement.overwrites:
+            copy(result, TARGET)
 
-    def crosses_ranks(flow: Flow) -> bool:
+    def is_far(flow: Flow) -> Mask:
         here, there = (
             hardware.rank_of(end, plan.places) for end in (plan.place_of(flow), flow.pieces.holder)
         )
-        return not np.array_equal(here, there)
+        return here != there
 
-    remote = [flow for flow in plan.reads if hardware.ranks > 1 and crosses_ranks(flow)]
+    remote = [flow for flow in plan.reads if hardware.ranks > 1 and is_far(flow).any()]
+    staged = [flow for flow in remote if needs_staging(plan, flow, is_far(flow))]
     readers = [
-        StagedReader(plan, flow, program)
-        if flow in remote and flow.period < plan.steps
-        else DirectReader(plan, flow)
+        StagedReader(plan, flow, program) if flow in staged else DirectReader(plan, flow)
         for flow in plan.reads
     ]
-    in_place = is_exclusive(plan) and not crosses_ranks(target)
-    writer = DirectWriter(plan) if in_place else ReducingWriter(plan, program)
+    in_place = is_exclusive(plan) and not is_far(target).any()
+    writer = (
+        DirectWriter(plan, result)
+        if in_place
+        else ReducingWriter(plan, result, program, hardware.ranks == 1)
+    )
 
     def send(steps: list[int]) -> None:
         launch = Launch((plan.places,), urgent=True)
@@ -61,9 +81,11 @@ def program_of(plan: Plan, hardware: Hardware) -> Program:
         )
         program.launches += [launch, *writer.close(step + period)]
 
+    if result != TARGET:
+        copy(TARGET, result)
     if hardware.ranks > 1:
         program.launches += placement.replicate(target.home, target.use.slot)
-        fetched = {flow.use.slot: flow.home for flow in remote if flow.period == plan.steps}
+        fetched = {flow.use.slot: flow.home for flow in remote if flow not in staged}
         program.launches += [
             placement.recall(home, slot)
             for slot, home in fetched.items()

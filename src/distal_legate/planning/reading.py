@@ -4,9 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from distal_legate.planning.boxes import first_rows, ordinals, row_keys
+from distal_legate.planning.boxes import Mask, first_rows, ordinals, row_keys
 from distal_legate.planning.launches import Launch, Mode, Moves, Program, Windows
 from distal_legate.planning.plan import Flow, Plan
+
+
+def needs_staging(plan: Plan, flow: Flow, is_far: Mask) -> bool:
+    """Whether fetching this flow's far pieces directly would hold memory for too long.
+
+    Legion keeps every chunk of a loop, and merges for good a box with a tile that it overlaps.
+    """
+    has_far = np.zeros(len(flow.needs.point), bool)
+    has_far[flow.pieces.need[is_far]] = True
+    return flow.period < plan.steps or bool(has_far[flow.pieces.need[~is_far]].any())
 
 
 class DirectReader:
@@ -48,7 +58,7 @@ class StagedReader:
             program.stack(plan.places * each, pieces.boxes, dtype).windows(
                 pieces.holder * each + turn, pieces.holder, pieces.boxes
             )
-            for _ in range(2)
+            for _ in range(min(2, plan.steps // flow.period))
         ]
         self._assembled: Windows | None = None
         if len(pieces.need) > len(needs.point):

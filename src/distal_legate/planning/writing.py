@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from distal_legate.notation.dtypes import working_dtype
 from distal_legate.planning.boxes import Boxes, Ints, Mask, first_rows, row_keys
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.launches import Launch, Mode, Moves, Program, Windows
@@ -17,15 +18,24 @@ def is_exclusive(plan: Plan) -> bool:
     return int(needs.boxes.bounding(needs.point)[1].volumes.sum()) == _target_size(plan)
 
 
+def is_rounded_early(plan: Plan) -> bool:
+    """Whether parts of a sum would be rounded to the target's narrower type before adding."""
+    statement = plan.statement
+    stored = statement.operands[statement.target.slot].dtype
+    summed = [index for index in statement.indices if index not in statement.target.indices]
+    is_cut = any((plan.calls.ranges[i].size < statement.extents[i]).any() for i in summed)
+    return is_cut and stored.kind in "fc" and stored != working_dtype(statement.dtype)
+
+
 class DirectWriter:
     """Each point updates its own box of the target."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, buffer: int) -> None:
         flow, calls = plan.write, plan.calls
         self.period, self.beta = plan.steps, plan.statement.beta
         self._mode = _first_mode(plan)
         point, boxes = flow.needs.boxes.bounding(flow.needs.point)
-        self._windows = Windows.in_place(flow.use.slot, flow.axes, point, boxes)
+        self._windows = Windows.in_place(buffer, flow.axes, point, boxes)
         columns = [column for index in flow.indices for column in calls.ranges[index]]
         self.first = _first_touches(plan, columns, calls.counts(flow.indices))
 
@@ -47,11 +57,12 @@ class ReducingWriter:
 
     beta: complex = 0
 
-    def __init__(self, plan: Plan, program: Program) -> None:
+    def __init__(self, plan: Plan, buffer: int, program: Program, in_one_memory: bool) -> None:
+        self._buffer, self._in_one_memory = buffer, in_one_memory
         flow, calls = plan.write, plan.calls
         needs, pieces = flow.needs, flow.pieces
         self._plan, self.period = plan, flow.period
-        stack = program.stack(plan.points, needs.boxes, plan.statement.dtype)
+        stack = program.stack(plan.points, needs.boxes, working_dtype(plan.statement.dtype))
         self._partials = stack.windows(needs.point, needs.point, needs.boxes)
         keys = calls.step // flow.period * plan.points + calls.point
         need = np.searchsorted(needs.epoch * plan.points + needs.point, keys)
@@ -76,17 +87,18 @@ class ReducingWriter:
         home, pieces, beta = flow.home, flow.pieces, plan.statement.beta
         launch = Launch(home.layout.grid, urgent=True)
         mode = _first_mode(plan) if epoch == 1 else Mode.UPDATE
-        tiles = launch.add(flow.use.slot, home.originals, mode)
+        tiles = launch.add(self._buffer, home.originals, mode)
         if epoch == 1 and not self._first_piece.any():
             _, owner, boxes = home.pieces(Boxes.whole(_target_shape(plan)), flow.axes)
-            old = Windows.in_place(flow.use.slot, flow.axes, owner, boxes)
+            old = Windows.in_place(self._buffer, flow.axes, owner, boxes)
             launch.work.append(Moves(launch.within(tiles, old), None, beta))
         rows = np.flatnonzero(flow.needs.epoch[pieces.need] == epoch - 1)
         places = respace(np.arange(home.points), home.points, plan.places)
         owner, boxes = np.searchsorted(places, pieces.holder[rows]), pieces.boxes[rows]
-        into = launch.within(tiles, Windows.in_place(flow.use.slot, flow.axes, owner, boxes))
+        into = launch.within(tiles, Windows.in_place(self._buffer, flow.axes, owner, boxes))
         parts = replace(self._partials[pieces.need[rows]], point=owner, boxes=boxes)
-        launch.work.append(Moves(into, launch.read_each(parts), beta, self._first_piece[rows]))
+        parts = launch.cover(parts, Mode.READ) if self._in_one_memory else launch.read_each(parts)
+        launch.work.append(Moves(into, parts, beta, self._first_piece[rows]))
         return [launch]
 
 

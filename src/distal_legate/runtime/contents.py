@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.kernels.conversion import unbroadcast
 from distal_legate.notation.distribution import Layout
 from distal_legate.notation.dtypes import DType
 from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.homes import Home, home_of, spread_layout
 from distal_legate.planning.launches import Launch, Mode
-from distal_legate.runtime import access, agreement, execution, pool, startup
+from distal_legate.runtime import access, agreement, execution, instances, pool, startup, tasks
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import Store, type_of
 
@@ -65,11 +66,15 @@ class Contents:
 
     def upload(self, array: np.ndarray) -> None:
         """Take the values that `array` has now."""
-        has_home = self.layout is not None or access.hardware().ranks == 1
+        hardware = access.hardware()
+        has_home = self.layout is not None or hardware.ranks == 1
         if not self.nbytes:
             return
-        if self._store is None and not (has_home and startup.started() and access.available()):
-            self._waiting = np.array(array, order="C")
+        is_convenient = has_home and startup.started() and access.available()
+        if self._store is None and not (
+            is_convenient and (hardware.ranks > 1 or not tasks.is_busy())
+        ):
+            self._waiting = np.broadcast_to(np.array(unbroadcast(array)), self.shape)
         else:
             self._check_same(array)
             _fill(self.store(overwritten=True), self.home(), HostBuffer(array))
@@ -77,38 +82,40 @@ class Contents:
     def download(self) -> np.ndarray:
         """A new array. On several ranks every rank must ask, and each gets the whole."""
         if self._store is None:
-            return (
-                np.zeros(self.shape, self.dtype) if self._waiting is None else self._waiting.copy()
-            )
+            if self._waiting is None:
+                return np.zeros(self.shape, self.dtype)
+            self._check_same(self._waiting)
+            return np.array(self._waiting, order="C")
         access.legate()
         home, ranks = self.home(), access.hardware().ranks
-        result = HostBuffer(array := np.empty(self.shape, self.dtype))
-        if ranks == 1:
-            launches = [_copy(home)]
-        else:
+        if ranks > 1:
             pool.check_room(self.nbytes, f"Gathering a tensor of shape {self.shape}")
-            launches = [placement.fill((ranks,), Boxes.whole(home.shape, ranks), 0, 1)]
-            launches += [placement.recall(home, 1), *placement.replicate(home, 1)]
-        execution.launch(launches, [result, self._store])
+        result = HostBuffer(array := np.empty(self.shape, self.dtype))
+        if ranks > 1:
+            execution.launch(placement.gather(home, ranks, 0, 1), [result, self._store])
+        elif (home.points == 1 or tasks.is_busy()) and instances.read_in_place(self._store, array):
+            result.health = self._store.health
+        else:
+            execution.launch([_copy(home)], [result, self._store])
         execution.raise_failure(result.health.failure)
         return array
 
     def copy_from(self, source: Store) -> None:
         """From a store of this shape, which may be a view that only a plain tiling can cut."""
-        if source is not self._store:
-            store, home = self.store(overwritten=True), self.home()
-            processors = access.hardware().processors
-            even = home_of(spread_layout(self.shape, min(home.points, processors)), self.shape)
-            execution.launch([_copy(even)], [store, source])
-            self.move(self.layout)
+        points = min(self.home().points, access.hardware().processors)
+        even = home_of(spread_layout(self.shape, points), self.shape)
+        execution.launch([_copy(even)], [self.store(overwritten=True), source])
 
-    def move(self, layout: Layout | None) -> None:
-        self.layout = layout
-        if self._store is not None and access.hardware().ranks > 1:
-            home = self.home()
-            execution.launch(
-                [placement.recall(home, 0), *placement.replicate(home, 0)], [self._store]
-            )
+    @property
+    def is_plain(self) -> bool:
+        """Whether `copy_from` leaves the values at home, and cannot be given a view of them."""
+        is_shared = self._store is not None and self._store.allocation.is_shared
+        return not is_shared and (self.layout is None or access.hardware().ranks == 1)
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether the values lie on particular ranks, so that a new home means moving them."""
+        return self._store is not None and access.hardware().ranks > 1
 
     def visit(self, mode: Mode, function: Callable[[Any, tuple[int, ...]], object]) -> None:
         """Call `function(tile, lo)` once for each tile, where the tile lives, and wait."""
@@ -123,7 +130,11 @@ class Contents:
         execution.raise_failure(errors.health.failure)
 
     def _check_same(self, array: np.ndarray) -> None:
-        agreement.check_same(f"An array of shape {self.shape}", (self.shape, self.dtype), array)
+        agreement.check_same(
+            f"An array of shape {self.shape}",
+            (self.shape, self.dtype, unbroadcast(array).shape),
+            unbroadcast(array),
+        )
 
 
 def _fill(store: Store, home: Home, source: Binding | None) -> None:

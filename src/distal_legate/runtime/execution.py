@@ -10,8 +10,8 @@ import numpy as np
 
 from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes
-from distal_legate.planning.launches import Launch, Program
-from distal_legate.runtime import access, failures, pool, startup, tasks
+from distal_legate.planning.launches import Launch, Mode, Program
+from distal_legate.runtime import access, failures, pool, startup, stores, tasks
 from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.launcher import Binding, HostBuffer, issue
 from distal_legate.runtime.stores import Store, type_of
@@ -28,13 +28,17 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
     for one in launches:
         blocks = any(isinstance(bindings[region.buffer], HostBuffer) for region in one.regions)
         try:
-            for job in issue(one, bindings, run, tune):
-                if blocks:
-                    job.wait()
+            jobs = issue(one, bindings, run, tune)
+            for job in jobs * blocks:
+                job.wait()
         except KeyboardInterrupt:
             if blocks:  # tasks that use the caller's arrays must not outlive the call
                 tasks.finish()
             raise
+        for region in one.regions:
+            if region.mode is not Mode.READ and isinstance(store := bindings[region.buffer], Store):
+                store.writers = [*(job for job in store.writers if not job.is_done), *jobs]
+    tasks.limit_backlog()
 
 
 def run_on_stores(program: Program, slots: Sequence[Store | None], tune: int) -> None:
@@ -69,9 +73,17 @@ def raise_failure(failure: Failure | None) -> None:
     """On several ranks this is collective, and all raise if any has a failure."""
     if access.hardware().ranks > 1:
         failure = failure or failures.unreported()
-        failed = np.flatnonzero(gather(failure is not None)).tolist()
-        if failed and failure is None:
-            raise RuntimeError(f"An exception was raised on rank {failed[0]}, which has its text.")
+        states = gather(-1 if failure is None else failure.run * (not failure.reported))
+        if failure is None and max(states) >= 0:
+            rank = states.index(max(states))
+            failure = Failure(RuntimeError(f"An exception was raised on rank {rank}: see there."))
+        if failure is not None and max(states) > 0:
+            # No rank knows which tensors the others' tasks spoiled, so all since then count.
+            tasks.fence()
+            first = min(run for run in states if run > 0)
+            for store in list(stores.live.values()):
+                if store.health.written >= first:
+                    store.health.spoil(failure, store.health.written)
     if failure is not None:
         raise failures.report(failure)
 

@@ -4,12 +4,15 @@ Legate's own route makes every launch block. Here a task records its exception a
 writing, later tasks pass the record on instead of computing, and the next blocking call raises it.
 """
 
+import traceback
 from dataclasses import dataclass
 
 
 @dataclass(eq=False)
 class Failure:
     error: BaseException
+    #: The statement that raised it, or 0 if none did.
+    run: int = 0
     reported: bool = False
 
 
@@ -18,6 +21,8 @@ class Health:
 
     def __init__(self) -> None:
         self.failure: Failure | None = None
+        #: The last statement that was issued to write the buffer.
+        self.written = 0
         self._run = 0
 
     def spoil(self, failure: Failure, run: int) -> None:
@@ -31,8 +36,15 @@ class Health:
 _recorded: list[Failure] = []
 
 
-def record(error: BaseException) -> Failure:
-    _recorded.append(failure := Failure(error))
+def record(error: BaseException, run: int) -> Failure:
+    """The traceback is kept as text. Its frames hold stores that must not outlive the task."""
+    error.add_note("In a task:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip())
+    linked: list[BaseException | None] = [error]
+    while linked:
+        if (one := linked.pop()) is not None and one.__traceback__ is not None:
+            one.__traceback__ = None
+            linked += [one.__cause__, one.__context__, *getattr(one, "exceptions", ())]
+    _recorded.append(failure := Failure(error, run))
     return failure
 
 

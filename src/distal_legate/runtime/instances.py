@@ -9,23 +9,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distal_legate.kernels.workspace import HUGE_PAGE
 from distal_legate.runtime import access, tasks
-from distal_legate.runtime.stores import Allocation
-
-_HUGE_PAGE = 2 << 20
+from distal_legate.runtime.stores import Allocation, Store
 
 
 def instantiate(allocation: Allocation, values: NDArray[np.uint8] | None = None) -> None:
     """Asking for the whole store first makes every later tile a view of one instance."""
-    found, size = allocation.address, allocation.size
+    found, span, size = allocation.address, allocation.span, allocation.size
 
     def note(address: int) -> None:
-        found[:] = [address]
+        found[:], span[:] = [address], [address, address + size]
         _advise(address, size, mmap.MADV_HUGEPAGE)
         if values is not None:
             ctypes.memmove(address, values.ctypes.data, size)
 
     _visit(allocation, note, reads=False)
+
+
+def read_in_place(store: Store, into: NDArray[Any]) -> bool:
+    """Copy the values with no task, which would have to wait for a free core. False if not."""
+    for job in store.writers:
+        job.wait()
+    if store.allocation.is_shared or not store.allocation.span:
+        return False
+    ctypes.memmove(into.ctypes.data, store.allocation.span[0], into.nbytes)
+    return True
 
 
 def evacuate(allocation: Allocation) -> NDArray[np.uint8]:
@@ -58,8 +67,8 @@ def _visit(allocation: Allocation, function: Callable[[int], None], *, reads: bo
 
 
 def _advise(address: int, size: int, advice: int) -> None:
-    first = -(-address // _HUGE_PAGE) * _HUGE_PAGE
-    if (length := (address + size - first) // _HUGE_PAGE * _HUGE_PAGE) > 0:
+    first = -(-address // HUGE_PAGE) * HUGE_PAGE
+    if (length := (address + size - first) // HUGE_PAGE * HUGE_PAGE) > 0:
         _libc().madvise(ctypes.c_void_p(first), ctypes.c_size_t(length), advice)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from distal_legate.notation.dtypes import DType, storable
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import access
+from distal_legate.runtime import access, pool
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Allocation, Store, type_of
 
@@ -41,6 +41,9 @@ class Foreign:
             contents.upload(np.broadcast_to(self._values, contents.shape))
             return
         logical = self._logical if self.shape else self._logical.promote(0, 1)
+        # Cutting it anew may give it a second instance, and the account does not know the first.
+        need = 2 * contents.nbytes // access.hardware().ranks + contents.unallocated_bytes()
+        pool.check_room(need, f"Copying an array of shape {self.shape}")
         contents.copy_from(Store(Allocation(logical, size=0), self.shape or (1,)))
 
 
@@ -68,10 +71,15 @@ def logical_store(contents: Contents, *, is_kept: bool) -> Any:
     return store.logical if contents.shape else store.logical.project(0, 0)
 
 
-def to_cupynumeric(contents: Contents) -> Any:
-    store = logical_store(contents, is_kept=False)
+def to_cupynumeric(contents: Contents, *, copy: bool) -> Any:
+    """Without `copy`, the array is the store itself."""
+    store = logical_store(contents, is_kept=not copy)
     import cupynumeric
 
     if not contents.nbytes:
         return cupynumeric.zeros(contents.shape, contents.dtype)
+    if not copy:
+        return cupynumeric.asarray(store)
+    need = contents.nbytes // access.hardware().ranks
+    pool.check_room(need, f"A copy of a tensor of shape {contents.shape}")
     return cupynumeric.asarray(store).copy()

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from distal_legate.kernels.records import address
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.launches import Launch, Mode
@@ -160,6 +161,17 @@ def _issue_point(
     return job
 
 
+def _pass_on_known_failures(healths: Sequence[tuple[Mode, Health]], run: int) -> None:
+    """What the tasks do, for the ranks that have no point in this launch."""
+    known = [(m, h.failure) for m, h in healths if h.failure and h.failure.reported]
+    inherited = next((failure for mode, failure in known if mode is not Mode.WRITE), None)
+    for mode, health in healths:
+        if inherited and mode is not Mode.READ:
+            health.spoil(inherited, run)
+        elif mode is Mode.WRITE and health.failure and health.failure.reported:
+            health.overwrite(run)
+
+
 def _work(
     launch: Launch, prepared: _Prepared, bindings: Sequence[Binding], run: int, tune: int
 ) -> Callable[[int, Sequence[_Argument], Any], None]:
@@ -167,6 +179,12 @@ def _work(
     regions = [(region.mode, bindings[region.buffer]) for region in launch.regions]
     hosted: list[Any] = [b.tile if isinstance(b, HostBuffer) else None for _, b in regions]
     healths = [(mode, binding.health) for mode, binding in regions]
+
+    for health in (health for mode, health in healths if mode is not Mode.READ):
+        health.written = run
+    if access.hardware().ranks > 1:
+        _pass_on_known_failures(healths, run)
+    spans = [b.allocation.span if isinstance(b, Store) else [] for _, b in regions]
 
     def work(point: int, arguments: Sequence[_Argument], context: Any) -> None:
         failure = next((h.failure for m, h in healths if m is not Mode.WRITE and h.failure), None)
@@ -180,13 +198,16 @@ def _work(
                     physical = next(inputs) if argument.mode is not Mode.WRITE else None
                     physical = next(outputs) if argument.mode is not Mode.READ else physical
                     if argument.boxes.hi[point, 0]:
-                        tiles[argument.number] = argument.tile(physical, point)
+                        tile = tiles[argument.number] = argument.tile(physical, point)
+                        span = spans[argument.number]
+                        if span and not span[0] <= address(tile.array) < span[1]:
+                            span.clear()  # Legion has made a second instance
                 if point not in prepared.actions:
                     prepared.actions[point] = actions_of(launch, point)
                 for action in prepared.actions[point]:
                     action(tiles, tune)
         except BaseException as error:
-            failure = failures.record(error)
+            failure = failures.record(error, run)
         if failure is not None:
             for health in (health for mode, health in healths if mode is not Mode.READ):
                 health.spoil(failure, run)

@@ -4,7 +4,7 @@ import gc
 import itertools
 import sys
 from collections import Counter
-from typing import Any
+from typing import Any, NoReturn
 
 from distal_legate.runtime import access, config, instances, stores, tasks
 from distal_legate.runtime.stores import Allocation, Store, folded
@@ -45,11 +45,21 @@ def check_room(need: int, purpose: str) -> None:
         gc.collect()
         collect()
     if _held + need > _usable():
-        raise MemoryError(
-            f"{purpose} needs {need / _MIB:,.0f} MiB on a rank, where tensors already take "
-            f"{_held / _MIB:,.0f} MiB of the {config.memory_budget() / _MIB:,.0f} MiB that Legate "
-            'has. Raise that with the flag --sysmem, as in LEGATE_CONFIG="--sysmem MIB".'
-        )
+        _refuse(need, purpose, f"tensors already take {_held / _MIB:,.0f} MiB of")
+
+
+def check_result(size: int) -> None:
+    """A new NumPy result is outside the pool, but the budget is all that the process may take."""
+    if size > config.memory_budget():
+        _refuse(size, "The result", "that is more than")
+
+
+def _refuse(need: int, purpose: str, reason: str) -> NoReturn:
+    raise MemoryError(
+        f"{purpose} needs {need / _MIB:,.0f} MiB on a rank, and {reason} the "
+        f"{config.memory_budget() / _MIB:,.0f} MiB that Legate has. Raise that with the flag "
+        '--sysmem, as in LEGATE_CONFIG="--sysmem MIB".'
+    )
 
 
 def collect() -> None:
@@ -106,7 +116,7 @@ def _allocated(shape: tuple[int, ...], kind: Any, size: int) -> Allocation:
         tasks.fence()
         _leaving.clear()
         if _largest_gap() < size:
-            _compact()
+            _compact(size)
     allocation = Allocation(_logical(shape, kind), size)
     instances.instantiate(allocation)
     _first_address[:] = _first_address or [allocation.address]
@@ -127,11 +137,12 @@ def _largest_gap() -> int:
     return max(after[0] - before[1] for before, after in itertools.pairwise(edges))
 
 
-def _compact() -> None:
+def _compact(need: int) -> None:
     """Legion never moves an instance, so a small store can split the pool. Lay them out afresh."""
     held = [allocation for allocation in _allocations() if allocation.size]
     if "cupynumeric" in sys.modules or any(allocation.is_shared for allocation in held):
-        return  # the pool has other users, whose instances are not known here
+        # The pool has other users, whose instances cannot be moved from here.
+        _refuse(need, "A tensor", "there is no gap that large in")
     global generation  # noqa: PLW0603
     generation += 1
     moved = []

@@ -24,6 +24,8 @@ class Allocation:
     tilings: dict[object, Any] = field(default_factory=dict)
     #: Where its one instance is, once a task has seen it. Only in a single process.
     address: list[int] = field(default_factory=list)
+    #: That instance's first and last address, for as long as tasks have seen no other.
+    span: list[int] = field(default_factory=list)
     #: Whether another library may hold it too.
     is_shared: bool = False
 
@@ -39,6 +41,8 @@ class Store:
 
     def __init__(self, allocation: Allocation, shape: tuple[int, ...]) -> None:
         self.allocation, self.shape, self.health = allocation, shape, Health()
+        #: The launches that write it, of which some may have finished.
+        self.writers: list[Any] = []
         live[next(_numbers)] = self
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 from distal_legate.planning.hardware import respace
 from distal_legate.runtime import access
 
+_MOST_PENDING = 128
 _numbers = itertools.count(1)
 _jobs: dict[int, "Job"] = {}
 
@@ -32,6 +33,10 @@ class Job:
         task.add_scalar_arg(self.number, access.legate().int64)
         task.execute()
         self.is_submitted = True
+
+    @property
+    def is_done(self) -> bool:
+        return self._done.is_set()
 
     def wait(self) -> None:
         """Until this rank's points are done. Unlike Legate's waits, Ctrl-C ends this one."""
@@ -55,6 +60,17 @@ def create(grid: tuple[int, ...] | None) -> Any:
     if grid is None:
         return runtime.create_auto_task(runtime.core_library, _task_id())
     return runtime.create_manual_task(runtime.core_library, _task_id(), grid)
+
+
+def is_busy() -> bool:
+    return bool(_jobs)
+
+
+def limit_backlog() -> None:
+    """Each pending launch holds memory in Legion, so the program may run only so far ahead."""
+    for job in list(_jobs.values())[:-_MOST_PENDING]:
+        if job.is_submitted:
+            job.wait()
 
 
 def finish() -> None:

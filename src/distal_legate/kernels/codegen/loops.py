@@ -179,5 +179,5 @@ def _stream(line: _Line, out: Int, alpha: Int) -> None:
 def _scaled(vectors: Vectors, value: Any, alpha: Int) -> Any:
     result = Variable(vectors.code, value)
     with vectors.code.when(alpha.differs(0)):
-        result.set(vectors.multiply(vectors.broadcast(alpha), value))
+        result.set(vectors.scale(value, alpha))
     return result.get()

@@ -136,7 +136,7 @@ def _store_any(vectors: Vectors, tile: Tile, sums: list[list[Any]]) -> None:
     with code.loop(0, tile.row_count) as row, code.loop(0, width) as column:
         value = Variable(code, vectors.load(stage + (row * width + column) * vectors.bytes))
         with code.when(tile.alpha.differs(0)):
-            value.set(vectors.multiply(vectors.broadcast(tile.alpha), value.get()))
+            value.set(vectors.scale(value.get(), tile.alpha))
         address = tile.c + tile.rows.word(row * 2 + 1) + tile.vectors.word(column * 2)
         mask = vectors.mask(tile.vectors.word(column * 2 + 1))
         for adds in code.branches(tile.beta.differs(0)):

@@ -84,6 +84,16 @@ class Vectors:
         )
         return self.add_lanewise_product(self.builder.fmul(real, b), imaginary, self.times_i(b))
 
+    def scale(self, value: Any, factor: Int) -> Any:
+        """Times the element at an address. A real one scales each part, as 0 * inf is NaN."""
+        product = self.multiply(self.broadcast(factor), value)
+        if self.parts == 1:
+            return product
+        imaginary = self.builder.load((factor + self.part_bytes).pointer, typ=self.scalar, align=1)
+        is_real = self.builder.fcmp_ordered("==", imaginary, self.scalar(0))
+        by_parts = self.builder.fmul(self.broadcast_part(factor), value)
+        return self.builder.select(is_real, by_parts, product)
+
     def times_i(self, value: Any) -> Any:
         swapped = self.shuffle(value, value, [lane ^ 1 for lane in range(self.width)])
         picks = [lane + self.width * (lane % 2) for lane in range(self.width)]
@@ -116,19 +126,7 @@ class Vectors:
     def update(self, value: Any, address: Int, beta: Int | None, mask: Any = None) -> None:
         """Store `value`, plus the old contents times the element at `beta` if there is one."""
         if beta is not None:
-            old = self.load(address, mask)
-            scaled = self.multiply(self.broadcast(beta), old)
-            if self.parts == 2:  # (1 + 0i) times infinity would be NaN
-                real, imaginary = (
-                    self.builder.load((beta + at).pointer, typ=self.scalar, align=1)
-                    for at in (0, self.part_bytes)
-                )
-                is_one = self.builder.and_(
-                    self.builder.fcmp_ordered("==", real, self.scalar(1)),
-                    self.builder.fcmp_ordered("==", imaginary, self.scalar(0)),
-                )
-                scaled = self.builder.select(is_one, old, scaled)
-            value = self.add(value, scaled)
+            value = self.add(value, self.scale(self.load(address, mask), beta))
         self.store(value, address, mask)
 
     def shuffle(self, a: Any, b: Any, lanes: Sequence[int]) -> Any:
