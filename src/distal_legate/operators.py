@@ -144,7 +144,7 @@ def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: 
     has_one_type = f"{dtype.char * function.nin}->{dtype.char}" in function.types
     if not (is_supported(dtype) and has_one_type and np.can_cast(np.result_type(*hollow), dtype)):
         return None
-    shape = np.broadcast_shapes(*map(np.shape, (*given, *[out] * (out is not None))))
+    shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in (*given, out)))
     if out is None:
         alike = (x for x in given if isinstance(x, tensor) and x.shape == shape)
         out = tensor(shape, dtype, next((x.distribution for x in alike), None))
