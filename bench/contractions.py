@@ -42,6 +42,7 @@ def machine_rates(dtype):
     """The best GEMM rate and read bandwidth that NumPy or this package reaches just now."""
     matrix, vector = np.ones((3072, 3072), dtype), np.ones(2**29 // np.dtype(dtype).itemsize, dtype)
     out, other = np.empty_like(matrix), vector.copy()
+    dl.matmul(matrix, matrix, out=out)  # the runtime's first launches are slow
     gemm = interleaved({f: lambda f=f: f(matrix, matrix, out=out) for f in (np.matmul, dl.matmul)})
     dot = interleaved({f: lambda f=f: f(vector, other) for f in (np.matmul, dl.matmul)})
     return 2 * len(matrix) ** 3 / min(gemm.values()), 2 * vector.nbytes / min(dot.values())

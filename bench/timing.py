@@ -16,12 +16,12 @@ def seconds(call):
 def interleaved(calls, rounds=3, budget=0.25):
     """The best time of each call. In a round, each is repeated for about `budget` seconds.
 
-    One that takes over three times as long as the fastest so far sits out the later rounds.
+    One that takes over a second, and three times as long as the fastest, gets only two rounds.
     """
     best = dict.fromkeys(calls, math.inf)
     for done in range(rounds):
         for name, call in calls.items():
-            if done and best[name] > max(3 * min(best.values()), 2 * budget):
+            if done > 1 and best[name] > max(3 * min(best.values()), 4 * budget):
                 continue
             time.sleep(SETTLE_SECONDS)
             times = [seconds(call)]

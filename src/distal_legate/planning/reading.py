@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from distal_legate.planning.boxes import Mask, first_rows, ordinals, row_keys
+from distal_legate.planning.hardware import respace
 from distal_legate.planning.launches import Launch, Mode, Moves, Program, Windows
 from distal_legate.planning.plan import Flow, Plan
 
@@ -46,6 +47,9 @@ class StagedReader:
         self.flow, self.period = flow, flow.period
         needs, pieces = flow.needs, flow.pieces
         dtype = program.buffers[flow.use.slot].dtype
+        # Whole tiles are one partition for all epochs, where each chunk would be a new one to keep.
+        places = respace(np.arange(flow.home.points), flow.home.points, plan.places)
+        self._tiles = flow.home.tiles.by_point(places, plan.places)
         self._epoch = needs.epoch[pieces.need]
         # A piece that goes to several points takes one slot.
         keys = row_keys([self._epoch, pieces.holder, *pieces.boxes.columns])
@@ -76,7 +80,8 @@ class StagedReader:
         earlier = pieces.passed_on[rows]
         if (home := earlier < 0).any():
             own = Windows.in_place(flow.use.slot, flow.axes, outbox.point, outbox.boxes)[home]
-            launch.work.append(Moves(outbox[home], launch.cover(own, Mode.READ)))
+            tiles = launch.add(flow.use.slot, self._tiles, Mode.READ)
+            launch.work.append(Moves(outbox[home], launch.within(tiles, own)))
         if not home.all():
             held = replace(self._outboxes[1 - epoch % 2][earlier[~home]], point=outbox.point[~home])
             launch.work.append(Moves(outbox[~home], launch.read_each(held)))
