@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.planning.hardware import respace
-from distal_legate.runtime import access
+from distal_legate.runtime import access, collector
 
 _MOST_PENDING = 128
 _numbers = itertools.count(1)
@@ -27,6 +27,7 @@ class Job:
 
     def submit(self, task: Any) -> None:
         if self._left:
+            collector.hold()
             _jobs[self.number] = self
         else:
             self._done.set()
@@ -49,9 +50,11 @@ class Job:
         finally:
             with self._lock:
                 self._left -= 1
-                if not self._left:
-                    del _jobs[self.number], self.body
-                    self._done.set()
+                is_last = not self._left
+            if is_last:
+                del _jobs[self.number], self.body
+                self._done.set()
+                collector.release()
 
 
 def create(grid: tuple[int, ...] | None) -> Any:
