@@ -4,6 +4,7 @@ Each case's largest product is timed as it runs: one point's share on every core
 """
 
 import argparse
+import math
 import random
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -67,10 +68,12 @@ def compare(case, count, pool):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--candidates", type=int, default=48, help="how many to time for a case")
-    count = parser.parse_args().candidates
+    parser.add_argument("--most-flops", type=float, default=math.inf, help="skip larger cases")
+    options = parser.parse_args()
+    cases = [case for case in CASES if 2 * math.prod(case.extents) <= options.most_flops]
     print("The case, candidates timed, the first choice's speed over the best's, and the best.")
     with ThreadPoolExecutor(processor_count()) as pool:
-        ratios = [compare(case, count, pool) for case in CASES]
+        ratios = [compare(case, options.candidates, pool) for case in cases]
     print(f"{'geometric mean':24}{geometric_mean(ratios):7.2f}")
 
 
