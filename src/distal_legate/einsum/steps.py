@@ -26,7 +26,8 @@ from distal_legate.scheduling.temporaries import pair_up, unused_names
 Labels = tuple[int, ...]
 
 #: Operands in one statement, and in one whose intermediates would not fit in memory otherwise.
-_MOST_FUSED, _MOST_SLICED = 8, 64
+#: Slicing a longer chain reads its large operands again for each slice, which costs more.
+_MOST_FUSED, _MOST_SLICED = 3, 64
 #: A chain is one statement unless its points would then repeat more than this much of its work.
 _REPEATED_WORK = 1.1
 
