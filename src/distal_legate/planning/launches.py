@@ -95,11 +95,22 @@ class Visits:
     function: Callable[[NDArray[Any], tuple[int, ...]], object]
 
 
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """`function(point, *arrays)` at every point, with its box of each of these regions.
+
+    An empty box is given as None.
+    """
+
+    regions: tuple[int, ...]
+    function: Callable[..., object]
+
+
 @dataclass(eq=False)
 class Launch:
     grid: tuple[int, ...]
     regions: list[Region] = field(default_factory=list)
-    work: list[Moves | LeafCalls | Visits] = field(default_factory=list)
+    work: list[Moves | LeafCalls | Visits | Routine] = field(default_factory=list)
     #: Other points are waiting for it, so it goes before other work that is ready.
     urgent: bool = False
 

@@ -11,7 +11,7 @@ from distal_legate.kernels.conversion import accumulate
 from distal_legate.kernels.leaf import Leaf
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.iterations import UNIT
-from distal_legate.planning.launches import Launch, LeafCalls, Moves, Visits, Windows
+from distal_legate.planning.launches import Launch, LeafCalls, Moves, Routine, Visits, Windows
 
 Array: TypeAlias = NDArray[Any]
 
@@ -36,6 +36,8 @@ def actions_of(launch: Launch, point: int) -> list[Action]:
                 actions += [_visit(work, row) for row in _rows(work.windows, point)]
             case LeafCalls():
                 actions.append(_leaf_calls(work, point))
+            case Routine():
+                actions.append(_routine(work, launch, point))
     return actions
 
 
@@ -84,6 +86,23 @@ def _visit(visits: Visits, row: int) -> Action:
 
     def run(tiles: Sequence[Tile], tune: int) -> None:
         function(window.view(tiles), tuple(window.lo))
+
+    return run
+
+
+def _routine(routine: Routine, launch: Launch, point: int) -> Action:
+    boxes = [launch.regions[region].boxes[point] for region in routine.regions]
+    ends = [list(zip(box.lo.tolist(), box.hi.tolist(), strict=True)) for box in boxes]
+    regions, function = routine.regions, routine.function
+
+    def view(tile: Tile, box: list[tuple[int, int]]) -> Array | None:
+        if any(hi <= lo for lo, hi in box):
+            return None
+        pairs = zip(box, tile.origin, strict=True)
+        return tile.array[tuple(slice(lo - at, hi - at) for (lo, hi), at in pairs)]
+
+    def run(tiles: Sequence[Tile], tune: int) -> None:
+        function(point, *(view(tiles[n], box) for n, box in zip(regions, ends, strict=True)))
 
     return run
 
