@@ -1,5 +1,5 @@
 """Tensors in files."""
 
-from distal_legate.io.npy import read, write
+from distal_legate.io.files import read, write
 
 __all__ = ["read", "write"]

@@ -1,0 +1,85 @@
+"""`read` and `write`: the end of a file's name chooses its kind."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from distal_legate.creation import as_shape, from_coordinates
+from distal_legate.creation import tensor as from_array
+from distal_legate.io import frostt, matrix_market, npy, text
+from distal_legate.io.drafts import draft_of
+from distal_legate.io.entries import Entries
+from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.format import Format
+from distal_legate.runtime import agreement, execution
+from distal_legate.tensor import Tensor
+
+_SUFFIXES = (".npy", ".mtx", ".tns", ".mtx.gz", ".tns.gz")
+
+
+def read(
+    path: str | os.PathLike[str],
+    shape: int | Sequence[int] | None = None,
+    format: Format | None = None,
+    distribution: Distribution | None = None,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """The tensor in a `.npy`, `.mtx`, `.tns`, `.mtx.gz` or `.tns.gz` file.
+
+    Without `format`, a file of coordinates gives a sparse tensor and any other a dense one.
+    `shape` sets the shape of a `.tns` file, and is checked against that of the others.
+    """
+    file = Path(path).absolute()
+    kind, extents = _kind(file), None if shape is None else as_shape(shape)
+    if kind == "npy":
+        return npy.read(file, extents, format, distribution, name)
+    summary = None
+    try:
+        with text.reading(file) as stream:
+            found = (frostt.parse if kind == "tns" else matrix_market.parse)(stream, extents)
+        summary = found.shape
+    finally:
+        # A rank that failed alone would leave the others waiting.
+        agreement.check_same(f"The file {file}", summary)
+    if isinstance(found, Entries):
+        return from_coordinates(*found, format=format, distribution=distribution, name=name)
+    return from_array(found, format=format, distribution=distribution, name=name)
+
+
+def write(path: str | os.PathLike[str], tensor: Tensor) -> None:
+    """Save a tensor as `read` takes it. If that fails, a file that was there stays whole."""
+    file = Path(path).absolute()
+    kind = _kind(file)
+    _check_holds(file, kind, tensor)
+    with draft_of(file) as draft:
+        if kind == "npy":
+            npy.write(draft, tensor)
+        else:
+            whole = (
+                Entries(*tensor.coordinates(), tensor.shape) if tensor.format else tensor.numpy()
+            )
+            pieces = (frostt.text_of if kind == "tns" else matrix_market.text_of)(whole)
+            execution.on_first_rank(lambda: text.save(pieces, draft, file))
+
+
+def _kind(file: Path) -> str:
+    for suffix in _SUFFIXES:
+        if file.name.lower().endswith(suffix):
+            return suffix.split(".")[1]
+    raise ValueError(f"{file} does not end in {', '.join(_SUFFIXES[:-1])} or {_SUFFIXES[-1]}.")
+
+
+def _check_holds(file: Path, kind: str, tensor: Tensor) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"write takes a path and then a Tensor, not {type(tensor).__name__}.")
+    if kind == "npy" and tensor.format is not None:
+        raise ValueError(
+            f"{file} would hold every zero of a sparse tensor. Write .tns or .mtx, or, if it fits, "
+            "write tensor(T.numpy())."
+        )
+    if (kind == "mtx" and tensor.ndim != 2) or (kind == "tns" and tensor.ndim == 0):
+        raise ValueError(
+            f"{file} cannot hold a tensor of shape {tensor.shape}: .mtx is for two dimensions, "
+            ".tns for one or more, and .npy for any dense tensor."
+        )
