@@ -10,7 +10,7 @@ from distal_legate.io import frostt, matrix_market, npy, text
 from distal_legate.io.drafts import draft_of
 from distal_legate.io.entries import Entries
 from distal_legate.notation.distribution import Distribution
-from distal_legate.notation.format import Format
+from distal_legate.notation.formats import Format
 from distal_legate.runtime import agreement, execution
 from distal_legate.tensor import Tensor
 

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from distal_legate.io.entries import Entries, narrowed, noted_dtype, widest
 from distal_legate.io.table import Table, whole_number
+from distal_legate.notation.dtypes import DType
 
 _REAL, _INTEGER = np.dtype(np.float64), np.dtype(np.int64)
 #: The columns after the coordinates. "double" and "unsigned-integer" are common extensions.
-_FIELDS = {
+_FIELDS: dict[str, list[DType]] = {
     "real": [_REAL],
     "integer": [_INTEGER],
     "complex": [_REAL, _REAL],
@@ -36,6 +37,7 @@ def parse(stream: TextIO, shape: tuple[int, ...] | None = None) -> Entries | NDA
         raise ValueError(f"it holds a matrix of shape {extents}, not {shape}.")
     table.advance()
     coordinates, parts = table.columns(extents if layout == "coordinate" else (), _FIELDS[field])
+    values: NDArray[Any]
     if field == "complex":
         values = np.stack(parts, axis=1).view(np.complex128)[:, 0]
     else:
@@ -84,7 +86,9 @@ def text_of(matrix: Entries | NDArray[Any]) -> Iterator[tuple[bytes, float]]:
 def _banner(comments: list[str]) -> tuple[str, str, str]:
     lines = (comment.lower().replace(",", " ").replace(";", " ").split() for comment in comments)
     words = next((line[1:] for line in lines if line[:1] == ["matrixmarket"]), [])
-    if len(words) != len(_BANNER):
+    if extra := " ".join(words[len(_BANNER) :]):
+        raise ValueError(f"its banner has {extra[:40]!r} after the symmetry, where it must end.")
+    if len(words) < len(_BANNER):
         raise ValueError(
             "line 1 must be a banner such as '%%MatrixMarket matrix coordinate real general'."
         )

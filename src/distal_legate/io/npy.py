@@ -15,7 +15,7 @@ from distal_legate.creation import tensor as from_array
 from distal_legate.kernels.slabs import slabs
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import is_supported
-from distal_legate.notation.format import Format
+from distal_legate.notation.formats import Format, fitted
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import agreement, execution
 from distal_legate.tensor import Tensor
@@ -37,7 +37,7 @@ def read(
     if shape is not None and shape != stored.shape:
         raise ValueError(f"{file} holds a tensor of shape {stored.shape}, not {shape}.")
     agreement.check_same(f"The file {file}", (str(file), stored.shape, stored.dtype))
-    if format is not None:
+    if fitted(format, stored.shape) is not None:
         return from_array(stored, format=format, distribution=distribution, name=name)
     result = Tensor(stored.shape, stored.dtype, distribution, name)
     flip = -1 if stored.ndim > 1 and not stored.flags.c_contiguous else 1

@@ -17,6 +17,8 @@ from distal_legate.notation.dtypes import DType
 
 #: Characters parsed at once, and the most that one line may have.
 _BLOCK = 1 << 20
+#: NumPy is quick only with one comment mark. Fortran writes exponents with D.
+_SPELLINGS = {"#": "%", "D": "e", "d": "e", "\N{MINUS SIGN}": "-"}
 
 
 class Table:
@@ -53,8 +55,8 @@ class Table:
         The file's coordinates count from 1, and those returned from 0.
         """
         order = len(extents)
-        row = np.dtype([("", dtype) for dtype in (*[np.int64] * order, *dtypes)])
-        parts: list[list[NDArray[Any]]] = [[] for _ in range(len(row))]
+        row = [*[np.dtype(np.int64)] * order, *dtypes]
+        parts: list[list[NDArray[Any]]] = [[] for _ in row]
         for first, lines in self._blocks():
             rows = _parsed(lines, first, row)
             for axis, part in enumerate(parts):
@@ -63,7 +65,7 @@ class Table:
                     part.append(_zero_based(column, axis, extents[axis], lines, first))
                 else:
                     part.append(column.copy())
-        whole = [np.concatenate(parts.pop(0)) for _ in range(len(row))]
+        whole = [np.concatenate(parts.pop(0)) for _ in row]
         return tuple(whole[:order]), whole[order:]
 
     def _blocks(self) -> Iterator[tuple[int, list[str]]]:
@@ -71,9 +73,8 @@ class Table:
         while text:
             count = text.count("\n")
             text += self._rest_of_line(first + count)
-            # NumPy is quick only with one comment mark. Fortran writes exponents with D.
-            for old, new in ("#%", "De", "de", "\N{MINUS SIGN}-", self._separator + " "):
-                text = text.replace(old, new) if old != new else text
+            for old, new in (*_SPELLINGS.items(), (self._separator, " ")):
+                text = text.replace(old, new)
             lines = text.split("\n")
             yield first, lines
             first, text = first + len(lines) - 1, self._stream.read(_BLOCK)
@@ -114,7 +115,8 @@ def _check_text(row: str, line: int) -> None:
         )
 
 
-def _parsed(lines: list[str], first: int, row: DType) -> NDArray[Any]:
+def _parsed(lines: list[str], first: int, dtypes: list[DType]) -> NDArray[Any]:
+    row = np.dtype([("", dtype) for dtype in dtypes])
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # a block may be all comments
@@ -122,7 +124,6 @@ def _parsed(lines: list[str], first: int, row: DType) -> NDArray[Any]:
             return np.loadtxt(lines, row, comments="%", ndmin=1)
     except ValueError:
         # A row at a time finds the fault, or finds only whole numbers with decimal points.
-        dtypes = [row[at] for at in range(len(row))]
         return np.array([_numbers(*found, dtypes) for found in _rows(lines, first)], row)
 
 
