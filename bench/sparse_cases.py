@@ -65,10 +65,14 @@ class Fibres(NamedTuple):
         places = square(pattern, nonzeros // FIBRE)
         return cls(places, matrix(pattern, (places.nnz, places.shape[0]), nonzeros, seed=1))
 
-    def tensor(self):
+    def listed(self):
+        """Coordinates, values and shape."""
         places, entries = self.places.tocoo(), self.entries.tocoo()
         coordinates = places.row[entries.row], places.col[entries.row], entries.col
-        return from_coordinates(coordinates, entries.data, places.shape[:1] * 3, format=dl.CSF)
+        return coordinates, entries.data, places.shape[:1] * 3
+
+    def tensor(self):
+        return from_coordinates(*self.listed(), format=dl.CSF)
 
 
 def _dense(*shape, seed=0):

@@ -1,6 +1,8 @@
 """The time and peak memory of building, reading and each sparse kernel, at two sizes."""
 
 import argparse
+import ctypes
+import gc
 import json
 import os
 import re
@@ -11,14 +13,17 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy.io import mmwrite
 from scipy.sparse import coo_array
 from sparse_cases import KERNELS, PATTERNS, Fibres, square, waited
 from timing import seconds
 
 import distal_legate as dl
+from distal_legate.io import frostt, text
+from distal_legate.io.entries import Entries
 
 GROWTH = 10
-WARM_UP_NONZEROS = 100_000
+WARM_UP_NONZEROS = 20_000
 
 
 # A step makes its input. It returns a function that makes tensors and gives the call to time.
@@ -31,10 +36,12 @@ def building(pattern, nonzeros, folder):
 
 def reading(suffix, pattern, nonzeros, folder):
     path = folder / f"{nonzeros}{suffix}"
+    # Not through a tensor: reading would reuse its pages of Legate's pool, and seem to need none.
     if suffix == ".tns":
-        dl.write(path, Fibres.of(pattern, nonzeros).tensor())
+        pieces = frostt.text_of(Entries(*Fibres.of(pattern, nonzeros).listed()))
+        text.save(pieces, path, path)
     else:
-        dl.write(path, dl.tensor(square(pattern, nonzeros), format=dl.CSR))
+        mmwrite(path, square(pattern, nonzeros), symmetry="general")
     return lambda: partial(dl.read, path)
 
 
@@ -55,16 +62,23 @@ def _bytes(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def _settle():
+    """Give freed memory back, so that using it again counts."""
+    dl.wait()
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def measure(step, pattern, nonzeros):
     """The best time, and how far the first call's peak is above the process without tensors."""
     with tempfile.TemporaryDirectory() as folder:
         warm_up = waited(STEPS[step](pattern, WARM_UP_NONZEROS, Path(folder))())
         warm_up()
         prepare = STEPS[step](pattern, nonzeros, Path(folder))
-        dl.wait()
+        _settle()
         before = _bytes("VmRSS")
         call = waited(prepare())
-        dl.wait()
+        _settle()
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         times = [seconds(call)]
         peak = _bytes("VmHWM") - before

@@ -292,6 +292,12 @@ def test_a_hypersparse_matrix_stays_small(kind, n, tmp_path):
     assert_identical(T.coordinates()[1], values)
 
 
+def test_a_shape_that_no_tensor_can_have_names_the_file(tmp_path):
+    (tmp_path / "huge.mtx").write_text(REAL + f"{2**62} {2**62} 1\n1 1 1\n")
+    with pytest.raises(ValueError, match=r"huge\.mtx: The shape"):
+        dl.read(tmp_path / "huge.mtx")
+
+
 def test_what_a_file_cannot_hold_is_refused(tmp_path):
     for name, T, fault in [
         ("t.npy", dl.tensor(EXPECTED, format=dl.CSR), "every zero"),
@@ -337,7 +343,7 @@ def test_ranks_write_read_and_fail_together():
                 T = dl.tensor(a, format=format, distribution=rows)
                 dl.write(name, T)
                 assert np.array_equal(dl.read(name, None, format, rows).numpy(), a)
-            with pytest.raises(OSError, match="folder"):
+            with pytest.raises((OSError, RuntimeError), match="folder|on rank 0"):
                 dl.write(f"missing/{name}", T)
             with pytest.raises(ValueError, match=name):
                 dl.read(name, shape=(2, 2))

@@ -1,7 +1,7 @@
 """What the text formats have in common: a list of entries, and the types of their values."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ _DTYPE_NOTE = re.compile(
 class Entries(NamedTuple):
     """One array of zero-based coordinates for each dimension. Duplicates add up."""
 
-    coordinates: tuple[NDArray[Any], ...]
+    coordinates: Sequence[NDArray[Any]]
     values: NDArray[Any]
     shape: tuple[int, ...]
 

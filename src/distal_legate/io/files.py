@@ -42,9 +42,10 @@ def read(
     finally:
         # A rank that failed alone would leave the others waiting.
         agreement.check_same(f"The file {file}", summary)
-    if isinstance(found, Entries):
-        return from_coordinates(*found, format=format, distribution=distribution, name=name)
-    return from_array(found, format=format, distribution=distribution, name=name)
+    with text.naming(file):
+        if isinstance(found, Entries):
+            return from_coordinates(*found, format=format, distribution=distribution, name=name)
+        return from_array(found, format=format, distribution=distribution, name=name)
 
 
 def write(path: str | os.PathLike[str], tensor: Tensor) -> None:

@@ -1,7 +1,7 @@
 """FROSTT's `.tns` text to and from arrays: on each line, coordinates from 1 and then a value."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TextIO
 
@@ -65,5 +65,5 @@ def _order(table: Table, shape: tuple[int, ...] | None) -> int:
     return order
 
 
-def _least_shape(coordinates: tuple[NDArray[Any], ...]) -> tuple[int, ...]:
+def _least_shape(coordinates: Sequence[NDArray[Any]]) -> tuple[int, ...]:
     return tuple(int(axis.max()) + 1 for axis in coordinates)

@@ -21,19 +21,25 @@ def is_gzipped(file: Path) -> bool:
 
 @contextmanager
 def reading(file: Path) -> Iterator[TextIO]:
-    """The text of a file, with any line ends. A `ValueError` in the block gains the file's name."""
+    """The text of a file, with any line ends. The block's faults name the file."""
     with file.open("rb") as raw, progress(f"Reading {file.name}", file.stat().st_size) as report:
         source = gzip.GzipFile(fileobj=raw) if is_gzipped(file) else raw
-        try:
-            # Old files have names in other encodings in their comments.
-            with _Reporting(source, encoding="utf-8-sig", errors="replace") as stream:
-                stream.after_read = lambda: report(raw.tell())
-                yield stream
-        except ValueError as error:
-            raise ValueError(f"Cannot read {file}: {error}") from None
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            fault = "truncated" if isinstance(error, EOFError) else "damaged, or not gzipped"
-            raise ValueError(f"Cannot read {file}: it is {fault} ({error}).") from None
+        # Old files have names in other encodings in their comments.
+        with naming(file), _Reporting(source, encoding="utf-8-sig", errors="replace") as stream:
+            stream.after_read = lambda: report(raw.tell())
+            yield stream
+
+
+@contextmanager
+def naming(file: Path) -> Iterator[None]:
+    """A fault of the contents leaves the block as a `ValueError` with the file's name."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"Cannot read {file}: {error}") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        fault = "truncated" if isinstance(error, EOFError) else "damaged, or not gzipped"
+        raise ValueError(f"Cannot read {file}: it is {fault} ({error}).") from None
 
 
 def save(pieces: Iterable[tuple[bytes, float]], draft: Path, file: Path) -> None:
