@@ -58,7 +58,13 @@ def random_array(rng, shape, dtype):
     return np.broadcast_to(values[(*(slice(None, None, s or 1) for s in steps), ...)], shape)
 
 
-def random_case(rng, machine, dtypes=("f8", "f8", "f8", "i8", "c16")):
+def dense_tensor(rng, array, machine):
+    home = machine if rng.random() < 0.7 else random_machine(rng)
+    where = random_distribution(rng, array.ndim, home) if rng.random() < 0.75 else None
+    return dl.tensor(array, distribution=where), array
+
+
+def random_case(rng, machine, dtypes=("f8", "f8", "f8", "i8", "c16"), make=dense_tensor):
     """A sum of products, one of which may hold a sum, over tensors that live anywhere."""
     extents = {letter: rng.choice(EXTENTS) for letter in LETTERS}
     dtype, values, parts = rng.choice(dtypes), {}, []
@@ -71,10 +77,8 @@ def random_case(rng, machine, dtypes=("f8", "f8", "f8", "i8", "c16")):
         shape = tuple(extents[letter] for letter in letters)
         if (known := [t for t in values if t.shape == shape]) and rng.random() < 0.25:
             return rng.choice(known)
-        array = random_array(rng, shape, dtype)
-        home = machine if rng.random() < 0.7 else random_machine(rng)
-        where = random_distribution(rng, len(shape), home) if rng.random() < 0.75 else None
-        values[made := dl.tensor(array, distribution=where)] = array
+        made, array = make(rng, random_array(rng, shape, dtype), machine)
+        values[made] = array
         return made
 
     def access(tensor, letters):

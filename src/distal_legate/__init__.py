@@ -1,12 +1,15 @@
 """A distributed tensor algebra compiler on Legate. Importing it starts nothing."""
 
 from distal_legate import algorithms
-from distal_legate.creation import from_function, random, tensor, zeros
+from distal_legate.auto import automatic
+from distal_legate.creation import from_coordinates, from_function, random, tensor, zeros
 from distal_legate.einsum import einsum, einsum_path, explain, matmul, tensordot, transpose
 from distal_legate.io import read, write
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.expression import conj
+from distal_legate.notation.formats import COO, CSC, CSF, CSR, DCSR, Format
 from distal_legate.notation.index import indices
+from distal_legate.notation.levels import Compressed, Dense, Singleton
 from distal_legate.notation.machine import Machine
 from distal_legate.options import options
 from distal_legate.planning.network import Network
@@ -17,17 +20,28 @@ from distal_legate.scheduling.nest import ScheduleError
 from distal_legate.tensor import Tensor
 
 __all__ = [
+    "COO",
+    "CSC",
+    "CSF",
+    "CSR",
+    "DCSR",
+    "Compressed",
+    "Dense",
     "Distribution",
+    "Format",
     "Machine",
     "Network",
     "Schedule",
     "ScheduleError",
+    "Singleton",
     "Tensor",
     "algorithms",
+    "automatic",
     "conj",
     "einsum",
     "einsum_path",
     "explain",
+    "from_coordinates",
     "from_function",
     "indices",
     "matmul",

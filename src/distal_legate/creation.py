@@ -1,7 +1,6 @@
 """Makes tensors: from an array, or a tile at a time so that no rank holds the whole."""
 
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
@@ -13,8 +12,11 @@ from distal_legate.kernels.conversion import unbroadcast
 from distal_legate.kernels.slabs import slabs
 from distal_legate.kernels.uniform import fill_uniform
 from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.formats import Format, economical, fitted
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import access, agreement, interop
+from distal_legate.sparse_arrays import is_sparse_array, natural_format, take_checked
+from distal_legate.sparse_tensor import SparseTensor
 from distal_legate.tensor import Tensor
 
 _SLAB = 1 << 16
@@ -26,25 +28,32 @@ def tensor(
     values: Any,
     dtype: DTypeLike | None = None,
     *,
-    format: None = None,
+    format: Format | None = None,
     distribution: Distribution | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """A tensor with a copy of these values: from NumPy, cuPyNumeric, a Legate store or a tensor."""
-    check_dense(format)
-    sparse = sys.modules.get("scipy.sparse")
-    if sparse is not None and sparse.issparse(values):
-        raise TypeError("Sparse tensors are not supported yet. If it fits, pass values.toarray().")
+    """A tensor with a copy of these values, which are sparse if `format` or they themselves are.
+
+    They come from NumPy, cuPyNumeric, a Legate store, a tensor, SciPy, pydata sparse or
+    legate-sparse.
+    """
+    if format is None and isinstance(values, Tensor):
+        format = values.format
+    elif format is None and is_sparse_array(values):
+        format = natural_format(values)
     if np.ma.is_masked(values):
         raise TypeError("A tensor cannot hold an array that has a mask of missing values.")
     source: Any
-    if not interop.is_foreign(values):
+    if is_sparse_array(values):
+        source = values
+    elif not interop.is_foreign(values):
         source = values = np.asarray(values, None if isinstance(values, np.ndarray) else dtype)
         if dtype is not None:
             values = np.broadcast_to(unbroadcast(values).astype(dtype, copy=False), values.shape)
     else:
         source = values if isinstance(values, Tensor) else interop.Foreign(values)
-    result = Tensor(source.shape, source.dtype if dtype is None else dtype, distribution, name)
+    dtype = source.dtype if dtype is None else dtype
+    result = zeros(source.shape, dtype, format=format, distribution=distribution, name=name)
     result[...] = values
     return result
 
@@ -53,13 +62,41 @@ def zeros(
     shape: int | Sequence[int],
     dtype: DTypeLike = "float64",
     *,
-    format: None = None,
+    format: Format | None = None,
     distribution: Distribution | None = None,
     name: str | None = None,
 ) -> Tensor:
     """It takes no memory until its first use."""
-    check_dense(format)
-    return Tensor(as_shape(shape), dtype, distribution, name)
+    extents = as_shape(shape)
+    if format is not None and fitted(format, extents):
+        return SparseTensor(extents, dtype, format, distribution, name)
+    return Tensor(extents, dtype, distribution, name)
+
+
+def from_coordinates(
+    coordinates: Sequence[Any],
+    values: Any,
+    shape: int | Sequence[int],
+    *,
+    format: Format | None = None,
+    distribution: Distribution | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """A sparse tensor, from its values and an array of zero-based coordinates for each dimension.
+
+    Entries may come in any order, and duplicates add up. The default format is compressed at every
+    level, but dense at the first if most of its coordinates could be in use.
+    """
+    extents, values = as_shape(shape), np.asarray(values)
+    if not extents:
+        raise ValueError("A scalar has no coordinates, so the shape cannot be ().")
+    is_dense = format is not None and not fitted(format, extents)
+    levels = economical(extents, values.size) if format is None or is_dense else format
+    result = SparseTensor(extents, values.dtype, levels, distribution, name)
+    take_checked(result.contents, coordinates, values)
+    return (
+        tensor(result, format=format, distribution=distribution, name=name) if is_dense else result
+    )
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
@@ -67,11 +104,6 @@ def as_shape(shape: Any) -> tuple[int, ...]:
         return tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
     except TypeError:
         raise TypeError(f"A shape is a tuple of whole numbers, not {shape!r}.") from None
-
-
-def check_dense(format: object) -> None:
-    if format is not None:
-        raise TypeError(f"Tensors are dense so far, so format must be None, not {format!r}.")
 
 
 def from_function(

@@ -17,11 +17,12 @@ from distal_legate.notation.index import Index
 from distal_legate.runtime import interop
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
+from distal_legate.sparse_arrays import is_sparse_array
 
 #: The NumPy functions that run here when they are given a tensor. `einsum` fills this in.
 OVERRIDES: dict[object, Callable[..., Any]] = {}
 
-_IN_INDEX_NOTATION: dict[np.ufunc, Callable[..., Any]] = {
+IN_INDEX_NOTATION: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
@@ -93,6 +94,9 @@ class Operators:
     def __array_ufunc__(
         self, function: np.ufunc, method: str, *inputs: Any, **keywords: Any
     ) -> Any:
+        if any(map(is_sparse_array, inputs)):
+            given = [self.of_sparse_array(x) if is_sparse_array(x) else x for x in inputs]  # type: ignore[attr-defined]
+            return getattr(function, method)(*given, **keywords)
         outs = keywords.pop("out", ())
         out = outs[0] if outs else None
         if method == "at":
@@ -100,7 +104,7 @@ class Operators:
         if method == "__call__" and not keywords and function.nout == 1:
             if function in OVERRIDES:
                 return OVERRIDES[function](*inputs, out=out)
-            if (result := _elementwise(type(self), function, inputs, out)) is not None:
+            if (result := elementwise(type(self), function, inputs, out)) is not None:
                 return result
         copies = tuple(np.asarray(x) if isinstance(x, Operators) else x for x in outs)
         keywords |= {"out": copies} if outs else {}
@@ -131,7 +135,16 @@ def assign(out: Any, source: Any) -> None:
     _schedule(out, [source], operator.pos, out.dtype).compile()()
 
 
-def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: Any) -> Any:
+def broadcast_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
+    """NumPy's own refuses a shape whose dense size would overflow, as a sparse tensor's may."""
+    ndim = max(map(len, shapes))
+    extents = [{s[-n] for s in shapes if n <= len(s)} - {1} or {1} for n in range(ndim, 0, -1)]
+    if any(len(options) > 1 for options in extents):
+        raise ValueError(f"The shapes {shapes} cannot be broadcast together.")
+    return tuple(map(min, extents))
+
+
+def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: Any) -> Any:
     """The result as a tensor, or None if the function does not work in one type that those hold."""
     if function.signature or not (out is None or isinstance(out, tensor)):
         return None
@@ -144,7 +157,7 @@ def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: 
     has_one_type = f"{dtype.char * function.nin}->{dtype.char}" in function.types
     if not (is_supported(dtype) and has_one_type and np.can_cast(np.result_type(*hollow), dtype)):
         return None
-    shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in (*given, out)))
+    shape = broadcast_shape([getattr(x, "shape", ()) for x in (*given, out)])
     if out is None:
         alike = (x for x in given if isinstance(x, tensor) and x.shape == shape)
         out = tensor(shape, dtype, next((x.distribution for x in alike), None))
@@ -154,8 +167,8 @@ def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: 
 
     given = [np.array(x, dtype) if isinstance(x, Number) else x for x in given]
     tensors = [x if isinstance(x, tensor) else _copied(tensor, x) for x in given]
-    if function in _IN_INDEX_NOTATION:
-        _schedule(out, tensors, _IN_INDEX_NOTATION[function], dtype).compile()()
+    if function in IN_INDEX_NOTATION:
+        _schedule(out, tensors, IN_INDEX_NOTATION[function], dtype).compile()()
         return out
     if len(tensors) == 1 and tensors[0] is out:  # the leaf would take it for a scaling of `out`
         tensors = [copy.copy(out)]

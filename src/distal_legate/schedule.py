@@ -11,13 +11,22 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.expression import Access, Expression
 from distal_legate.notation.index import Index, listed
 from distal_legate.notation.machine import Machine
+from distal_legate.notation.statement import Use
 from distal_legate.planning.cost import Cost, cost_of
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import lower
-from distal_legate.scheduling import loop_commands, machine_commands, substitution, temporaries
+from distal_legate.scheduling import (
+    loop_commands,
+    machine_commands,
+    positions,
+    substitution,
+    temporaries,
+)
 from distal_legate.scheduling.checks import IllegalError, as_tuple
 from distal_legate.scheduling.nest import Method, Nest, ScheduleError
 from distal_legate.scheduling.printing import nest_text, schedule_text
+from distal_legate.sparse_kernel.kernel import SparseKernel
+from distal_legate.sparse_kernel.sources import Sources
 
 Loops: TypeAlias = Index | Sequence[Index]
 
@@ -50,6 +59,21 @@ class Schedule:
     def fuse(self, outer: Index, inner: Index, fused: Index) -> "Schedule":
         """Make one loop of two that are directly nested."""
         return self._apply(loop_commands.fuse, outer, inner, fused)
+
+    def pos(self, loop: Index, position: Index, access: Access) -> "Schedule":
+        """Loop over what a sparse tensor stores, so that pieces of the loop have equal shares.
+
+        `loop` is the tensor's first level, or its first few, fused.
+        """
+
+        def pos(nest: Nest, whole: object, new: object, given: object) -> Nest:
+            if not isinstance(given, Access):
+                raise IllegalError("it takes a sparse tensor with its indices, such as B[i, j].")
+            use = Use(self._slots(given.tensor)[-1], given.indices)
+            tensor = self.tensors[use.slot]
+            return positions.pos(nest, whole, new, use, lambda: tensor.contents.pattern.sizes)
+
+        return self._apply(pos, loop, position, access)
 
     def reorder(self, *loops: Loops) -> "Schedule":
         """Put these loops in this order, in the places that they now have."""
@@ -122,12 +146,17 @@ class Schedule:
         """What the plan costs, with one node for each point. Starts and allocates nothing."""
         if not isinstance(network, Network | None):
             raise TypeError(f"network must be a Network, not {network!r}.")
-        return cost_of(lower(current(self.nest, self.tensors)), network or Network())
+        nest = current(self.nest, self.tensors)
+        if nest.statement.is_sparse:
+            return Sources(nest, self.tensors).cost(network or Network())
+        return cost_of(lower(nest), network or Network())
 
-    def compile(self, tune: int = 0) -> Kernel:
+    def compile(self, tune: int = 0) -> Callable[[], None]:
         """With `tune=N`, leaves time their N best candidates once and remember the winner."""
         if not isinstance(tune, Integral) or tune < 0:
             raise ValueError(f"tune is the number of candidates to time, 0 or more, not {tune!r}.")
+        if self.nest.statement.is_sparse:
+            return SparseKernel(self.nest, self.tensors)
         return Kernel(self.nest, self.tensors, int(tune))
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """Tensors: values in Legate, with a name and a distribution."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -11,14 +11,27 @@ from distal_legate.kernels.conversion import unbroadcast
 from distal_legate.notation.distribution import Distribution, check_fits
 from distal_legate.notation.dtypes import DType, storable
 from distal_legate.notation.expression import Access, Expression
+from distal_legate.notation.formats import Format
 from distal_legate.operators import Operators, assign
 from distal_legate.planning.homes import home_of
 from distal_legate.runtime import interop
 from distal_legate.runtime.contents import Contents
 from distal_legate.schedule import schedule
+from distal_legate.sparse_arrays import is_sparse_array
 
 _MAX_DIMENSIONS = 64
 _MAX_ELEMENTS = 2**58
+
+
+def check_description(shape: tuple[int, ...], distribution: object, name: object) -> None:
+    if not isinstance(name, str | None):
+        raise TypeError(f"A tensor's name is text, not {name!r}.")
+    if min(shape, default=0) < 0:
+        raise ValueError(f"The shape {shape} has a negative extent.")
+    if len(shape) > _MAX_DIMENSIONS:
+        raise ValueError(f"A tensor has at most {_MAX_DIMENSIONS} dimensions, not {len(shape)}.")
+    if distribution is not None:
+        check_fits(distribution, name, shape)
 
 
 class Tensor(Operators):
@@ -27,6 +40,9 @@ class Tensor(Operators):
     `A[i, j] = ...` runs a statement with an automatic schedule, and `A[...] = x` sets the values.
     """
 
+    #: Makes a tensor of another library's sparse array. `sparse_tensor` fills this in.
+    of_sparse_array: ClassVar[Any]
+
     def __init__(
         self,
         shape: tuple[int, ...],
@@ -34,21 +50,28 @@ class Tensor(Operators):
         distribution: Distribution | None = None,
         name: str | None = None,
     ) -> None:
-        if not isinstance(name, str | None):
-            raise TypeError(f"A tensor's name is text, not {name!r}.")
-        if min(shape, default=0) < 0:
-            raise ValueError(f"The shape {shape} has a negative extent.")
-        if len(shape) > _MAX_DIMENSIONS or math.prod(filter(None, shape)) > _MAX_ELEMENTS:
+        check_description(shape, distribution, name)
+        if math.prod(filter(None, shape)) > _MAX_ELEMENTS:
             raise ValueError(
-                f"A tensor has at most {_MAX_DIMENSIONS} dimensions and {_MAX_ELEMENTS} elements, "
-                f"and the shape {shape} is beyond that."
+                f"A dense tensor has at most {_MAX_ELEMENTS} elements, and the shape {shape} is "
+                "beyond that."
             )
-        if distribution is not None:
-            check_fits(distribution, name, shape)
         self.name, self._distribution = name, distribution
         self.contents = Contents(
             shape, storable(dtype), distribution.layout if distribution else None
         )
+
+    @staticmethod
+    def around(contents: Contents) -> "Tensor":
+        """A dense tensor whose values are these very contents."""
+        result = Tensor(contents.shape, contents.dtype)
+        result.contents = contents
+        return result
+
+    @property
+    def format(self) -> Format | None:
+        """None for a dense tensor."""
+        return None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -101,6 +124,16 @@ class Tensor(Operators):
         """A copy of the values, once they are computed. On several ranks, all must call it."""
         return self.contents.download()
 
+    def coordinates(self) -> tuple[list[NDArray[Any]], NDArray[Any]]:
+        """The stored entries: an array of coordinates for each dimension, and the values."""
+        return list(np.indices(self.shape).reshape(self.ndim, self.size)), self.numpy().ravel()
+
+    def scipy(self) -> Any:
+        """A copy as a SciPy sparse array: CSR or CSC if that is the format, and else COO."""
+        import scipy.sparse
+
+        return scipy.sparse.coo_array(self.numpy())
+
     def cupynumeric(self) -> Any:
         """A copy of the values as a cuPyNumeric array, made without going through the host."""
         return interop.to_cupynumeric(self.contents, copy=True)
@@ -115,15 +148,18 @@ class Tensor(Operators):
             raise TypeError(f"Give the left side indices, as in A[i, j] = {value}.")
         elif interop.is_foreign(value):
             self._copy(value)
+        elif is_sparse_array(value):
+            self._copy(self.of_sparse_array(value))
         else:
-            array = np.asarray(value)
-            # Python's numbers, alone or in lists, have a kind but no size.
-            is_weak = not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "iu"
-            self._check_takes(
-                array.shape, np.result_type(0, self.dtype) if is_weak else array.dtype
-            )
-            stored = np.require(value if is_weak else unbroadcast(array), self.dtype, "A")
-            self.contents.upload(np.broadcast_to(stored, self.shape))
+            self.contents.upload(np.broadcast_to(self._checked_array(value), self.shape))
+
+    def _checked_array(self, value: Any) -> NDArray[Any]:
+        """In this tensor's type, and a shape that broadcasts to its own."""
+        array = np.asarray(value)
+        # Python's numbers, alone or in lists, have a kind but no size.
+        is_weak = not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "iu"
+        self._check_takes(array.shape, np.result_type(0, self.dtype) if is_weak else array.dtype)
+        return np.require(value if is_weak else unbroadcast(array), self.dtype, "A")
 
     def _copy(self, value: Any) -> None:
         if value is self:
@@ -201,6 +237,7 @@ class Tensor(Operators):
 
     def __repr__(self) -> str:
         parts = [f"shape={self.shape}", f"dtype={self.dtype}"]
+        parts += [f"format={self.format}", f"nnz={self.nnz}"] if self.format else []
         parts += [f"distribution={self.distribution}"] if self.distribution else []
         parts += [f"name={self.name!r}"] if self.name else []
         return f"Tensor({', '.join(parts)})"

@@ -17,7 +17,7 @@ def distributed(schedule: Schedule, grid: Grid) -> Schedule:
         return schedule
     inner, outers = {index: index for index, _ in grid}, []
     for index, extent in grid:
-        outer, rest = _new_loops(schedule, inner[index])
+        outer, rest = new_loops(schedule, inner[index])
         schedule = schedule.divide(inner[index], outer, rest, extent)
         inner[index] = rest
         outers.append(outer)
@@ -34,7 +34,7 @@ def chunked(schedule: Schedule) -> Iterator[Schedule]:
     statement = nest.statement
     uses = (statement.target, *Estimator(statement).reads)
     follows = [use.slot for use in uses if any(loop in nest.descendants(i) for i in use.indices)]
-    outer, rest = _new_loops(schedule, loop)
+    outer, rest = new_loops(schedule, loop)
     for chunks in (4**power for power in itertools.count(1)):
         if chunks > min(_MOST_CHUNKS, 4 * nest.extents[loop]):
             return
@@ -51,7 +51,9 @@ def parallelized(schedule: Schedule) -> Schedule:
     return schedule.parallelize(max(inner, key=lambda loop: (loop in kept, nest.extents[loop])))
 
 
-def _new_loops(schedule: Schedule, loop: Index) -> tuple[Index, Index]:
+def new_loops(
+    schedule: Schedule, loop: Index, outer: str = "o", inner: str = "i"
+) -> tuple[Index, Index]:
     stems = (loop.name + "_" * count for count in itertools.count())
-    pairs = ((Index(f"{stem}o"), Index(f"{stem}i")) for stem in stems)
+    pairs = ((Index(stem + outer), Index(stem + inner)) for stem in stems)
     return next(pair for pair in pairs if not schedule.nest.extents.keys() & pair)

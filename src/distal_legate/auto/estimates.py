@@ -22,6 +22,11 @@ _LAUNCH_SECONDS = 3e-4
 _RUN_BYTES = 1024
 
 
+def worthwhile_points(seconds: float, processors: int) -> int:
+    """Tasks start one after another, so a small statement is faster on fewer cores."""
+    return max(1, min(processors, round(math.sqrt(2 * seconds / _LAUNCH_SECONDS))))
+
+
 class Estimator:
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
@@ -62,11 +67,6 @@ class Estimator:
         if (partials := math.prod(cuts.get(index, 1) for index in self.summed)) > 1:
             seconds += _LAUNCH_SECONDS + 4 * partials * self.box_bytes(target, cuts) * _BYTE_SECONDS
         return seconds
-
-    def worthwhile_points(self, processors: int) -> int:
-        """Tasks start one after another, so a small statement is faster on fewer cores."""
-        seconds = self.seconds_in_one_memory({})
-        return max(1, min(processors, round(math.sqrt(2 * seconds / _LAUNCH_SECONDS))))
 
     def _block(self, indices: tuple[Index, ...], cuts: Cuts) -> int:
         return math.prod(-(-self.extents[index] // cuts.get(index, 1)) for index in indices)

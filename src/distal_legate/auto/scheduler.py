@@ -5,8 +5,9 @@ from functools import lru_cache
 
 from distal_legate.auto import grids
 from distal_legate.auto.commands import chunked, distributed, parallelized
-from distal_legate.auto.estimates import IDLE_SHARE, Cuts, Estimator
+from distal_legate.auto.estimates import IDLE_SHARE, Cuts, Estimator, worthwhile_points
 from distal_legate.auto.grids import Grid, cuts_of
+from distal_legate.auto.sparse import sparse_schedule
 from distal_legate.auto.traffic import launch_traffic
 from distal_legate.notation.machine import Machine
 from distal_legate.planning.hardware import Hardware
@@ -26,6 +27,8 @@ def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
     By default that is the largest machine that an operand lives on, or else the hardware.
     """
     hardware = access.hardware()
+    if schedule.nest.statement.is_sparse:
+        return sparse_schedule(schedule, _points(schedule.nest, machine, hardware), hardware)
     memory = config.memory_budget() if hardware.ranks > 1 else None
     return Schedule(_scheduled(schedule.nest, machine, hardware, memory), schedule.tensors)
 
@@ -50,7 +53,7 @@ def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware, memory: 
         return start.nest
     points = _points(nest, machine, hardware)
     if points is None:
-        points = estimator.worthwhile_points(hardware.processors)
+        points = worthwhile_points(estimator.seconds_in_one_memory({}), hardware.processors)
         grid = grids.factorings(nest.loops, points, estimator.seconds_in_one_memory)[0]
         return distributed(start, grid).nest
 

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from distal_legate.creation import tensor
+from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.chain import contract_arrays, contract_tensors
 from distal_legate.einsum.layout import Array, allocate
-from distal_legate.einsum.operands import Kind, check_writable
+from distal_legate.einsum.operands import Kind, check_writable, is_sparse
 from distal_legate.einsum.problem import Problem
+from distal_legate.einsum.sparse import contract_sparse
 from distal_legate.kernels.conversion import unbroadcast
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime.interop import to_cupynumeric
@@ -29,6 +31,8 @@ def contract(
 ) -> Any:
     """`out` itself if it is given, else a new result, which on the host may be a NumPy scalar."""
     check_writable(out)
+    if kind is not Kind.HOST and any(map(is_sparse, (*operands, out))):
+        return _with_sparse(problem, kind, operands, out, machine)
     if kind is not Kind.HOST:
         return _in_legate(problem, kind, operands, out, machine)
     arrays = [x if _is_native(x) else _made_native(x) for x in operands]
@@ -54,6 +58,30 @@ def _in_legate(
         contract_tensors(problem, tensors, out, machine)
         return out
     result = contract_tensors(problem, tensors, None, machine)
+    return _delivered(result, kind, out)
+
+
+def _with_sparse(
+    problem: Problem, kind: Kind, operands: Sequence[Any], out: Any, machine: Machine | None
+) -> Any:
+    if isinstance(out, Tensor):
+        return contract_sparse(problem, operands, out, machine)
+    dense = None if out is None and kind is not Kind.CUPYNUMERIC else result_shape(problem)
+    into = None if dense is None else Tensor(dense, problem.dtype)
+    result = contract_sparse(problem, operands, into, machine)
+    if out is not None or kind is not Kind.SPARSE:
+        return _delivered(result, kind, out)
+    if not result.format:
+        return result.numpy()[()]
+    import scipy.sparse
+
+    array = result.scipy()
+    if array.ndim == 2 and all(scipy.sparse.isspmatrix(x) for x in operands if is_sparse(x)):
+        return getattr(scipy.sparse, f"{array.format}_matrix")(array)
+    return array
+
+
+def _delivered(result: Tensor, kind: Kind, out: Any) -> Any:
     if out is None:
         return result if kind is Kind.TENSOR else to_cupynumeric(result.contents, copy=False)
     if isinstance(out, np.ndarray):

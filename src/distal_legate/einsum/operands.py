@@ -1,6 +1,5 @@
 """Tells the kinds of operand apart, without loading Legate for those that do not need it."""
 
-import sys
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import lru_cache
@@ -9,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from distal_legate.notation.machine import Machine
+from distal_legate.runtime.legate_sparse import is_csr_array
+from distal_legate.sparse_arrays import is_sparse_type
 from distal_legate.tensor import Tensor
 
 
@@ -19,10 +20,12 @@ class Kind(IntEnum):
     HOST = 0
     #: Subclasses and containers, whose type NumPy may carry over to the result.
     WRAPPED = 1
-    CUPYNUMERIC = 2
-    TENSOR = 3
+    #: Other libraries' sparse arrays.
+    SPARSE = 2
+    CUPYNUMERIC = 3
+    TENSOR = 4
     #: Types with an `__array_function__` of their own.
-    FOREIGN = 4
+    FOREIGN = 5
 
 
 IN_LEGATE = frozenset({Kind.CUPYNUMERIC, Kind.TENSOR})
@@ -46,11 +49,22 @@ def gather(operands: Sequence[Any], out: Any, machine: object) -> tuple[Kind, Se
         raise TypeError(f"out must be an array or a Tensor, not {type(out).__name__}.")
     if kind is Kind.HOST:
         return kind, [np.asarray(operand) for operand in operands]
-    return kind, [operand if in_legate(operand) else np.asarray(operand) for operand in operands]
+    return kind, [x if is_taken_whole(x) else np.asarray(x) for x in operands]
 
 
 def kind_of(operand: Any) -> Kind:
-    return _kind_of_type(operand.__class__)
+    kind = _kind_of_type(operand.__class__)
+    is_plain = isinstance(operand, np.ndarray | Tensor | int | float)
+    return kind if is_plain or not is_csr_array(operand) else Kind.SPARSE
+
+
+def is_taken_whole(operand: Any) -> bool:
+    """Whether it must not be turned into a NumPy array."""
+    return Kind.SPARSE <= kind_of(operand) <= Kind.TENSOR
+
+
+def is_sparse(operand: Any) -> bool:
+    return bool(operand.format) if isinstance(operand, Tensor) else kind_of(operand) is Kind.SPARSE
 
 
 def in_legate(operand: Any) -> bool:
@@ -66,6 +80,11 @@ def through_numpy(
     function: Callable[..., Any], arguments: Sequence[Any], out: Any = None, /, **keywords: Any
 ) -> Any:
     """NumPy's own answer, to a call that the compiler cannot take."""
+    if any(map(is_sparse, (*arguments, out))):
+        raise TypeError(
+            f"This call of {function.__name__} has a type or an option that only NumPy takes, and "
+            "NumPy does not take its sparse operand."
+        )
     arguments = [np.asarray(value) if in_legate(value) else value for value in arguments]
     if out is None:
         return function(*arguments, **keywords)
@@ -77,12 +96,8 @@ def through_numpy(
 
 @lru_cache(maxsize=256)
 def _kind_of_type(cls: type) -> Kind:
-    sparse = sys.modules.get("scipy.sparse")
-    if sparse is not None and issubclass(cls, (sparse.sparray, sparse.spmatrix)):
-        raise TypeError(
-            f"Sparse operands ({cls.__name__}) are not supported yet. If the dense form fits in "
-            "memory, pass x.toarray()."
-        )
+    if is_sparse_type(cls):
+        return Kind.SPARSE
     if hasattr(cls, "__legate_data_interface__"):
         return Kind.TENSOR if issubclass(cls, Tensor) else Kind.CUPYNUMERIC
     if cls in (np.ndarray, np.memmap) or issubclass(cls, np.generic):

@@ -67,7 +67,7 @@ def matmul(
 def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> Any:
     """Permute axes, as `numpy.transpose` does. A Tensor is copied; an array gives a view."""
     kind, (a,) = gather((a,), None, machine)
-    if kind not in IN_LEGATE:
+    if kind not in (Kind.SPARSE, *IN_LEGATE):
         return np.transpose(a, axes)
     order = tuple(reversed(range(a.ndim))) if axes is None else _as_axes(axes)
     if len(order) != a.ndim:

@@ -15,6 +15,7 @@ from distal_legate.notation.binding import bind
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.expression import Access
+from distal_legate.notation.formats import Format
 from distal_legate.notation.index import Index
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime import config
@@ -40,6 +41,7 @@ class Placeholder:
     dtype: DType
     distribution: Distribution | None = None
     name: str | None = None
+    format: Format | None = None
 
 
 def schedules_of(
@@ -50,10 +52,10 @@ def schedules_of(
     intermediate: Callable[..., Any],
 ) -> list[Schedule]:
     """In order. `intermediate(shape, dtype, name=)` makes the tensors that pass between them."""
-    accesses = [_access(problem, *pair) for pair in zip(operands, problem.inputs, strict=True)]
-    target = _access(problem, result, problem.output)
+    accesses = [access_of(problem, *pair) for pair in zip(operands, problem.inputs, strict=True)]
+    target = access_of(problem, result, problem.output)
     if len(problem.path) == 1:
-        return [automatic(_product(problem, target, accesses), machine)]
+        return [automatic(product_of(problem, target, accesses), machine)]
     steps = list(follow(problem.inputs, problem.output, problem.path))
     largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
     must_slice = largest * problem.dtype.itemsize > config.memory_budget() * config.rank_count() / 4
@@ -75,26 +77,26 @@ def schedules_of(
                 tuple(dict.fromkeys(n for term in sources for n in term if n in step.kept))
             )
             shape = tuple(problem.sizes[label] for label in labels[-1])
-            into = _access(
+            into = access_of(
                 problem, intermediate(shape, problem.dtype, name=f"T{number}"), labels[-1]
             )
             accesses.append(into)
-        schedules.append(automatic(_product(problem, into, factors), machine))
+        schedules.append(automatic(product_of(problem, into, factors), machine))
     return schedules
 
 
-def _access(problem: Problem, tensor: Any, labels: Labels) -> Access:
+def access_of(problem: Problem, tensor: Any, labels: Labels) -> Access:
     return Access(tensor, tuple(Index(problem.names[label]) for label in labels))
 
 
-def _product(problem: Problem, target: Access, factors: Sequence[Any]) -> Schedule:
+def product_of(problem: Problem, target: Access, factors: Sequence[Any]) -> Schedule:
     statement, tensors = bind(target, reduce(mul, factors), problem.dtype)
     return Schedule(Nest.of(statement), tensors)
 
 
 def _fused(problem: Problem, target: Access, factors: Sequence[Access]) -> Schedule:
     """The whole chain with its intermediates as temporaries, which then stay in the cache."""
-    whole = _product(problem, target, factors)
+    whole = product_of(problem, target, factors)
     statement = whole.nest.statement
     names, kept = unused_names(statement), statement.target.indices
     terms = tuple(pair_up(term, kept, problem.path, names) for term in statement.terms)

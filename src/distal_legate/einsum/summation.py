@@ -18,7 +18,7 @@ from distal_legate.einsum.operands import (
     Kind,
     check_writable,
     gather,
-    in_legate,
+    is_taken_whole,
     through_numpy,
 )
 from distal_legate.einsum.ordering import DEFAULT_SEARCH, Search, read_optimize
@@ -80,7 +80,7 @@ def einsum(
 
 def einsum_path(*arguments: Any, optimize: Any = "greedy") -> tuple[list[Any], str]:
     """`numpy.einsum_path`'s path and report. No operand's values are fetched from Legate."""
-    stand_ins = [np.broadcast_to(0.0, x.shape) if in_legate(x) else x for x in arguments]
+    stand_ins = [np.broadcast_to(0.0, x.shape) if is_taken_whole(x) else x for x in arguments]
     return np.einsum_path(*stand_ins, optimize=optimize)
 
 
@@ -94,7 +94,7 @@ def explain(
     """How the compiler would run `einsum` with these arguments. Nothing is computed."""
     text, operands = split_arguments(arguments)
     _, operands = gather(operands, out, machine)
-    operands = [x if in_legate(x) else np.asarray(x) for x in operands]
+    operands = [x if is_taken_whole(x) else np.asarray(x) for x in operands]
     call = _look_up(text, operands, out, optimize, keywords)
     if call is None:
         dtypes = [x.dtype for x in (*operands, out) if x is not None] + [keywords.get("dtype")]

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from distal_legate.creation import as_shape, check_dense
+from distal_legate.creation import as_shape
 from distal_legate.kernels.slabs import slabs
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import is_supported
@@ -34,7 +34,6 @@ def read(
     name: str | None = None,
 ) -> Tensor:
     """The tensor in a `.npy` file, which must have `shape` if that is given."""
-    check_dense(format)
     file = _checked(path)
     stored = _mapped(file)
     if not is_supported(stored.dtype):

@@ -29,6 +29,8 @@ def converted(values: Array, dtype: DType, conjugate: bool) -> Array:
 
 def accumulate(out: Array, values: Array | None, beta: complex) -> None:
     """`out = beta * out + values`, converting the values to the type of `out`."""
+    if values is None and beta == 1:
+        return
     if values is not None and values.dtype == out.dtype != np.float16 and out.size > _SMALL:
         axes = tuple(range(out.ndim))
         multiply(Labelled(out, axes), [Labelled(values, axes)], 1, beta)

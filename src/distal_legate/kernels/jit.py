@@ -4,7 +4,7 @@ import ctypes
 import hashlib
 import importlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ _entries: dict[tuple[object, ...], Callable[..., None]] = {}
 
 
 def native(
-    generator: str, dtype: DType, processor: Processor, *structure: int
+    generator: str, dtype: DType, processor: Processor, *structure: Hashable
 ) -> Callable[..., None]:
     """The function that a module of `codegen` builds. It takes a pointer to its arguments."""
     key = (generator, dtype.name, processor, *structure)
@@ -33,7 +33,7 @@ def native(
 
 
 def _load(
-    generator: str, dtype: DType, processor: Processor, structure: tuple[int, ...]
+    generator: str, dtype: DType, processor: Processor, structure: tuple[Hashable, ...]
 ) -> Callable[..., None]:
     target = llvm.Target.from_default_triple()
     machine = target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
@@ -69,5 +69,6 @@ def _compile(text: str, machine: Any) -> bytes:
 def _source_digest() -> str:
     """Changes with the generators, and with the argument records that they read."""
     here = Path(__file__).parent
-    files = [*sorted(here.glob("codegen/*.py")), here / "records.py", here / "processor.py"]
+    shared = ("records.py", "processor.py", "sparse/structure.py", "../notation/levels.py")
+    files = [*sorted(here.glob("codegen/**/*.py")), *(here / name for name in shared)]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

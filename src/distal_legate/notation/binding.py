@@ -9,6 +9,7 @@ import numpy as np
 
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.expression import Access, Expression, Indexable, Product, as_expression
+from distal_legate.notation.formats import fitted
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
 
@@ -102,4 +103,7 @@ def _operands(tensors: Sequence[Indexable]) -> tuple[Operand, ...]:
     for tensor in tensors:
         if id(tensor) not in names:
             names[id(tensor)] = tensor.name or next(unused)
-    return tuple(Operand(names[id(t)], t.shape, t.dtype, t.distribution) for t in tensors)
+    return tuple(
+        Operand(names[id(t)], t.shape, t.dtype, t.distribution, fitted(t.format, t.shape))
+        for t in tensors
+    )

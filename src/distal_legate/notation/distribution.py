@@ -1,5 +1,6 @@
 """Tensor distribution notation: how a tensor's dimensions map onto a machine's."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -12,6 +13,13 @@ class Partitioned:
     """The machine dimension cuts this axis of the tensor into blocks."""
 
     axis: int
+
+
+@dataclass(frozen=True)
+class Shared(Partitioned):
+    """It cuts these axes' stored coordinates into even shares. A dense tensor stores them all."""
+
+    axes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,7 @@ class Distribution:
 
     The left side names the tensor's dimensions. The right side has a mark for each of the
     machine's: a name (partition that dimension), `*` (replicate) or a digit (only that coordinate).
+    `~x` and `~(xy)` give even shares of what a sparse tensor stores at those levels.
     A nested machine takes one text for each level.
     """
 
@@ -107,7 +116,7 @@ def _parse(text: object, grid: tuple[int, ...]) -> tuple[int, list[Rule]]:
             raise ValueError(f"{name!r} names two dimensions of the tensor")
         if marks.count(name) > 1:
             raise ValueError(f"{name!r} partitions two dimensions of the machine")
-    rules = [_rule(mark, names) for mark in marks]
+    rules = [_rule(mark, names) for mark in re.findall(r"~\([^()]+\)|~?.", marks)]
     if len(rules) != len(grid):
         raise ValueError(
             f"{marks!r} marks {len(rules)} machine dimension(s), but the grid {grid} "
@@ -124,6 +133,12 @@ def _rule(mark: str, names: str) -> Rule:
         return Replicated()
     if mark.isdecimal():
         return Fixed(int(mark))
+    if mark.startswith("~"):
+        shared = mark[1:].strip("()")
+        if not shared or not set(shared) <= set(names):
+            raise ValueError(f"in {mark!r}, '~' takes one of {names!r}, or several in parentheses")
+        axes = tuple(map(names.index, shared))
+        return Shared(min(axes), axes)
     if mark in names:
         return Partitioned(names.index(mark))
     raise ValueError(f"{mark!r} is not one of the tensor's dimensions {names!r}, '*' or a digit")

@@ -7,6 +7,7 @@ from functools import cached_property
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.expression import sum_text
+from distal_legate.notation.formats import Format
 from distal_legate.notation.index import Index, distinct, listed
 
 TARGET = 0
@@ -18,6 +19,8 @@ class Operand:
     shape: tuple[int, ...]
     dtype: DType
     distribution: Distribution | None = None
+    #: With a level for each dimension. A dense operand has none.
+    format: Format | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,19 @@ class Statement:
     @cached_property
     def indices(self) -> tuple[Index, ...]:
         return tuple(self.extents)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        return any(operand.format for operand in self.operands)
+
+    def stored_axes(self, use: Use) -> tuple[Index, ...]:
+        """A use's indices in the order of its tensor's levels."""
+        format = self.operands[use.slot].format
+        return tuple(use.axes[axis] for axis in format.order) if format else use.axes
+
+    def sparse_uses(self, term: Term) -> list[Use]:
+        sources = (factor.source for factor in term.factors)
+        return [s for s in sources if isinstance(s, Use) and self.operands[s.slot].format]
 
     @property
     def overwrites(self) -> bool:

@@ -5,8 +5,9 @@ are then undone from last to first. A set that is not one strided range is cut i
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,7 +16,7 @@ from distal_legate.notation.index import Index
 from distal_legate.planning.boxes import Boxes, Ints, Mask, expand
 from distal_legate.scheduling.checks import MAX_LEAF_CALLS
 from distal_legate.scheduling.nest import Nest, ScheduleError
-from distal_legate.scheduling.relations import Fuse, Rotate, Split
+from distal_legate.scheduling.relations import Fuse, Position, Rotate, Split
 
 #: An index of extent 1 that stands for the one element of a scalar.
 UNIT = Index("")
@@ -70,7 +71,11 @@ class Iterations:
         return mask
 
 
-def iterations(nest: Nest, lanes: int) -> Iterations:
+#: The coordinates at which positions begin, a row for each. The end is (extent, 0, ...).
+Locator: TypeAlias = Callable[[Position, Ints], Ints]
+
+
+def iterations(nest: Nest, lanes: int, locate: Locator | None = None) -> Iterations:
     """`lanes` is the number of cores among which a point splits its parallel loop."""
     extents = nest.extents
     shape = (*(extents[loop] for loop in nest.step_loops), *nest.grid, lanes)
@@ -96,6 +101,9 @@ def iterations(nest: Nest, lanes: int) -> Iterations:
                 _undo_fuse(table, relation, extents[relation.inner])
             case Rotate():
                 _undo_rotate(table, relation, extents[relation.loop])
+            case Position():
+                assert locate is not None
+                _undo_position(table, relation, [extents[i] for i in relation.indices], locate)
     table.put(UNIT, 0, 1)
     step, point = np.divmod(table.call, math.prod(nest.grid) * lanes)
     return Iterations(step, point, table.ranges)
@@ -190,3 +198,26 @@ def _undo_rotate(table: _Table, rotate: Rotate, extent: int) -> None:
         lap = table.repeat(1 + wraps.astype(np.int64))
         start, size, stride = table.ranges[rotate.loop]
         table.define(rotate.loop, Ranges(start - lap * extent, size, stride).clipped(0, extent))
+
+
+def _undo_position(table: _Table, position: Position, extents: list[int], locate: Locator) -> None:
+    """The coordinates from one key up to another are a staircase up, a body, and one down."""
+    table.enumerate(position.position, table.ranges[position.position].stride > 1)
+    start, size, _ = table.ranges.pop(position.position)
+    depth, steps = len(extents), 2 * len(extents) - 1
+    first, end = (locate(position, at).repeat(steps, axis=0) for at in (start, start + size))
+    step = table.repeat(np.full(len(start), steps))
+    rows, level, is_up = np.arange(len(step)), abs(step - depth + 1), step < depth
+    fork = np.cumprod(first == end, axis=1).sum(axis=1)
+    # A step starts one later where the steps below it have covered part of its first coordinate.
+    last_set = ((first > 0) * np.arange(depth)).max(axis=1)
+    lo = np.where(is_up, first[rows, level] + (level < last_set), 0)
+    hi = np.where(is_up & (level > fork), np.array(extents)[level], end[rows, level])
+    is_there = np.where(is_up, (level == fork) | (level > fork) & (level <= last_set), level > fork)
+    key = np.where(is_up[:, None], first, end)
+    for at, index in enumerate(position.indices):
+        start = np.select([at < level, at == level], [key[:, at], lo], 0)
+        size = np.select([at < level, at == level], [1, (hi - lo) * is_there], extents[at])
+        table.ranges[index] = Ranges(start, size, np.ones_like(size))
+    for index in position.indices:
+        table.define(index, table.ranges[index])

@@ -112,7 +112,7 @@ def lower(nest: Nest, processors: int = 1) -> Plan:
 
 
 def homes_of(nest: Nest) -> tuple[Home, ...]:
-    return tuple(_home(nest, slot) for slot in range(len(nest.statement.operands)))
+    return tuple(home_in(nest, slot) for slot in range(len(nest.statement.operands)))
 
 
 def reading_rows(statement: Statement, calls: Iterations) -> dict[Use, Mask]:
@@ -126,10 +126,10 @@ def reading_rows(statement: Statement, calls: Iterations) -> dict[Use, Mask]:
     return read
 
 
-def _home(nest: Nest, slot: int) -> Home:
+def home_in(nest: Nest, slot: int) -> Home:
     statement = nest.statement
     if slot == statement.snapshot:
-        return _home(nest, statement.target.slot)
+        return home_in(nest, statement.target.slot)
     operand = statement.operands[slot]
     if distribution := operand.distribution or dict(nest.placed).get(slot):
         return home_of(distribution.layout, operand.shape)

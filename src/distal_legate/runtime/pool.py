@@ -48,10 +48,10 @@ def check_room(need: int, purpose: str) -> None:
         _refuse(need, purpose, f"tensors already take {_held / _MIB:,.0f} MiB of")
 
 
-def check_result(size: int) -> None:
+def check_result(size: int, purpose: str = "The result") -> None:
     """A new NumPy result is outside the pool, but the budget is all that the process may take."""
     if size > config.memory_budget():
-        _refuse(size, "The result", "that is more than")
+        _refuse(size, purpose, "that is more than")
 
 
 def _refuse(need: int, purpose: str, reason: str) -> NoReturn:

@@ -62,7 +62,7 @@ class _Window:
             values, offset = ranges[column], self.shift[column] - start
             key.append(slice(values.start + offset, values[-1] + offset + 1, values.step))
         part = array[tuple(key)]
-        if len(ranges) == part.ndim:
+        if self.axes == tuple(range(len(ranges))):
             return part
         strides = np.zeros(len(ranges), np.int64)
         np.add.at(strides, list(self.axes), part.strides)

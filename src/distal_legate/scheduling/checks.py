@@ -60,7 +60,8 @@ def checked(nest: Nest) -> Nest:
     _check_leaf(nest)
     _check_parallel(nest)
     for loop in nest.loops:
-        if nest.extents[loop] > MAX_EXTENT:
+        # In a sparse statement `pos` may yet shorten a fused loop, so the planner checks that.
+        if nest.extents[loop] > MAX_EXTENT and not nest.statement.is_sparse:
             raise IllegalError(f"{loop} would have over {MAX_EXTENT} iterations.")
     calls = math.prod(nest.grid) * math.prod(nest.extents[loop] for loop in nest.step_loops)
     if calls > MAX_LEAF_CALLS:

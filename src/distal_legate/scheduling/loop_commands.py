@@ -20,7 +20,7 @@ def divide(nest: Nest, loop: object, outer: object, inner: object, pieces: objec
     count = positive("the number of pieces", pieces)
     new_outer, new_inner = fresh(nest, [outer, inner])
     size = -(-nest.extents[whole] // count)
-    return _derive(nest, Split(whole, new_outer, new_inner, count, size))
+    return derive(nest, Split(whole, new_outer, new_inner, count, size))
 
 
 def split(nest: Nest, loop: object, outer: object, inner: object, size: object) -> Nest:
@@ -28,7 +28,7 @@ def split(nest: Nest, loop: object, outer: object, inner: object, size: object) 
     length = min(positive("the size of a piece", size), nest.extents[whole])
     new_outer, new_inner = fresh(nest, [outer, inner])
     count = -(-nest.extents[whole] // length)
-    return _derive(nest, Split(whole, new_outer, new_inner, count, length))
+    return derive(nest, Split(whole, new_outer, new_inner, count, length))
 
 
 def fuse(nest: Nest, outer: object, inner: object, fused: object) -> Nest:
@@ -43,13 +43,13 @@ def fuse(nest: Nest, outer: object, inner: object, fused: object) -> Nest:
         raise IllegalError(f"a tensor is communicated at {first}, between the two loops.")
     if (first in nest.leaf) != (second in nest.leaf):
         raise IllegalError(f"{second} is inside the leaf and {first} is not.")
-    return _derive(nest, Fuse(first, second, new))
+    return derive(nest, Fuse(first, second, new))
 
 
 def rotate(nest: Nest, loop: object, by: object, rotated: object) -> Nest:
     target, *around = existing(nest, [loop, *as_tuple(by)])
     (new,) = fresh(nest, [rotated])
-    return _derive(nest, Rotate(target, tuple(around), new))
+    return derive(nest, Rotate(target, tuple(around), new))
 
 
 def reorder(nest: Nest, *order: object) -> Nest:
@@ -60,9 +60,10 @@ def reorder(nest: Nest, *order: object) -> Nest:
     return checked(replace(nest, loops=loops))
 
 
-def _derive(nest: Nest, relation: Relation) -> Nest:
+def derive(nest: Nest, relation: Relation) -> Nest:
     """Put a relation's new loops in the place of its old ones, which hand on their roles."""
-    old, new = replaced(relation), tuple(introduced(relation, nest.extents))
+    old = tuple(loop for loop in replaced(relation) if loop in nest.loops)
+    new = tuple(loop for loop in introduced(relation, nest.extents) if loop not in nest.extents)
     if not isinstance(relation, Rotate):
         for loop in old:
             if loop in nest.distributed:

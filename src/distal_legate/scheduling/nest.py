@@ -59,6 +59,8 @@ class Nest:
     @cached_property
     def step_loops(self) -> tuple[Index, ...]:
         """The sequential loops around the leaf. All loops inside them run in one leaf call."""
+        if self.statement.is_sparse:  # its points fetch all that they need at once
+            return ()
         depth = max((self.loops.index(loop) + 1 for _, loop in self.communicated), default=0)
         if self.method is not None:
             depth = len(self.loops) - len(self.leaf)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from distal_legate.notation.index import Index
+from distal_legate.notation.index import Index, listed
+from distal_legate.notation.statement import Use
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,25 @@ class Rotate:
         return f"{self.loop} = {' + '.join(map(str, (self.rotated, *self.by)))}, wrapped"
 
 
-Relation: TypeAlias = Split | Fuse | Rotate
+@dataclass(frozen=True)
+class Position:
+    """`position` counts the nodes that a sparse tensor stores at the last of its leading `indices`.
+
+    Each position also stands for the coordinates up to the next, which other operands may store.
+    """
+
+    indices: tuple[Index, ...]
+    position: Index
+    use: Use
+    count: int
+    #: The loops that were fused on the way, whose names stay taken.
+    fused: tuple[Index, ...]
+
+    def __str__(self) -> str:
+        return f"({listed(self.indices)}) = the coordinates stored at {self.position}"
+
+
+Relation: TypeAlias = Split | Fuse | Rotate | Position
 
 
 def replaced(relation: Relation) -> tuple[Index, ...]:
@@ -56,6 +75,8 @@ def replaced(relation: Relation) -> tuple[Index, ...]:
             return (relation.outer, relation.inner)
         case Rotate():
             return (relation.loop,)
+        case Position():
+            return relation.indices + relation.fused
 
 
 def introduced(relation: Relation, extents: dict[Index, int]) -> dict[Index, int]:
@@ -67,3 +88,5 @@ def introduced(relation: Relation, extents: dict[Index, int]) -> dict[Index, int
             return {relation.fused: extents[relation.outer] * extents[relation.inner]}
         case Rotate():
             return {relation.rotated: extents[relation.loop]}
+        case Position():
+            return dict.fromkeys(relation.fused, 1) | {relation.position: max(relation.count, 1)}

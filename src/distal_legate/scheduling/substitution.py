@@ -18,6 +18,8 @@ def substitute(nest: Nest, loops: object, method: Method) -> Nest:
         raise IllegalError("the leaf has already been substituted.")
     if not chosen and nest.loops:
         raise IllegalError("a leaf stands in for one or more loops.")
+    if statement.is_sparse and method != "loops":
+        raise IllegalError('a statement with a sparse tensor has one leaf, the generated "loops".')
     if callable(method):
         if len(statement.terms) != 1 or statement.terms[0].temporaries:
             raise IllegalError("a kernel of your own computes one product, with no temporaries.")

@@ -30,7 +30,8 @@ def precompute(nest: Nest, part: Sequence[Term], name: object = None) -> Nest:
         raise IllegalError(
             f"{statement.text_of(tuple(part))} is not a factor of the right side, {statement}."
         )
-    return replace(nest, statement=replace(statement, terms=terms))
+    # A sparse leaf takes each factor out of the loops that it lacks, and needs no temporary.
+    return nest if statement.is_sparse else replace(nest, statement=replace(statement, terms=terms))
 
 
 def precompute_pairs(nest: Nest) -> Nest:

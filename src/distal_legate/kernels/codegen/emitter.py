@@ -1,7 +1,7 @@
 """Structured control flow and 64-bit arithmetic over llvmlite's builder. Addresses are integers."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from llvmlite import ir
@@ -47,6 +47,18 @@ class Int:
     def __or__(self, other: Operand) -> "Int":
         return self._apply("or_", other)
 
+    def __xor__(self, other: Operand) -> "Int":
+        return self._apply("xor", other)
+
+    def __lshift__(self, other: Operand) -> "Int":
+        return self._apply("shl", other)
+
+    def __rshift__(self, other: Operand) -> "Int":
+        return self._apply("lshr", other)
+
+    def __invert__(self) -> "Int":
+        return Int(self.code, self.code.builder.not_(self.value))
+
     def __lt__(self, other: Operand) -> "Int":
         return self._compare("<", other)
 
@@ -61,6 +73,15 @@ class Int:
 
     def choose(self, if_true: Operand, if_false: Operand) -> "Int":
         return Int(self.code, self.code.builder.select(self.value, raw(if_true), raw(if_false)))
+
+    def pick(self, if_true: Any, if_false: Any) -> "Int":
+        """A choice that follows the data, which LLVM must not turn into a branch."""
+        chosen = self.choose(if_true, if_false)
+        chosen.value.set_metadata("unpredictable", self.code.module.add_metadata([]))
+        return chosen
+
+    def at_least(self, limit: Operand) -> "Int":
+        return (self > limit).choose(self, limit)
 
     def at_most(self, limit: Operand) -> "Int":
         return (self < limit).choose(self, limit)
@@ -171,8 +192,24 @@ class Emitter:
         self.builder.branch(test)
         self.builder.position_at_end(done)
 
-    def when(self, condition: Int) -> Any:
-        return self.builder.if_then(condition.value)
+    @contextmanager
+    def repeat(self) -> Iterator[Callable[[Int], None]]:
+        """An endless loop. The body gets a function that goes on only while a condition holds."""
+        top, done = (self.function.append_basic_block() for _ in range(2))
+
+        def go_on(condition: Int) -> None:
+            self.builder.cbranch(condition.value, rest := self.function.append_basic_block(), done)
+            self.builder.position_at_end(rest)
+
+        self.builder.branch(top)
+        self.builder.position_at_end(top)
+        yield go_on
+        self.builder.branch(top)
+        self.builder.position_at_end(done)
+
+    def when(self, condition: Int | None) -> Any:
+        """With no condition, always."""
+        return nullcontext() if condition is None else self.builder.if_then(condition.value)
 
     def branches(self, condition: Int) -> Iterator[bool]:
         """Yields True while the first branch is emitted, and then False."""

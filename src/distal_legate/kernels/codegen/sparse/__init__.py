@@ -1,0 +1,1 @@
+"""Generates loops over coordinate trees, for any product and any formats."""

@@ -1,0 +1,158 @@
+"""Multiplies and sums along a walk. Each factor is applied outside the loops that it lacks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import reduce
+from typing import Any, NamedTuple
+
+from distal_legate.kernels.codegen.emitter import Int, Variable
+from distal_legate.kernels.codegen.sparse.walk import Factor, Place, Walk
+from distal_legate.kernels.codegen.vectors import Vectors
+from distal_legate.kernels.processor import LINE
+from distal_legate.notation.dtypes import DType
+
+
+class Chunk(NamedTuple):
+    """The values that are handled at once: a scalar, or a few vectors with their masks."""
+
+    vectors: Vectors
+    masks: Sequence[Any]
+    #: The elements in it, if it is a run of the vector index.
+    length: Int | None = None
+
+
+class Total:
+    """A sum, and whether it has a term. One with none is a zero that annihilates."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk, code = chunk, chunk.vectors.code
+        self._sums = [Variable(code, chunk.vectors.zero) for _ in chunk.masks]
+        self._found = Variable(code, 0)
+
+    @property
+    def values(self) -> list[Any]:
+        return [variable.get() for variable in self._sums]
+
+    @property
+    def is_found(self) -> Int:
+        found: Int = self._found.get().differs(0)
+        return found
+
+    def add_product(self, factors: Sequence[Sequence[Any]], only_if: Int | None = None) -> None:
+        vectors = self.chunk.vectors
+        for total, (*firsts, last) in zip(self._sums, zip(*factors, strict=True), strict=True):
+            if only_if is None and firsts and vectors.parts == 1:
+                product = reduce(vectors.multiply, firsts)
+                total.set(vectors.add_lanewise_product(total.get(), product, last))
+            else:
+                product = reduce(vectors.multiply, (*firsts, last))
+                chosen = product if only_if is None else only_if.pick(product, vectors.zero).value
+                total.set(vectors.add(total.get(), chosen))
+        self._found.set(1 if only_if is None else self._found.get() | only_if.pick(1, 0))
+
+
+class Sums:
+    def __init__(self, walk: Walk, dtype: DType, lanes: int, prefetches: bool = True) -> None:
+        self.walk, self.code, self.product = walk, walk.code, walk.product
+        self.scalar = Chunk(Vectors(self.code, dtype, 1), [None])
+        self._vectors, self._prefetches = Vectors(self.code, dtype, lanes), prefetches
+
+    def totals(self, place: Place, kept: Sequence[int]) -> Iterator[tuple[Place, Total]]:
+        """Emit the loops down to the last index in `kept`, and in them the sum over the rest."""
+        order = [index for index in self.product.order if index not in place.coordinates]
+        depth = max((at + 1 for at, index in enumerate(order) if index in kept), default=0)
+        with ExitStack() as loops:
+            for index in order[:depth]:
+                place = loops.enter_context(self.walk.each(place, index))
+            is_wide = self.product.vector in kept
+            for inside, chunk in self._chunks(place) if is_wide else [(place, self.scalar)]:
+                total = Total(chunk)
+                self._add(total, inside, order[depth:], frozenset())
+                yield inside, total
+
+    def scaled(self, total: Total) -> list[Any]:
+        if not self.product.is_scaled or not self.product.factors:
+            return total.values
+        vectors, coefficient = total.chunk.vectors, self.walk.record.coefficient
+        scaled = (vectors.scale(value, coefficient) for value in total.values)
+        return [total.is_found.choose(value, vectors.zero).value for value in scaled]
+
+    def is_complete(self, place: Place) -> bool:
+        """Whether no loop is left."""
+        return self.product.vector is None and place.coordinates.keys() >= set(self.product.order)
+
+    def add_if_live(self, total: Total, place: Place) -> None:
+        """Add the product at a place that has no loop left, with no branch."""
+        vectors, spare = self.scalar.vectors, self.walk.record.coefficient
+        addresses = [self._address(n, place) for n in range(len(self.walk.factors))]
+        if place.is_live is not None:
+            addresses = [place.is_live.pick(address, spare) for address in addresses]
+        value = reduce(vectors.multiply, map(vectors.broadcast, addresses or [spare]))
+        if self.product.is_scaled and addresses:
+            value = vectors.scale(value, spare)
+        total.add_product([[value]], place.is_live)
+
+    def prefetch(self, factor: Factor, place: Place) -> None:
+        """The row that a stored coordinate will soon select is one that nothing predicts."""
+        if place.ahead and self._prefetches and place.ahead[0] in factor.axes:
+            address = offset(factor, place.coordinates | dict([place.ahead]))
+            for start in range(0, self.product.unroll * self._vectors.bytes, LINE):
+                (address + start).prefetch(level=1)
+
+    def _add(self, total: Total, place: Place, order: Sequence[int], done: frozenset[int]) -> None:
+        bound = place.coordinates.keys()
+        ready = {n for n, factor in enumerate(self.walk.factors) if bound >= set(factor.axes)}
+        own, chunk, vector = sorted(ready - done), total.chunk, self.product.vector
+        if order and not own:
+            with self.walk.each(place, order[0]) as inside:
+                self._add(total, inside, order[1:], done)
+        elif order:
+            inner = Total(chunk)
+            with self.walk.each(place, order[0]) as inside:
+                self._add(inner, inside, order[1:], done | ready)
+            with self.code.when(inner.is_found):
+                total.add_product([*(self._load(n, place, chunk) for n in own), inner.values])
+        elif vector is not None and vector not in bound:
+            rest = [n for n in range(len(self.walk.factors)) if n not in ready]
+            inner = Total(Chunk(self._vectors, [None] * self.product.unroll))
+            for inside, run in self._chunks(place):
+                inner.add_product([self._load(n, inside, run) for n in rest])
+            dot = self._vectors.total(reduce(self._vectors.add, inner.values))
+            total.add_product([*(self._load(n, place, chunk) for n in own), [dot]])
+        else:
+            constant = [chunk.vectors.broadcast(self.walk.record.coefficient)] * len(chunk.masks)
+            total.add_product([self._load(n, place, chunk) for n in own] or [constant])
+
+    def _chunks(self, place: Place) -> Iterator[tuple[Place, Chunk]]:
+        """Emit a loop over whole chunks of the vector index, and then the rest under masks."""
+        vector, unroll, vectors = self.product.vector, self.product.unroll, self._vectors
+        assert vector is not None
+        (lo, hi, _), size = self.walk.ranges.records[vector], unroll * vectors.lanes
+        rest = (hi - lo) % size
+        with self.code.loop(lo, hi - rest, size) as start:
+            whole = Chunk(vectors, [None] * unroll, self.code.constant(size))
+            yield self.walk.bind(place, vector, start), whole
+        with self.code.when(rest > 0):
+            masks = [vectors.mask(rest - n * vectors.lanes) for n in range(unroll)]
+            yield self.walk.bind(place, vector, hi - rest), Chunk(vectors, masks, rest)
+
+    def _load(self, number: int, place: Place, chunk: Chunk) -> list[Any]:
+        factor, vectors = self.walk.factors[number], chunk.vectors
+        address = self._address(number, place)
+        if chunk.length is None or self.product.vector not in factor.axes:
+            return [vectors.broadcast(address)] * len(chunk.masks)
+        if not factor.levels:
+            self.prefetch(factor, place)
+        return [vectors.load(address + n * vectors.bytes, m) for n, m in enumerate(chunk.masks)]
+
+    def _address(self, number: int, place: Place) -> Int:
+        factor = self.walk.factors[number]
+        if factor.levels:
+            return factor.address + place.paths[number][-1][0] * self._vectors.item
+        return offset(factor, place.coordinates)
+
+
+def offset(factor: Factor, coordinates: dict[int, Int]) -> Int:
+    """The address of an element of a dense array."""
+    steps = (coordinates[a] * stride for a, stride in zip(factor.axes, factor.strides, strict=True))
+    return reduce(Int.__add__, steps, factor.address)

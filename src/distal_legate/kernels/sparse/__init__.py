@@ -1,0 +1,1 @@
+"""Sparse leaves: they describe a call to the code that `codegen.sparse` generates."""

@@ -1,0 +1,133 @@
+"""What one point has read, as the structures and words that a generated kernel takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from distal_legate.kernels.conversion import converted
+from distal_legate.kernels.processor import host
+from distal_legate.kernels.product import as_element
+from distal_legate.kernels.records import address
+from distal_legate.kernels.sparse.structure import (
+    Array,
+    IndexRecord,
+    LevelRecord,
+    Product,
+    ProductRecord,
+    Space,
+)
+from distal_legate.notation.dtypes import working_dtype
+from distal_legate.notation.index import Index
+from distal_legate.notation.levels import coordinate_dtype
+from distal_legate.notation.statement import Factor, Use
+from distal_legate.planning.sparse.calls import Call
+from distal_legate.planning.sparse.plan import SparsePlan
+from distal_legate.planning.sparse.trees import ArrayName
+
+_MOST_UNROLLED = 4
+
+
+class Block:
+    """Part of an array, with one axis for each different index, and where it starts."""
+
+    def __init__(self, array: NDArray[Any], lo: Sequence[int], axes: Sequence[int]) -> None:
+        """`axes` numbers the index that each axis of the array follows."""
+        self.array, self.lo = array, list(lo)
+        if (count := max(axes) + 1) < len(axes):
+            first, strides = [axes.index(n) for n in range(count)], np.zeros(count, np.int64)
+            np.add.at(strides, list(axes), array.strides)
+            self.array = as_strided(array, [array.shape[at] for at in first], strides.tolist())
+            self.lo = [lo[at] for at in first]
+
+    @property
+    def origin(self) -> int:
+        """The address that the whole array's first element would have."""
+        pairs = zip(self.lo, self.array.strides, strict=True)
+        return address(self.array) - sum(lo * stride for lo, stride in pairs)
+
+    @property
+    def flat_origin(self) -> int:
+        """The same for a contiguous vector. NumPy gives one of one element any stride."""
+        return address(self.array) - self.lo[0] * self.array.itemsize
+
+    def __getitem__(self, box: Sequence[range]) -> NDArray[Any]:
+        pairs = zip(box or [range(1)], self.lo, strict=True)
+        part = self.array[tuple(slice(r.start - lo, r[-1] + 1 - lo, r.step) for r, lo in pairs)]
+        return part if box else part[0, ...]
+
+
+class Operands:
+    def __init__(self, plan: SparsePlan, point: int, arrays: Sequence[Any]) -> None:
+        self.plan, self.statement = plan, plan.statement
+        self.dtype = working_dtype(plan.statement.dtype)
+        self.numbers = {index: at for at, index in enumerate(plan.statement.indices)}
+        self.blocks: dict[tuple[Use, ArrayName | None], Block] = {}
+        for (use, part, boxes), array in zip(plan.reads, arrays, strict=False):
+            if array is not None:
+                is_dense = use.axes and use.slot not in plan.storages
+                axes = [use.indices.index(index) for index in use.axes] if is_dense else [0]
+                self.blocks[use, part.name] = Block(array, boxes.lo[point].tolist(), axes)
+        self._values: dict[Factor, Block | None] = {}
+        scalars = [as_element(term.coefficient, self.dtype) for term in plan.statement.terms]
+        self._coefficients = np.array(scalars, self.dtype)
+
+    def space(self, call: Call) -> tuple[Space, list[int]]:
+        ranges = call.box(self.statement.indices)
+        bits = (8 * coordinate_dtype(n).itemsize for n in self.statement.extents.values())
+        words = [word for r in ranges for word in IndexRecord(r.start, r[-1] + 1, r.step)]
+        return Space(tuple(bits), tuple(r.step > 1 for r in ranges)), words
+
+    def numbered(self, indices: Sequence[Index]) -> tuple[int, ...]:
+        return tuple(self.numbers[index] for index in indices)
+
+    def product(self, call: Call, number: int) -> tuple[Product, list[int]]:
+        term, loops = self.statement.terms[number], self.plan.ordering.terms[number]
+        coefficient = address(self._coefficients) + number * self.dtype.itemsize
+        words, arrays = list(ProductRecord(number in call.terms, coefficient)), []
+        order, vector, unroll = loops.order, loops.vector, 1
+        for factor in term.factors:
+            use, block = factor.source, self._converted(factor)
+            assert isinstance(use, Use)
+            if use.slot in self.plan.storages:
+                stored = self.numbered(self.statement.stored_axes(use))
+                arrays.append(Array(stored, self.plan.storages[use.slot].levels))
+                words += [block.flat_origin if block else 0, *self._tree_words(call, use)]
+                continue
+            arrays.append(Array(self.numbered(use.indices)))
+            strides = block.array.strides if block else [self.dtype.itemsize] * len(use.indices)
+            words += [block.origin if block else 0, *strides[: len(use.indices)]]
+            if vector in use.indices and strides[use.indices.index(vector)] != self.dtype.itemsize:
+                order, vector = (*order, vector), None
+        if vector is not None and call.ranges[vector].step > 1:
+            order, vector = (*order, vector), None
+        while vector and unroll < _MOST_UNROLLED:
+            if unroll * host().lanes(self.dtype) >= self.statement.extents[vector]:
+                break
+            unroll *= 2
+        along = None if vector is None else self.numbers[vector]
+        is_scaled = term.coefficient != 1
+        return Product(tuple(arrays), self.numbered(order), along, unroll, is_scaled), words
+
+    def _tree_words(self, call: Call, use: Use) -> list[int]:
+        storage, window = self.plan.storages[use.slot], call.windows[use]
+        words = [window.root]
+        for depth, index in enumerate(self.statement.stored_axes(use)):
+            blocks = (self.blocks.get((use, (depth, name))) for name in ("pos", "crd"))
+            pos, crd = (block.flat_origin if block else 0 for block in blocks)
+            is_cut = storage.is_cut(depth, call.ranges[index])
+            words += LevelRecord(storage.extents[depth], pos, crd, *window.spans[depth], is_cut)
+        return words
+
+    def _converted(self, factor: Factor) -> Block | None:
+        """A factor's values, in the type that the statement computes in."""
+        if factor not in self._values:
+            assert isinstance(factor.source, Use)
+            block, dtype = self.blocks.get((factor.source, None)), self.statement.dtype
+            if block and (factor.conjugate or not block.array.dtype == dtype == self.dtype):
+                array = converted(block.array, dtype, factor.conjugate)
+                block = Block(array, block.lo, range(array.ndim))
+            self._values[factor] = block
+        return self._values[factor]

@@ -1,0 +1,101 @@
+"""What a sparse kernel is generated from, and the words that it is called with.
+
+Indices are numbers here, so that no name reaches generated code. The words come in this order: the
+kernel's own record, an `IndexRecord` for each index, then for each product a `ProductRecord` and
+its factors. A dense factor is its address and a stride for each axis. A sparse one is its values'
+address, its root, and a `LevelRecord` for each level. Addresses are those of position 0.
+"""
+
+from typing import Any, NamedTuple
+
+from distal_legate.notation.levels import Level
+
+#: The most coordinates for which a workspace is a plain array. Past this it is a hash table.
+MOST_DENSE_SLOTS = 1 << 22
+
+
+class Array(NamedTuple):
+    #: The index at each level, or for a dense array each different index.
+    axes: tuple[int, ...]
+    levels: tuple[Level, ...] = ()
+
+
+class Product(NamedTuple):
+    factors: tuple[Array, ...]
+    order: tuple[int, ...]
+    vector: int | None
+    #: How many vectors are taken at a time.
+    unroll: int
+    is_scaled: bool
+
+
+class Space(NamedTuple):
+    """For each index, the bits of a stored coordinate, and whether its range may have gaps."""
+
+    bits: tuple[int, ...]
+    is_strided: tuple[bool, ...]
+
+
+class Scatter(NamedTuple):
+    """Adds one product to a target whose positions are known. The target follows the product."""
+
+    space: Space
+    product: Product
+    target: tuple[int, ...]
+    #: The factor at whose positions the target lies. Without one it is dense.
+    mask: int | None
+    is_contiguous: bool
+    #: Whether each element is reached exactly once, and stored with no regard to its old value.
+    replaces: bool
+    streams: bool
+
+
+class Assemble(NamedTuple):
+    """Appends a sum of products to a sparse target, whose levels' `pos` and `crd` come last."""
+
+    space: Space
+    products: tuple[Product, ...]
+    target: Array
+    merged: int
+    is_hashed: bool
+    has_values: bool
+    drops_zeros: bool
+
+
+class AssembleRecord(NamedTuple):
+    state: Any
+    root: Any
+    #: Counting stops past this position, since the result could not be stored.
+    most: Any
+    writes_pattern: Any
+    writes_values: Any
+    values: Any
+    #: The workspace: its size, its values, the marks or table that find them, and its keys.
+    capacity: Any
+    sums: Any
+    marks: Any
+    keys: Any
+    #: The address of a word that is set if the workspace was too small.
+    overflow: Any
+
+
+class IndexRecord(NamedTuple):
+    lo: Any
+    hi: Any
+    step: Any
+
+
+class ProductRecord(NamedTuple):
+    is_active: Any
+    coefficient: Any
+
+
+class LevelRecord(NamedTuple):
+    extent: Any
+    pos: Any
+    crd: Any
+    #: The positions that may be read.
+    lo: Any = 0
+    hi: Any = 0
+    #: Whether some of a node's children may lie outside the call's range.
+    is_cut: Any = 0

@@ -1,0 +1,1 @@
+"""Plans statements with sparse tensors, from the patterns that those have."""

@@ -1,0 +1,170 @@
+"""A sparse tensor's contents: a store for each of `pos`, `crd` and the values."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distal_legate.notation.dtypes import DType
+from distal_legate.notation.formats import Format
+from distal_legate.notation.levels import LevelArrays
+from distal_legate.planning.homes import Home
+from distal_legate.planning.sparse.packing import Packing, pack
+from distal_legate.planning.sparse.trees import ArrayName, Coordinates, Storage, Trees
+from distal_legate.runtime import pool
+from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.launcher import HostBuffer
+
+
+class Vector(Contents):
+    """One of the arrays. It takes the home that the first statement to use it gives it."""
+
+    def __init__(self, length: int, dtype: DType, values: NDArray[Any] | None = None) -> None:
+        """`values` become its own, with no copy."""
+        super().__init__((length,), dtype, None)
+        self._waiting = values
+        self._home: Home | None = None
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "Vector":
+        return cls(len(values), values.dtype, values)
+
+    def home(self, preferred: Home | None = None) -> Home:
+        if self._store is None and preferred is not None:
+            self._home = preferred
+        return super().home(self._home)
+
+    @property
+    def is_stored(self) -> bool:
+        return self._store is not None
+
+    def read(self) -> NDArray[Any]:
+        """The values on the host, which must not be changed. On several ranks, all must call it."""
+        return self.download() if self._waiting is None else self._waiting
+
+
+class Borrowed(Vector):
+    """The caller's own array, for a call that blocks in one process. Tasks reach it directly."""
+
+    def __init__(self, length: int, dtype: DType, values: NDArray[Any]) -> None:
+        super().__init__(length, dtype, values)
+        self.shape, self.buffer = values.shape, HostBuffer(values)
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> Vector:
+        return cls(values.size, values.dtype, values)
+
+    def unallocated_bytes(self, preferred: Home | None = None) -> int:
+        return 0
+
+    def store(self, preferred: Home | None = None, *, overwritten: bool = False) -> Any:
+        return self.buffer
+
+
+class Pattern:
+    """It never changes, so tensors share it, and plans are kept for as long as it lives."""
+
+    def __init__(self, storage: Storage, sizes: list[int], arrays: dict[ArrayName, Vector]) -> None:
+        self.storage, self.sizes, self.arrays = storage, sizes, arrays
+        self._tops: dict[Storage, Pattern] = {}
+        self._repacked: dict[Storage, tuple[Pattern, Packing]] = {}
+
+    @classmethod
+    def of(cls, trees: Trees, kind: type[Vector] = Vector) -> "Pattern":
+        arrays = {
+            (depth, name): kind.of(getattr(trees.arrays[depth], name))
+            for depth, name in trees.storage.array_names
+        }
+        return cls(trees.storage, trees.sizes, arrays)
+
+    def trees(self) -> Trees:
+        """On several ranks this gathers the pattern, so all must call it."""
+        read = {name: vector.read() for name, vector in self.arrays.items()}
+        levels = (
+            LevelArrays(extent, read.get((depth, "pos")), read.get((depth, "crd")))
+            for depth, extent in enumerate(self.storage.extents)
+        )
+        return Trees(self.storage, tuple(levels))
+
+    def coordinates(self) -> list[NDArray[Any]]:
+        """An array for each axis, which must not be changed."""
+        columns, order = self.trees().coordinates(0, self.sizes[-1]), self.storage.format.order
+        return [columns[order.index(axis)] for axis in range(len(order))]
+
+    def top(self, storage: Storage) -> "Pattern":
+        """Its first levels, as the pattern of another tensor."""
+        if storage == self.storage:
+            return self
+        if storage not in self._tops:
+            arrays = {name: self.arrays[name] for name in storage.array_names}
+            self._tops[storage] = Pattern(storage, self.sizes[: len(storage.levels)], arrays)
+        return self._tops[storage]
+
+    def repacked(self, storage: Storage) -> tuple["Pattern", Packing]:
+        if storage not in self._repacked:
+            trees, packing = pack(storage, self.coordinates(), _check_slots)
+            self._repacked[storage] = Pattern.of(trees), packing
+        return self._repacked[storage]
+
+
+class SparseContents:
+    def __init__(self, storage: Storage, dtype: DType) -> None:
+        self.storage, self.shape, self.dtype = storage, storage.shape, dtype
+        self._held: tuple[Pattern, Vector] | None = None
+        self._copies: dict[Format, SparseContents] = {}
+
+    @property
+    def pattern(self) -> Pattern:
+        return self._now()[0]
+
+    @property
+    def values(self) -> Vector:
+        return self._now()[1]
+
+    @property
+    def nnz(self) -> int:
+        return self._held[0].sizes[-1] if self._held else 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(vector.nbytes for vector in (self.values, *self.pattern.arrays.values()))
+
+    def has(self, pattern: Pattern) -> bool:
+        return self._held is not None and self._held[0] is pattern
+
+    def take(self, pattern: Pattern, values: Vector) -> None:
+        self._held, self._copies = (pattern, values), {}
+
+    def clear(self) -> None:
+        self._held, self._copies = None, {}
+
+    def take_entries(self, coordinates: Coordinates, values: NDArray[Any]) -> None:
+        """Entries in any order, inside the shape. Duplicates add up."""
+        trees, packing = pack(self.storage, coordinates, _check_slots)
+        self.take(
+            Pattern.of(trees), Vector.of(packing.values(values.astype(self.dtype, copy=False)))
+        )
+
+    def entries(self) -> tuple[list[NDArray[Any]], NDArray[Any]]:
+        """Arrays that must not be changed."""
+        return self.pattern.coordinates(), self.values.read()
+
+    def reformatted(self, format: Format) -> "SparseContents":
+        """A copy that is kept until the values change. Its sort is kept while the pattern stays."""
+        if format not in self._copies:
+            copy = SparseContents(Storage.uncut(self.shape, format), self.dtype)
+            pattern, packing = self.pattern.repacked(copy.storage)
+            copy.take(pattern, Vector.of(packing.values(self.values.read())))
+            self._copies[format] = copy
+        return self._copies[format]
+
+    def _now(self) -> tuple[Pattern, Vector]:
+        if self._held is None:
+            self.take_entries([np.zeros(0, np.int64)] * len(self.shape), np.zeros(0, self.dtype))
+        assert self._held is not None
+        return self._held
+
+
+def _check_slots(slots: int) -> None:
+    """Each position of a dense level takes a word below it."""
+    pool.check_result(8 * slots, "A dense level of this format")

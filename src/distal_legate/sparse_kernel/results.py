@@ -1,0 +1,156 @@
+"""The three ways to a result: in place, on a factor's pattern, or counted and then filled."""
+
+import math
+import weakref
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distal_legate.kernels.sparse.assemble import AssemblyLeaf
+from distal_legate.kernels.sparse.scatter import ScatterLeaf
+from distal_legate.notation.levels import coordinate_dtype
+from distal_legate.notation.statement import TARGET
+from distal_legate.planning.boxes import Boxes
+from distal_legate.planning.hardware import Hardware
+from distal_legate.planning.homes import Home
+from distal_legate.planning.launches import Buffer, Program
+from distal_legate.planning.sparse import program as programs
+from distal_legate.planning.sparse.assembly import assembler_of, laid_out
+from distal_legate.planning.sparse.homes import slabs_near
+from distal_legate.planning.sparse.plan import SparsePlan
+from distal_legate.planning.sparse.shares import shares_of, target_shape
+from distal_legate.runtime import config, execution, pool
+from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.sparse import Pattern, SparseContents, Vector
+from distal_legate.sparse_kernel.sources import Sources
+
+
+class Scattered:
+    def __init__(self, plan: SparsePlan, hardware: Hardware) -> None:
+        self.plan, self.hardware, self.shape = plan, hardware, target_shape(plan)
+        if 0 not in self.shape:
+            shares = shares_of(plan, self.shape)
+            self.program = programs.scattering(plan, shares, ScatterLeaf(plan, shares), hardware)
+            self.home = slabs_near(shares.own, self.shape)
+
+    def run(self, sources: Sources, target: Any) -> None:
+        mask = self.plan.ordering.mask
+        if mask is None:
+            _launch(self.plan, self.program, sources, [], self.hardware)
+            return
+        pattern = sources.patterns[mask.slot].top(self.plan.storages[TARGET])
+        values = _room_for_values(sources, target, pattern)
+        if values.nbytes:
+            _launch(self.plan, self.program, sources, [(values, self.home)], self.hardware)
+        target.take(pattern, values)
+
+
+class Assembled:
+    """While the operands' patterns stay, so does the result's, and only its values are computed."""
+
+    def __init__(self, plan: SparsePlan, hardware: Hardware) -> None:
+        self.plan, self.hardware, self.assembler = plan, hardware, assembler_of(plan)
+        memory = config.memory_budget() * hardware.ranks
+        _check_dense_indices(plan, memory)
+        self.leaf = AssemblyLeaf(plan, self.assembler, memory)
+        self._refill: tuple[weakref.ref[Pattern], Program, Home] | None = None
+
+    def run(self, sources: Sources, target: SparseContents) -> None:
+        if not self.assembler.sequence:
+            target.clear()
+        elif self._refill and (pattern := self._refill[0]()):
+            values = _room_for_values(sources, target, pattern)
+            _launch(self.plan, self._refill[1], sources, [(values, self._refill[2])], self.hardware)
+            target.take(pattern, values)
+        else:
+            self._assemble(sources, target)
+
+    def _assemble(self, sources: Sources, target: SparseContents) -> None:
+        plan, storage = self.plan, self.assembler.storage
+        assembly = laid_out(plan, self.assembler, self._tallies(sources))
+        if not assembly.sizes[-1]:
+            target.clear()
+            return
+        arrays, outputs, buffers = {}, [], []
+        for name, spans in assembly.spans.items():
+            dtype, length = target.dtype, int(spans.hi.max())
+            if name:
+                is_pos = name[1] == "pos"
+                dtype = np.dtype(np.int64) if is_pos else coordinate_dtype(storage.extents[name[0]])
+            arrays[name] = Vector(length, dtype)
+            outputs.append((arrays[name], slabs_near(spans, (length,))))
+            buffers.append((Buffer((length,), dtype), spans))
+        fill = partial(self.leaf.fill, assembly)
+        _launch(plan, programs.writing(plan, fill, buffers), sources, outputs, self.hardware)
+        pattern = Pattern(storage, assembly.sizes, {n: one for n, one in arrays.items() if n})
+        if self.assembler.is_loose:
+            target.take_entries(pattern.coordinates(), arrays[None].read())
+            return
+        target.take(pattern, arrays[None])
+        if not self.leaf.drops_zeros:
+            refill = programs.writing(plan, fill, buffers[:1])
+            self._refill = weakref.ref(pattern), refill, outputs[0][1]
+
+    def _tallies(self, sources: Sources) -> Any:
+        plan, blank = self.plan, self.assembler.blank_states()
+        ends = np.searchsorted([call.point for call in plan.calls], np.arange(plan.points + 1))
+        spans = Boxes(ends[:-1, None] * blank[0].size, ends[1:, None] * blank[0].size)
+        tallies = Vector(blank.size, blank.dtype)
+        program = programs.writing(
+            plan, self.leaf.count, [(Buffer(tallies.shape, blank.dtype), spans)]
+        )
+        _launch(
+            plan, program, sources, [(tallies, slabs_near(spans, tallies.shape))], self.hardware
+        )
+        return tallies.read().reshape(blank.shape)
+
+
+def _check_dense_indices(plan: SparsePlan, memory: int) -> None:
+    """Refuse at once a term that spreads over more coordinates than could ever be stored."""
+    statement = plan.statement
+    for number in {number for call in plan.calls for number in call.terms}:
+        term = statement.terms[number]
+        bound = {index for use in statement.sparse_uses(term) for index in use.indices}
+        entries = math.prod(
+            statement.extents[i] for i in statement.target.indices if i not in bound
+        )
+        if entries > memory:
+            pool.check_result(entries, f"The term {statement.text_of((term,))}, which is dense,")
+
+
+def _room_for_values(sources: Sources, target: SparseContents, pattern: Pattern) -> Vector:
+    """The target's own store, if it has this pattern and the statement does not read it."""
+    if target.has(pattern) and not any(target is one for one in sources.contents[1:]):
+        return target.values
+    return Vector(pattern.sizes[-1], target.dtype)
+
+
+def _launch(
+    plan: SparsePlan,
+    program: Program,
+    sources: Sources,
+    outputs: Sequence[tuple[Contents, Home]],
+    hardware: Hardware,
+) -> None:
+    arrays = {
+        number: (sources.array(part), held.home)
+        for number, (part, held) in enumerate(plan.held.items())
+        if part.slot not in plan.copies
+    } | dict(enumerate(outputs, start=len(plan.held)))
+    new = {id(contents): contents.unallocated_bytes(home) for contents, home in arrays.values()}
+    scratch = sum(program.buffers[number].nbytes for number in program.scratch) // hardware.ranks
+    fetched = 0
+    if hardware.ranks > 1:
+        sizes = (read.boxes.volumes * plan.held[read.part].dtype.itemsize for read in plan.reads)
+        fetched = int(np.max(sum(sizes, np.zeros(1))))
+    pool.check_room(sum(new.values()) + scratch + fetched, "The statement")
+    is_replaced = plan.statement.overwrites and plan.statement.snapshot is None
+    stores: list[Any] = [None] * (len(plan.held) + len(outputs))
+    # A dense target comes last, so that it is untouched if an operand is refused.
+    for number, (contents, home) in sorted(arrays.items(), reverse=True):
+        is_target = contents is sources.contents[TARGET]
+        is_new = number >= len(plan.held) or (is_target and is_replaced)
+        stores[number] = contents.store(home, overwritten=is_new)
+    execution.run_on_stores(program, stores, 0)
