@@ -23,7 +23,7 @@ from distal_legate.io import frostt, text
 from distal_legate.io.entries import Entries
 
 GROWTH = 10
-WARM_UP_NONZEROS = 20_000
+FEWEST_NONZEROS = 100_000
 
 
 # A step makes its input. It returns a function that makes tensors and gives the call to time.
@@ -69,11 +69,12 @@ def _settle():
     ctypes.CDLL(None).malloc_trim(0)
 
 
-def measure(step, pattern, nonzeros):
+def measure(step, pattern, small, nonzeros):
     """The best time, and how far the first call's peak is above the process without tensors."""
     with tempfile.TemporaryDirectory() as folder:
-        warm_up = waited(STEPS[step](pattern, WARM_UP_NONZEROS, Path(folder))())
-        warm_up()
+        # What is compiled once must not count. The result is kept, so its pages are not reused.
+        warm_up = STEPS[step](pattern, small, Path(folder))()
+        _kept = warm_up()
         prepare = STEPS[step](pattern, nonzeros, Path(folder))
         _settle()
         before = _bytes("VmRSS")
@@ -87,8 +88,8 @@ def measure(step, pattern, nonzeros):
     return min(times), peak
 
 
-def in_fresh_process(step, pattern, nonzeros):
-    arguments = ["--steps", step, "--pattern", pattern, "--nonzeros", str(nonzeros), "--once"]
+def in_fresh_process(step, nonzeros):
+    arguments = [*sys.argv[1:], "--steps", step, "--once", str(nonzeros)]
     command = [sys.executable, __file__, *arguments]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     return json.loads(output.splitlines()[-1])
@@ -99,21 +100,21 @@ def main():
     parser.add_argument("--nonzeros", type=int, default=1_600_000, help="the smaller size")
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS))
     parser.add_argument("--pattern", choices=PATTERNS, default="uniform")
-    parser.add_argument("--once", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--once", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.nonzeros < WARM_UP_NONZEROS:
-        parser.error(f"--nonzeros must be at least {WARM_UP_NONZEROS}")
+    if options.nonzeros < FEWEST_NONZEROS:
+        parser.error(f"--nonzeros must be at least {FEWEST_NONZEROS}")
     os.environ.setdefault("LEGATE_CONFIG", "--sysmem 8000")
     if options.once:
-        print(json.dumps(measure(options.steps[0], options.pattern, options.nonzeros)))
+        print(
+            json.dumps(measure(options.steps[0], options.pattern, options.nonzeros, options.once))
+        )
         return
     sizes = options.nonzeros, GROWTH * options.nonzeros
     print(f"{options.pattern}: {sizes[0]:,} non-zeros, then {sizes[1]:,}.")
     print(f"{'':10}" + "".join(f"{c:>10}" for c in ("ms", "ms", "ratio", "MB", "MB", "ratio")))
     for step in options.steps:
-        times, peaks = zip(
-            *(in_fresh_process(step, options.pattern, n) for n in sizes), strict=True
-        )
+        times, peaks = zip(*(in_fresh_process(step, n) for n in sizes), strict=True)
         cells = (
             f"{small * unit:10.1f}{large * unit:10.1f}{large / max(small, 1e-9):10.1f}"
             for (small, large), unit in ((times, 1e3), (peaks, 1e-6))
