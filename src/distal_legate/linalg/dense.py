@@ -1,0 +1,89 @@
+"""What one point computes, on matrices with contiguous rows.
+
+SciPy's Python wrappers copy strided arrays and may hold the GIL, so LAPACK is called by address.
+"""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from distal_legate.kernels.conversion import Array, accumulate
+from distal_legate.kernels.product import Labelled, multiply
+from distal_legate.planning.boxes import Ints
+
+_PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
+#: Up to this order, elimination without pivoting goes a column at a time.
+_UNBLOCKED = 16
+
+
+def subtract_product(out: Array, left: Array, right: Array) -> None:
+    factors = [Labelled(left, ("i", "k")), Labelled(right, ("k", "j"))]
+    multiply(Labelled(out, ("i", "j")), factors, -1, 1)
+
+
+def add_layers(out: Array, layers: Array, order: Ints | slice = slice(None)) -> None:
+    """`out[order]` becomes the sum over the first axis of `layers`."""
+    with np.errstate(all="ignore"):
+        out[order] = layers[0] if len(layers) == 1 else layers.sum(axis=0)
+
+
+def best_rows(rows: Array) -> tuple[Ints, Array]:
+    """The rows that partial pivoting picks, in its order, and their L and U in one matrix."""
+    height, width = rows.shape
+    factors, swaps = np.empty_like(rows, order="F"), np.empty(min(height, width), np.intc)
+    accumulate(factors, rows, 0)
+    _call("lapack", "getrf", height, width, factors, height, swaps, 0)
+    order = np.arange(height)
+    for row, other in enumerate((swaps - 1).tolist()):
+        order[row], order[other] = order[other], order[row]
+    return order[: len(swaps)], factors[: len(swaps)]
+
+
+def factor_in_order(square: Array) -> None:
+    """L and U in place, with no pivoting. A zero pivot stays on the diagonal."""
+    if len(square) <= _UNBLOCKED:
+        with np.errstate(all="ignore"):
+            for k in range(len(square) - 1):
+                square[k + 1 :, k] /= square[k, k]
+                square[k + 1 :, k + 1 :] -= square[k + 1 :, k, None] * square[k, k + 1 :]
+        return
+    head, tail = slice(len(square) // 2), slice(len(square) // 2, None)
+    factor_in_order(square[head, head])
+    divide(square[head, tail], square[head, head], "L", on_left=True)
+    divide(square[tail, head], square[head, head], "U", on_left=False)
+    subtract_product(square[tail, tail], square[tail, head], square[head, tail])
+    factor_in_order(square[tail, tail])
+
+
+def divide(values: Array, factors: Array, triangle: str, *, on_left: bool) -> None:
+    """Multiply in place by the inverse of the triangle "L" or "U" of `factors`."""
+    # Fortran sees the transposes, so sides and triangles change places.
+    side, (part, diagonal) = "R" if on_left else "L", "UU" if triangle == "L" else "LN"
+    matrices = (factors, _row_distance(factors), values, _row_distance(values))
+    one = np.ones(1, values.dtype)
+    _call("blas", "trsm", side, part, "N", diagonal, *values.shape[::-1], one, *matrices)
+
+
+def _row_distance(matrix: Array) -> int:
+    assert matrix.shape[1] == 1 or matrix.strides[1] == matrix.itemsize
+    return matrix.strides[0] // matrix.itemsize if len(matrix) > 1 else matrix.shape[1]
+
+
+def _call(library: str, name: str, *arguments: str | int | Array) -> None:
+    """Fortran takes everything by reference. The first array gives the routine its type."""
+    dtype = next(one.dtype for one in arguments if isinstance(one, np.ndarray))
+    held = [
+        np.asarray(one, "S1" if isinstance(one, str) else getattr(one, "dtype", np.intc))
+        for one in arguments
+    ]
+    _routine(library, _PREFIX[dtype.name] + name, len(held))(*(one.ctypes.data for one in held))
+
+
+@cache
+def _routine(library: str, name: str, arguments: int) -> Any:
+    from numba.extending import get_cython_function_address
+
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)

@@ -1,0 +1,50 @@
+"""Arrays and tensors as launches see them. Nothing else here touches a tensor's store."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.dtypes import DType
+from distal_legate.planning.homes import Home
+from distal_legate.runtime import agreement
+from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.launcher import Binding, HostBuffer
+from distal_legate.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Held:
+    """Values in their own row and column order, and the boxes of them that points hold."""
+
+    binding: Binding
+    home: Home
+
+
+def for_reading(operand: Any) -> Held:
+    if isinstance(operand, Tensor):
+        return Held(operand.contents.store(), operand.contents.home())
+    what = f"An array of shape {operand.shape}"
+    agreement.check_same(what, (operand.shape, operand.dtype), operand)
+    return _on_host(operand)
+
+
+def for_writing(result: Any) -> Held:
+    if isinstance(result, Tensor):
+        return Held(result.contents.store(overwritten=True), result.contents.home())
+    return _on_host(result)
+
+
+def new_tensor(shape: tuple[int, ...], dtype: DType, like: Any) -> Tensor:
+    """A result lives as the operand that it replaces does."""
+    distribution: Distribution | None = like.distribution if isinstance(like, Tensor) else None
+    return Tensor(shape, dtype, distribution)
+
+
+def unallocated_bytes(value: Any) -> int:
+    return value.contents.unallocated_bytes() if isinstance(value, Tensor) else 0
+
+
+def _on_host(array: np.ndarray) -> Held:
+    return Held(HostBuffer(array), Contents(array.shape, array.dtype, None).home())

@@ -1,0 +1,122 @@
+"""The terms in which an elimination is planned, for the runtime and the cost report alike.
+
+Whatever differs between points is an array that broadcasts to the grid.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from distal_legate.kernels.conversion import Array
+from distal_legate.linalg.layout import Layers
+from distal_legate.planning.boxes import Boxes
+from distal_legate.planning.launches import Launch, Mode, Routine
+
+Point: TypeAlias = tuple[int, ...]
+
+
+def value_at(point: Point, values: Any) -> int:
+    array = np.asarray(values)
+    return int(array[tuple(at % extent for at, extent in zip(point, array.shape, strict=False))])
+
+
+class Span(NamedTuple):
+    lo: Any
+    hi: Any
+
+    @property
+    def size(self) -> Any:
+        return np.maximum(self.hi - self.lo, 0)
+
+    def at(self, point: Point) -> slice:
+        return slice(value_at(point, self.lo), value_at(point, self.hi))
+
+    def piece(self, number: Any, size: Any) -> "Span":
+        return Span(*(np.minimum(self.lo + n * size, self.hi) for n in (number, number + 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The box of a buffer that each point writes, or with `source`, that it reads."""
+
+    buffer: str
+    #: For each axis a span, or one position. The axis of a position is dropped from the array.
+    key: tuple[Any, ...]
+    where: Any = True
+    source: "Part | None" = None
+    #: How many points wrote the box that is read.
+    senders: Any = 1
+
+    def read(self, *key: Any, where: Any = True, senders: Any = 1) -> "Part":
+        return Part(self.buffer, key, where, self, senders)
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        return [one if isinstance(one, Span) else Span(one, one + 1) for one in self.key]
+
+    @cached_property
+    def volumes(self) -> Any:
+        sizes = (one.size for one in self.key if isinstance(one, Span))
+        return reduce(np.multiply, sizes, np.ones((1, 1, 1))) * self.where
+
+    def writers(self, *axes: int) -> Any:
+        """How many points have a box, along these axes of the grid."""
+        return (self.volumes > 0).sum(axis=axes, keepdims=True)
+
+    def boxes(self, grid: tuple[int, ...]) -> Boxes:
+        ends = np.empty((2, *grid, len(self.key)), np.int64)
+        for axis, span in enumerate(self.spans):
+            ends[0, ..., axis], ends[1, ..., axis] = span
+        ends *= (self.volumes > 0)[..., None]
+        return Boxes(*ends.reshape(2, -1, len(self.key)))
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """`function(point, *arrays)` at every point, with None for an empty part.
+
+    With `matrix`, the point's tile of the matrix comes before the parts.
+    """
+
+    function: Callable[..., None]
+    parts: Sequence[Part]
+    matrix: Mode | None = None
+    flops: Any = 0
+
+
+#: Phases that run one after another as one launch. None reads a part that another writes.
+Stage: TypeAlias = Sequence[Phase]
+
+
+def tiles_of(layers: Layers) -> Boxes:
+    key = (*layers.coordinates, *(Span(0, extent) for extent in layers.tile))
+    return Part("matrix", key).boxes(layers.grid)
+
+
+def launch_of(stage: Stage, layers: Layers) -> Launch:
+    """Its buffers are numbered as `layers.buffers` lists them."""
+    launch, names = Launch(layers.grid), list(layers.buffers)
+    if modes := {phase.matrix for phase in stage if phase.matrix}:
+        mode = modes.pop() if len(modes) == 1 else Mode.UPDATE
+        launch.add(names.index("matrix"), tiles_of(layers), mode)
+    for phase in stage:
+        regions = [0] if phase.matrix else []
+        for part in phase.parts:
+            mode = Mode.READ if part.source else Mode.WRITE
+            regions.append(launch.add(names.index(part.buffer), part.boxes(layers.grid), mode))
+        launch.work.append(Routine(tuple(regions), _routine(phase, layers.grid)))
+    return launch
+
+
+def _routine(phase: Phase, grid: tuple[int, ...]) -> Callable[..., None]:
+    keys: list[tuple[Any, ...]] = [(0, 0, 0)] if phase.matrix else []
+    keys += [tuple(slice(None) if isinstance(k, Span) else 0 for k in p.key) for p in phase.parts]
+
+    def run(number: int, *arrays: Array | None) -> None:
+        views = (None if a is None else a[key] for a, key in zip(arrays, keys, strict=True))
+        phase.function(tuple(map(int, np.unravel_index(number, grid))), *views)
+
+    return run
