@@ -18,6 +18,8 @@ PRODUCTS = {
     "johnson": (algorithms.johnson, (2, 2, 2)),
     "solomonik": (algorithms.solomonik, (3, 3, 2)),
     "solomonik summa": (partial(algorithms.solomonik, form="summa"), (2, 2, 2)),
+    "summa_cannon": (algorithms.summa_cannon, (2, 2, 2)),
+    "summa_cannon 1x2x3": (algorithms.summa_cannon, (1, 2, 3)),
     "cosma": (algorithms.cosma, (7,)),
 }
 KERNELS = {

@@ -6,7 +6,7 @@ from algorithm_cases import KERNELS, RAGGED, TINY, check_algorithm
 from programs import under_python
 
 import distal_legate as dl
-from distal_legate.algorithms import cannon, cosma, johnson, pumma, solomonik, summa
+from distal_legate.algorithms import cannon, cosma, johnson, pumma, solomonik, summa, summa_cannon
 from distal_legate.planning.plan import lower
 
 
@@ -50,6 +50,25 @@ def test_cannon_shifts_to_a_neighbour_after_the_first_step():
         later = (flow.needs.epoch[flow.pieces.need] > 0) & (holder != place)
         distance = np.subtract(np.divmod(holder[later], g), np.divmod(place[later], g)) % g
         assert {tuple(pair) for pair in distance.T} == {shift}
+
+
+@pytest.mark.parametrize(("x", "y", "c"), [(2, 2, 2), (4, 2, 3), (1, 1, 4), (3, 3, 1)])
+def test_summa_cannon_keeps_one_copy_and_moves_each_panel_once(x, y, c):
+    n = 240
+    schedule = summa_cannon(*matrices(n), dl.Machine(x, y, c))
+    cost = schedule.cost()
+    assert cost.flops == 2 * n**3 == cost.peak_flops * x * y * c
+    assert cost.bytes_moved == (y - 1 + c * x - 1) * n**2 * 8
+    for home in lower(schedule.nest).homes:
+        assert (home.tiles.volumes == n**2 // (x * y * c)).all()
+
+
+def test_summa_cannon_sends_only_bands_of_c_between_layers():
+    g, c = 2, 3
+    plan = lower(summa_cannon(*matrices(240), dl.Machine(g, g, c)).nest)
+    for flow, turn in zip(plan.reads, [0, 1], strict=True):
+        distance = (flow.pieces.holder // g**2 - plan.place_of(flow) // g**2) % c
+        assert (distance == turn * (flow.needs.epoch[flow.pieces.need] // g)).all()
 
 
 def test_replication_saves_traffic_on_4096_points():

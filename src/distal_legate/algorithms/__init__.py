@@ -5,7 +5,15 @@ distribution takes the algorithm's own.
 """
 
 from distal_legate.algorithms.higher_order import inner_product, mttkrp, ttm, ttv
-from distal_legate.algorithms.matrix import cannon, cosma, johnson, pumma, solomonik, summa
+from distal_legate.algorithms.matrix import (
+    cannon,
+    cosma,
+    johnson,
+    pumma,
+    solomonik,
+    summa,
+    summa_cannon,
+)
 
 __all__ = [
     "cannon",
@@ -16,6 +24,7 @@ __all__ = [
     "pumma",
     "solomonik",
     "summa",
+    "summa_cannon",
     "ttm",
     "ttv",
 ]

@@ -8,8 +8,8 @@ from distal_legate.schedule import Schedule, schedule
 from distal_legate.scheduling.nest import ScheduleError
 from distal_legate.tensor import Tensor
 
-i, j, k, io, jo, ko, ii, ji, ki, kos, step, steps, kii = indices(
-    "i j k io jo ko ii ji ki kos step steps kii"
+i, j, k, io, jo, ko, ii, ji, ki, kos, step, steps, kii, band, ib = indices(
+    "i j k io jo ko ii ji ki kos step steps kii band ib"
 )
 
 
@@ -85,6 +85,26 @@ def solomonik(A: Tensor, B: Tensor, C: Tensor, machine: Machine, form: str = "ca
         .communicate([B, C], step)
     )
     return layers.rotate(step, [io, jo], steps) if form == "cannon" else layers
+
+
+def summa_cannon(A: Tensor, B: Tensor, C: Tensor, machine: Machine) -> Schedule:
+    """4-D, on x, y, c with no copies: the layers take C's bands in rotation, each by SUMMA."""
+    rows, columns, c = grid_of("summa_cannon", machine, 3)
+    # The bands are the first cut of the rows, so the layers are the outer level.
+    layer = Machine(rows, columns)
+    layers = Machine(c, each=layer)
+    return (
+        schedule(A[i, j], B[i, k] * C[k, j])
+        .place([A, B, C], Distribution(["xy->x", "xy->xy"], layers))
+        .distribute([i], [band], [ib], layers)
+        .distribute([ib, j], [io, jo], [ii, ji], layer)
+        .divide(k, ko, ki, c)
+        .divide(ki, step, kii, max(rows, columns))
+        .reorder(ko, step, ii, ji, kii)
+        .rotate(ko, [band], kos)
+        .communicate(A, jo)
+        .communicate([B, C], step)
+    )
 
 
 def cosma(A: Tensor, B: Tensor, C: Tensor, machine: Machine, memory: int | None = None) -> Schedule:
