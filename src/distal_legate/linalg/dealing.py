@@ -72,7 +72,7 @@ def deal_tiles(layers: Layers, home: Home, offset: int) -> Iterator[Launch]:
 
 
 def collect(layers: Layers, home: Home, offset: int, triangle: str | None) -> Iterator[Launch]:
-    """Each tile of the result fetches its blocks. Those outside the `triangle` "L" or "U" stay."""
+    """Each tile of a result that is all zeros fetches its blocks of the `triangle` "L" or "U"."""
     tiles = _as_matrix(home.originals, offset)
     needed = Boxes(tiles.lo.copy(), tiles.hi.copy())
     if triangle == "L":
@@ -88,22 +88,16 @@ def collect(layers: Layers, home: Home, offset: int, triangle: str | None) -> It
         out = _matrix(out)[:, left - tiles.lo[point, 1] :]
         for rows, own_rows in layers.rows.runs(top, bottom, owner // width):
             for columns, own_columns in layers.columns.runs(left, right, owner % width):
-                side = (left + columns.start) // layers.block - (top + rows.start) // layers.block
-                if not (side > 0 if triangle == "L" else side < 0 and triangle == "U"):
-                    out[rows, columns] = piece[0, 0, 0, own_rows, own_columns]
-
-    def clear(point: int, out: Array | None) -> None:
-        if out is not None:
-            _make_triangular(out, tiles.lo[point], triangle == "L", layers.block)
+                corner = (top + rows.start, left + columns.start)
+                values = piece[0, 0, 0, own_rows, own_columns]
+                _copy_block(out[rows, columns], values, corner, layers.block, triangle)
 
     for start in range(0, height * width, _AT_ONCE):
         launch = Launch(home.layout.grid)
-        own = launch.add(1, home.originals, Mode.UPDATE if start else Mode.WRITE)
+        own = launch.add(1, home.originals, Mode.UPDATE)
         for owner in range(start, min(start + _AT_ONCE, height * width)):
             regions = (own, launch.add(0, pieces[:, owner], Mode.READ))
             launch.work.append(Routine(regions, partial(place, owner)))
-        if triangle and start + _AT_ONCE >= height * width:
-            launch.work.append(Routine((own,), clear))
         yield launch
 
 
@@ -146,13 +140,15 @@ def _take(
         out[own_rows, own_columns] = values[rows, columns]
 
 
-def _make_triangular(tile: Array, lo: Ints, is_lower: bool, block: int) -> None:
-    for start in range(0, len(tile), block):
-        band, diagonal = tile[start : start + block], int(lo[0] - lo[1]) + start
-        left, right = np.clip([diagonal, diagonal + len(band)], 0, tile.shape[1])
-        crossed = band[:, left:right]
-        distance = np.arange(left, right) - np.arange(diagonal, diagonal + len(band))[:, None]
-        if is_lower:
-            band[:, right:], crossed[distance > 0], crossed[distance == 0] = 0, 0, 1
-        else:
-            band[:, :left], crossed[distance < 0] = 0, 0
+def _copy_block(
+    out: Array, values: Array, corner: tuple[int, int], block: int, triangle: str | None
+) -> None:
+    """Copy what lies in the triangle, of a part of one block that begins at `corner`."""
+    row, column = corner
+    if triangle is None or row // block != column // block:
+        if triangle in (None, "L" if row > column else "U"):
+            out[...] = values
+    elif triangle == "L":
+        out[...] = np.tril(values, row - column - 1) + np.eye(*out.shape, row - column)
+    else:
+        out[...] = np.triu(values, row - column)

@@ -88,7 +88,9 @@ def _swap(step: Step, exchange: Exchange) -> tuple[Phase, Phase]:
             matrix[rows.below(own, point[0]), moved.at(point)] = sunk
 
     arriving = [
-        rising.read(y, 0, step.across, left, where=step.in_row & (z == 0), senders=rising.writers(0)),
+        rising.read(
+            y, 0, step.across, left, where=step.in_row & (z == 0), senders=rising.writers(0)
+        ),
         sinking.read(y, z, exchange.received, moved),
     ]
     return Phase(send, [rising, sinking], Mode.READ), Phase(receive, arriving, Mode.UPDATE)

@@ -29,7 +29,9 @@ class Cyclic:
     def below(self, position: Any, owner: Any) -> Any:
         """How many earlier positions an owner has, which for one of its own is the local index."""
         rounds, rest = divmod(position, self.block * self.owners)
-        return rounds * self.block + np.minimum(np.maximum(rest - owner * self.block, 0), self.block)
+        return rounds * self.block + np.minimum(
+            np.maximum(rest - owner * self.block, 0), self.block
+        )
 
     def position(self, local: Any, owner: Any) -> Any:
         return (local // self.block * self.owners + owner) * self.block + local % self.block

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
 from distal_legate.planning.homes import Home
-from distal_legate.runtime import agreement
+from distal_legate.runtime import access, agreement
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.tensor import Tensor
@@ -38,12 +37,18 @@ def for_writing(result: Any) -> Held:
 
 def new_tensor(shape: tuple[int, ...], dtype: DType, like: Any) -> Tensor:
     """A result lives as the operand that it replaces does."""
-    distribution: Distribution | None = like.distribution if isinstance(like, Tensor) else None
-    return Tensor(shape, dtype, distribution)
+    return Tensor(shape, dtype, like.distribution if isinstance(like, Tensor) else None)
 
 
 def unallocated_bytes(value: Any) -> int:
     return value.contents.unallocated_bytes() if isinstance(value, Tensor) else 0
+
+
+def largest_share(value: Any) -> int:
+    """The most elements that one rank holds in Legate."""
+    if not (isinstance(value, Tensor) and value.size):
+        return 0
+    return value.contents.home().largest_share(access.hardware())
 
 
 def _on_host(array: np.ndarray) -> Held:

@@ -89,7 +89,9 @@ def _tournament(step: Step, layers: Part, summed: Part) -> list[Phase]:
     for number, sets in enumerate(step.layers.rounds, start=1):
         match, seat = divmod(player, PLAYERS**number)
         where, slots = step.in_column & (seat == 0), Span(0, sets).piece(match, PLAYERS)
-        read = [part.read(slots, *part.key[1:], where=where, senders=slots.size) for part in written]
+        read = [
+            part.read(slots, *part.key[1:], where=where, senders=slots.size) for part in written
+        ]
         is_final = sets <= PLAYERS
         written = _results(step, where) if is_final else entries(number, match, where)
         flops = where * _lu_flops(slots.size * step.width, step.width)

@@ -44,7 +44,8 @@ def run(
     access.legate()
     agreement.check_same("The factorization", (layers, pivots, solves))
     _check_room(layers, [one.values for one in given], [one.values for one in results])
-    elimination = _Elimination(layers, pivots)
+    given, results = ([one for one in some if one.values.size] for some in (given, results))
+    elimination, targets = _Elimination(layers, pivots), [_zeroed(one.values) for one in results]
     with _one_thread():
         elimination.launch([[Phase(_clear_later_layers, [], Mode.WRITE)]])
         for operand in given:
@@ -52,8 +53,8 @@ def run(
         elimination.launch(eliminate(layers, pivots, elimination.exchange_of))
         if solves:
             elimination.launch(substitute_back(layers))
-        for result in results:
-            elimination.collect(result)
+        for result, held in zip(results, targets, strict=True):
+            elimination.collect(result, held)
     return elimination.permutation
 
 
@@ -69,8 +70,6 @@ class _Elimination:
             execution.launch([launch_of(stage, self._layers)], list(self._bindings.values()))
 
     def deal(self, operand: Columns) -> None:
-        if not operand.values.size:
-            return
         held = operands.for_reading(operand.values)
         bindings, home = [self._bindings["matrix"], held.binding], held.home
         if self._ranks == 1 or isinstance(held.binding, HostBuffer):
@@ -97,14 +96,19 @@ class _Elimination:
         exchange.apply(self.permutation)
         return exchange
 
-    def collect(self, result: Columns) -> None:
-        if not result.values.size:
-            return
-        held = operands.for_writing(result.values)
+    def collect(self, result: Columns, held: operands.Held) -> None:
         launches = list(dealing.collect(self._layers, held.home, result.offset, result.triangle))
         launches += placement.replicate(held.home, 1)
         execution.launch(launches, [self._bindings["matrix"], held.binding])
         execution.raise_failure(held.binding.health.failure)
+
+
+def _zeroed(result: Any) -> operands.Held:
+    held = operands.for_writing(result)
+    execution.launch(
+        [placement.fill(held.home.layout.grid, held.home.originals, 0)], [held.binding]
+    )
+    return held
 
 
 def _clear_later_layers(point: Point, matrix: Array) -> None:
@@ -122,10 +126,11 @@ def _scratch(buffer: Buffer) -> Binding:
 
 def _check_room(layers: Layers, given: Sequence[Any], results: Sequence[Any]) -> None:
     ranks = access.hardware().ranks
-    working = layers.bytes_on(-(-math.prod(layers.grid) // ranks))
-    need = sum(map(operands.unallocated_bytes, (*given, *results)))
+    points = -(-math.prod(layers.grid) // ranks)
+    need = layers.bytes_on(points) + sum(map(operands.unallocated_bytes, (*given, *results)))
     if ranks > 1:
-        # Dealing holds a sorted copy of an operand, and what has been fetched of that.
-        share = math.prod(layers.shape) * layers.dtype.itemsize // ranks
-        working += 2 * share
-    pool.check_room(need + working, f"Factoring a matrix of shape {layers.shape}")
+        # Dealing holds a sorted copy of the operands, and both it and collecting fetch their boxes.
+        tiles = -(-points // layers.grid[2])
+        dealt = sum(map(operands.largest_share, given)) + tiles * math.prod(layers.tile)
+        need += max(dealt, sum(map(operands.largest_share, results))) * layers.dtype.itemsize
+    pool.check_room(need, f"Factoring a matrix of shape {layers.shape}")
