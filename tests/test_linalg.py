@@ -204,10 +204,11 @@ def test_layers_save_traffic_on_4096_points_and_costing_starts_nothing():
 
 @needs_ranks
 @pytest.mark.slow
-def test_on_four_ranks():
+def test_lu_solve_and_summa_cannon_on_four_ranks():
     program = """
         import numpy as np
         import pytest
+        from algorithm_cases import RAGGED, check_algorithm
         from lu_cases import MATRICES, check_factors, check_lu, check_solution, random
 
         import distal_legate as dl
@@ -217,11 +218,12 @@ def test_on_four_ranks():
         a = MATRICES["zero diagonal"](21)
         A = dl.tensor(a, distribution=dl.Distribution("xy->y*", flat))
         check_factors(a, *linalg.lu(A, layered, block=8))
-        check_lu(MATRICES["graded"](21), block=8)
+        check_lu(MATRICES["graded"](45))
         a, b = random((7, 7)) + 9 * np.eye(7), random((7,))
         check_solution(a, b, linalg.solve(a, dl.tensor(b), layered, None, block=4))
         with pytest.raises(np.linalg.LinAlgError, match="column 1 "):
             linalg.lu(np.ones((7, 7)), flat)
+        check_algorithm("summa_cannon", RAGGED)
         print("checked")
     """
     output = on_ranks(4, program, env={"PYTHONPATH": str(Path(__file__).parent)}, timeout=300)

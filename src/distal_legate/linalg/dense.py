@@ -4,18 +4,25 @@ SciPy's Python wrappers copy strided arrays and may hold the GIL, so LAPACK is c
 """
 
 import ctypes
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from distal_legate.kernels.blas import _PREFIX, _one_thread
 from distal_legate.kernels.conversion import Array, accumulate
 from distal_legate.kernels.product import Labelled, multiply
 from distal_legate.planning.boxes import Ints
 
-_PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 #: Up to this order, elimination without pivoting goes a column at a time.
 _UNBLOCKED = 16
+
+
+def single_threaded() -> AbstractContextManager[None]:
+    """Hold this while tasks use these functions, since every core has a point of its own."""
+    _routines()  # the limit reaches only a BLAS that is loaded
+    return _one_thread()
 
 
 def subtract_product(out: Array, left: Array, right: Array) -> None:
@@ -34,7 +41,7 @@ def best_rows(rows: Array) -> tuple[Ints, Array]:
     height, width = rows.shape
     factors, swaps = np.empty_like(rows, order="F"), np.empty(min(height, width), np.intc)
     accumulate(factors, rows, 0)
-    _call("lapack", "getrf", height, width, factors, height, swaps, 0)
+    _call("getrf", height, width, factors, height, swaps, 0)
     order = np.arange(height)
     for row, other in enumerate((swaps - 1).tolist()):
         order[row], order[other] = order[other], order[row]
@@ -63,7 +70,7 @@ def divide(values: Array, factors: Array, triangle: str, *, on_left: bool) -> No
     side, (part, diagonal) = "R" if on_left else "L", "UU" if triangle == "L" else "LN"
     matrices = (factors, _row_distance(factors), values, _row_distance(values))
     one = np.ones(1, values.dtype)
-    _call("blas", "trsm", side, part, "N", diagonal, *values.shape[::-1], one, *matrices)
+    _call("trsm", side, part, "N", diagonal, *values.shape[::-1], one, *matrices)
 
 
 def _row_distance(matrix: Array) -> int:
@@ -71,19 +78,24 @@ def _row_distance(matrix: Array) -> int:
     return matrix.strides[0] // matrix.itemsize if len(matrix) > 1 else matrix.shape[1]
 
 
-def _call(library: str, name: str, *arguments: str | int | Array) -> None:
+def _call(name: str, *arguments: str | int | Array) -> None:
     """Fortran takes everything by reference. The first array gives the routine its type."""
     dtype = next(one.dtype for one in arguments if isinstance(one, np.ndarray))
     held = [
         np.asarray(one, "S1" if isinstance(one, str) else getattr(one, "dtype", np.intc))
         for one in arguments
     ]
-    _routine(library, _PREFIX[dtype.name] + name, len(held))(*(one.ctypes.data for one in held))
+    _routines()[_PREFIX[dtype.name] + name](*(one.ctypes.data for one in held))
 
 
 @cache
-def _routine(library: str, name: str, arguments: int) -> Any:
+def _routines() -> dict[str, Any]:
     from numba.extending import get_cython_function_address
 
-    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
+    return {
+        prefix + name: ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(
+            get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
+        )
+        for library, name, arguments in (("lapack", "getrf", 6), ("blas", "trsm", 11))
+        for prefix in _PREFIX.values()
+    }

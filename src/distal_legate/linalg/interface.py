@@ -23,8 +23,10 @@ from distal_legate.runtime import access, pool
 
 #: The depth at which one layer's product runs at full speed.
 _DEPTH = 256
-#: Below this, launches cost more than balance gains.
-_SMALLEST_BLOCK = 32
+#: Below this, a step's launches cost more than balance gains.
+_WORTH_A_STEP = 128
+#: Default blocks are multiples of this.
+_BLOCK_UNIT = 32
 #: The blocks that each point should have along an axis, so that it has work until late.
 _BLOCKS_EACH = 4
 #: Blocks grow beyond `_DEPTH` where there would be more steps than this.
@@ -142,14 +144,20 @@ def _layers(shape: tuple[int, int], dtype: DType, machine: object, block: object
         raise ValueError(f"LU runs on rows x columns x layers, and {machine} has more dimensions.")
     rows, columns, count = (*machine.shape, 1, 1)[:3]
     if block is None:
-        balanced = min(shape[0] // rows, shape[1] // columns) // (_BLOCKS_EACH * math.isqrt(count))
-        block = min(balanced, max(_DEPTH * count, min(shape) // _MOST_STEPS))
-        block = max(block - block % _SMALLEST_BLOCK, _SMALLEST_BLOCK)
+        block = _default_block(shape, rows, columns, count)
     if isinstance(block, bool) or not isinstance(block, Integral):
         raise TypeError(f"block is a whole number of rows and columns, not {block!r}.")
     if block < 1:
         raise ValueError(f"block must be at least 1, not {block}.")
     return Layers(shape, dtype, (rows, columns, count), min(int(block), max(*shape, 1)))
+
+
+def _default_block(shape: tuple[int, int], rows: int, columns: int, layers: int) -> int:
+    each = min(shape[0] // rows, shape[1] // columns)
+    balanced = each // (_BLOCKS_EACH * math.isqrt(layers))
+    fastest = max(_DEPTH * layers, min(shape) // _MOST_STEPS)
+    block = max(min(balanced, fastest), min(each, _WORTH_A_STEP))
+    return max(block // _BLOCK_UNIT, 1) * _BLOCK_UNIT
 
 
 def _default_machine(height: int) -> Machine:

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distal_legate.kernels.blas import _one_thread
 from distal_legate.kernels.conversion import Array
-from distal_legate.linalg import dealing, operands
+from distal_legate.linalg import dealing, dense, operands
 from distal_legate.linalg.elimination import eliminate, substitute_back
 from distal_legate.linalg.layout import Layers
 from distal_legate.linalg.phases import Phase, Point, Stage, launch_of
@@ -38,15 +37,12 @@ def run(
     solves: bool,
 ) -> Ints:
     """Blocks until the results are written, and returns the order of the rows."""
-    # The limit on threads reaches only a BLAS that is loaded.
-    import scipy.linalg  # noqa: F401
-
     access.legate()
     agreement.check_same("The factorization", (layers, pivots, solves))
     _check_room(layers, [one.values for one in given], [one.values for one in results])
     given, results = ([one for one in some if one.values.size] for some in (given, results))
     elimination, targets = _Elimination(layers, pivots), [_zeroed(one.values) for one in results]
-    with _one_thread():
+    with dense.single_threaded():
         elimination.launch([[Phase(_clear_later_layers, [], Mode.WRITE)]])
         for operand in given:
             elimination.deal(operand)
