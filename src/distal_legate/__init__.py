@@ -8,8 +8,10 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.expression import conj
 from distal_legate.notation.index import indices
 from distal_legate.notation.machine import Machine
+from distal_legate.notation.symmetry import Antisymmetric, Symmetric
 from distal_legate.options import options
 from distal_legate.planning.network import Network
+from distal_legate.projection import antisymmetrize, symmetrize
 from distal_legate.runtime.execution import wait
 from distal_legate.runtime.startup import start
 from distal_legate.schedule import Schedule, schedule
@@ -17,13 +19,16 @@ from distal_legate.scheduling.nest import ScheduleError
 from distal_legate.tensor import Tensor
 
 __all__ = [
+    "Antisymmetric",
     "Distribution",
     "Machine",
     "Network",
     "Schedule",
     "ScheduleError",
+    "Symmetric",
     "Tensor",
     "algorithms",
+    "antisymmetrize",
     "conj",
     "einsum",
     "einsum_path",
@@ -36,6 +41,7 @@ __all__ = [
     "read",
     "schedule",
     "start",
+    "symmetrize",
     "tensor",
     "tensordot",
     "transpose",

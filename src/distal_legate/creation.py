@@ -13,6 +13,7 @@ from distal_legate.kernels.conversion import unbroadcast
 from distal_legate.kernels.slabs import slabs
 from distal_legate.kernels.uniform import fill_uniform
 from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.symmetry import Groups
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import access, agreement, interop
 from distal_legate.tensor import Tensor
@@ -29,6 +30,7 @@ def tensor(
     format: None = None,
     distribution: Distribution | None = None,
     name: str | None = None,
+    symmetry: Groups = None,
 ) -> Tensor:
     """A tensor with a copy of these values: from NumPy, cuPyNumeric, a Legate store or a tensor."""
     check_dense(format)
@@ -44,7 +46,9 @@ def tensor(
             values = np.broadcast_to(unbroadcast(values).astype(dtype, copy=False), values.shape)
     else:
         source = values if isinstance(values, Tensor) else interop.Foreign(values)
-    result = Tensor(source.shape, source.dtype if dtype is None else dtype, distribution, name)
+    dtype = source.dtype if dtype is None else dtype
+    symmetry = values.symmetry if symmetry is None and isinstance(values, Tensor) else symmetry
+    result = Tensor(source.shape, dtype, distribution, name, symmetry)
     result[...] = values
     return result
 
@@ -56,10 +60,11 @@ def zeros(
     format: None = None,
     distribution: Distribution | None = None,
     name: str | None = None,
+    symmetry: Groups = None,
 ) -> Tensor:
     """It takes no memory until its first use."""
     check_dense(format)
-    return Tensor(as_shape(shape), dtype, distribution, name)
+    return Tensor(as_shape(shape), dtype, distribution, name, symmetry)
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
@@ -138,8 +143,8 @@ _unseeded = np.random.SeedSequence(0)
 def _filled(result: Tensor, fill: Callable[[NDArray[Any], Sequence[Any]], None]) -> Tensor:
     def fill_tile(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
         for slab, start in slabs(tile, lo, _SLAB):
-            ranges = (np.arange(at, at + n) for at, n in zip(start, slab.shape, strict=True))
-            fill(slab, np.ix_(*ranges))
+            fill(slab, stored.coordinates(start, slab.shape) or [np.zeros(1, np.int64)])
 
-    result.contents.visit(Mode.WRITE, fill_tile)
+    stored = result.arrangement
+    result.stored.visit(Mode.WRITE, fill_tile)
     return result

@@ -1,6 +1,7 @@
 """A tensor's arithmetic operators, and its part in NumPy's protocols."""
 
 import copy
+import math
 import operator
 from collections.abc import Callable
 from functools import cache, reduce
@@ -14,6 +15,7 @@ from distal_legate.notation.binding import bind
 from distal_legate.notation.dtypes import DType, is_supported
 from distal_legate.notation.expression import Access
 from distal_legate.notation.index import Index
+from distal_legate.notation.symmetry import Antisymmetric, Group, Symmetric
 from distal_legate.runtime import interop
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
@@ -147,7 +149,8 @@ def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: 
     shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in (*given, out)))
     if out is None:
         alike = (x for x in given if isinstance(x, tensor) and x.shape == shape)
-        out = tensor(shape, dtype, next((x.distribution for x in alike), None))
+        distribution = next((x.distribution for x in alike), None)
+        out = tensor(shape, dtype, distribution, None, _symmetry(function, given, shape))
     elif out.shape != shape:
         raise ValueError(f"The result has shape {shape}, and cannot be written to {out}.")
     function(*hollow, out=np.empty(0, out.dtype))
@@ -164,6 +167,27 @@ def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: 
     inner = [loop for loop in nest.loops if loop not in (*nest.distributed, *nest.step_loops)]
     schedule.substitute(inner, _leaf(function)).compile()()
     return out
+
+
+def _symmetry(function: np.ufunc, inputs: list[Any], shape: tuple[int, ...]) -> list[Group]:
+    """Those of the inputs' groups that an elementwise function's result is sure to have."""
+
+    def sign_in(x: Any, axes: tuple[int, ...]) -> int:
+        own = tuple(axis - len(shape) + len(getattr(x, "shape", ())) for axis in axes)
+        if all(axis < 0 or x.shape[axis] == 1 for axis in own):
+            return 1
+        return sum(g.sign for g in getattr(x, "symmetry", ()) if {*own} <= {*g.axes})
+
+    groups: list[Group] = []
+    for x in (x for x in inputs if getattr(x, "symmetry", ())):
+        for axes in (tuple(axis + len(shape) - x.ndim for axis in g.axes) for g in x.symmetry):
+            signs = [sign_in(other, axes) for other in inputs]
+            sign = math.prod(signs) if function is np.multiply else signs[0] * (len({*signs}) == 1)
+            is_new = not any({*axes} & {*group.axes} for group in groups)
+            is_even = len({shape[axis] for axis in axes}) == 1
+            if is_new and is_even and (sign > 0 or (sign and function in _IN_INDEX_NOTATION)):
+                groups.append(Symmetric(*axes) if sign > 0 else Antisymmetric(*axes))
+    return groups
 
 
 def _schedule(out: Any, tensors: list[Any], combine: Callable[..., Any], dtype: DType) -> Schedule:

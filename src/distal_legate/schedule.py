@@ -5,15 +5,15 @@ from numbers import Integral
 from textwrap import indent
 from typing import Any, TypeAlias
 
-from distal_legate.kernel import Kernel, current
+from distal_legate.kernel import current
 from distal_legate.notation.binding import bind, term_of
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.expression import Access, Expression
 from distal_legate.notation.index import Index, listed
 from distal_legate.notation.machine import Machine
-from distal_legate.planning.cost import Cost, cost_of
+from distal_legate.packing.kernel import Compiled, cost
+from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
-from distal_legate.planning.plan import lower
 from distal_legate.scheduling import loop_commands, machine_commands, substitution, temporaries
 from distal_legate.scheduling.checks import IllegalError, as_tuple
 from distal_legate.scheduling.nest import Method, Nest, ScheduleError
@@ -122,13 +122,13 @@ class Schedule:
         """What the plan costs, with one node for each point. Starts and allocates nothing."""
         if not isinstance(network, Network | None):
             raise TypeError(f"network must be a Network, not {network!r}.")
-        return cost_of(lower(current(self.nest, self.tensors)), network or Network())
+        return cost(current(self.nest, self.tensors), network or Network())
 
-    def compile(self, tune: int = 0) -> Kernel:
+    def compile(self, tune: int = 0) -> Compiled:
         """With `tune=N`, leaves time their N best candidates once and remember the winner."""
         if not isinstance(tune, Integral) or tune < 0:
             raise ValueError(f"tune is the number of candidates to time, 0 or more, not {tune!r}.")
-        return Kernel(self.nest, self.tensors, int(tune))
+        return Compiled(self.nest, self.tensors, int(tune))
 
     def __repr__(self) -> str:
         return schedule_text(self.nest)

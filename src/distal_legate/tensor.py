@@ -1,6 +1,7 @@
 """Tensors: values in Legate, with a name and a distribution."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,16 @@ from distal_legate.kernels.conversion import unbroadcast
 from distal_legate.notation.distribution import Distribution, check_fits
 from distal_legate.notation.dtypes import DType, storable
 from distal_legate.notation.expression import Access, Expression
+from distal_legate.notation.symmetry import Groups, Symmetry, checked_symmetry
 from distal_legate.operators import Operators, assign
-from distal_legate.planning.homes import home_of
+from distal_legate.packing import host
+from distal_legate.packing.arrangement import Arrangement, arrangement_of
+from distal_legate.packing.checking import tolerance
+from distal_legate.planning.homes import Home, home_of
+from distal_legate.planning.launches import Mode
 from distal_legate.runtime import interop
 from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.stores import Store
 from distal_legate.schedule import schedule
 
 _MAX_DIMENSIONS = 64
@@ -33,6 +40,7 @@ class Tensor(Operators):
         dtype: DTypeLike,
         distribution: Distribution | None = None,
         name: str | None = None,
+        symmetry: Groups = None,
     ) -> None:
         if not isinstance(name, str | None):
             raise TypeError(f"A tensor's name is text, not {name!r}.")
@@ -45,22 +53,44 @@ class Tensor(Operators):
             )
         if distribution is not None:
             check_fits(distribution, name, shape)
-        self.name, self._distribution = name, distribution
-        self.contents = Contents(
-            shape, storable(dtype), distribution.layout if distribution else None
+        self.name, self._shape, self._distribution = name, shape, distribution
+        self._symmetry = checked_symmetry(symmetry, shape, storable(dtype))
+        #: How the dimensions map onto the axes of `stored`.
+        self.arrangement: Arrangement = arrangement_of(self)
+        self.stored = Contents(self.arrangement.shape, storable(dtype), self.arrangement.layout)
+
+    @property
+    def contents(self) -> Contents:
+        """The dense values in their natural order: a copy, if the tensor is packed or cyclic."""
+        return self.stored if self.arrangement.is_plain else _DenseCopy(self)
+
+    def dense(self) -> "Tensor":
+        """This tensor, or if it is packed or cyclic a dense copy in blocks on the same machine."""
+        if self.arrangement.is_plain:
+            return self
+        home = self.distribution and Distribution(
+            self.distribution.texts, self.distribution.machine
         )
+        result = Tensor(self.shape, self.dtype, home, self.name)
+        if not self.stored.is_untouched:
+            result[...] = self
+        return result
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.contents.shape
+        return self._shape
 
     @property
     def dtype(self) -> DType:
-        return self.contents.dtype
+        return self.stored.dtype
 
     @property
     def distribution(self) -> Distribution | None:
         return self._distribution
+
+    @property
+    def symmetry(self) -> Symmetry:
+        return self._symmetry
 
     @property
     def ndim(self) -> int:
@@ -73,33 +103,34 @@ class Tensor(Operators):
     @property
     def nnz(self) -> int:
         """The number of values stored, which for a dense tensor is all of them."""
-        return self.size
+        return math.prod(self.stored.shape)
 
     @property
     def nbytes(self) -> int:
-        return self.contents.nbytes
+        return self.stored.nbytes
 
     def piece_sizes(self) -> NDArray[np.int64]:
         """The values stored at each point, as an array of the machine's shape."""
-        if self.distribution is None:
-            return np.array([self.size])
-        layout = self.distribution.layout
-        return home_of(layout, self.shape).tiles.volumes.reshape(layout.grid)
+        if (layout := self.arrangement.layout) is None:
+            return np.array([self.nnz])
+        return home_of(layout, self.stored.shape).tiles.volumes.reshape(layout.grid)
 
     def redistribute(self, distribution: Distribution) -> "Tensor":
         """Give this tensor a new home, and return it."""
         check_fits(distribution, self.name, self.shape)
-        if self.contents.is_placed:
-            moved = Tensor(self.shape, self.dtype, distribution, self.name)
+        moved = Tensor(self.shape, self.dtype, distribution, self.name, self.symmetry)
+        is_reordered = moved.arrangement.orders != self.arrangement.orders
+        if self.stored.is_placed or (is_reordered and not self.stored.is_untouched):
             moved[...] = self
-            self.contents = moved.contents
-        self.contents.layout = distribution.layout
-        self._distribution = distribution
+            self.stored = moved.stored
+        self.stored.layout = moved.arrangement.layout
+        self._distribution, self.arrangement = distribution, moved.arrangement
         return self
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the values, once they are computed. On several ranks, all must call it."""
-        return self.contents.download()
+        values, stored = self.stored.download(), self.arrangement
+        return values if stored.is_plain else host.unpacked(values, stored, self.shape)
 
     def cupynumeric(self) -> Any:
         """A copy of the values as a cuPyNumeric array, made without going through the host."""
@@ -123,7 +154,12 @@ class Tensor(Operators):
                 array.shape, np.result_type(0, self.dtype) if is_weak else array.dtype
             )
             stored = np.require(value if is_weak else unbroadcast(array), self.dtype, "A")
-            self.contents.upload(np.broadcast_to(stored, self.shape))
+            stored = np.broadcast_to(stored, self.shape)
+            if not self.arrangement.is_plain:
+                self.stored.check_same(stored)  # so that all ranks refuse it, or none
+                share = tolerance([array.dtype, self.dtype])
+                stored = host.packed(stored, self.arrangement, self.symmetry, share)
+            self.stored.upload(stored)
 
     def _copy(self, value: Any) -> None:
         if value is self:
@@ -134,7 +170,7 @@ class Tensor(Operators):
             return
         source = interop.Foreign(value)
         self._check_takes(source.shape, source.dtype)
-        if self.contents.is_plain and source.shape == self.shape:
+        if self.arrangement.is_plain and self.stored.is_plain and source.shape == self.shape:
             source.copy_into(self.contents)
         else:
             between = Tensor(source.shape, source.dtype)
@@ -149,7 +185,7 @@ class Tensor(Operators):
             raise ValueError(f"{self} cannot take values of shape {shape}.")
 
     def __copy__(self) -> "Tensor":
-        twin = Tensor(self.shape, self.dtype, self.distribution, self.name)
+        twin = Tensor(self.shape, self.dtype, self.distribution, self.name, self.symmetry)
         twin[...] = self
         return twin
 
@@ -157,10 +193,11 @@ class Tensor(Operators):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self.shape, self.dtype, self.distribution, self.name), self.numpy()
+        arguments = (self.shape, self.dtype, self.distribution, self.name, self.symmetry)
+        return Tensor, arguments, self.stored.download()
 
     def __setstate__(self, values: NDArray[Any]) -> None:
-        self[...] = values
+        self.stored.upload(values)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -202,5 +239,25 @@ class Tensor(Operators):
     def __repr__(self) -> str:
         parts = [f"shape={self.shape}", f"dtype={self.dtype}"]
         parts += [f"distribution={self.distribution}"] if self.distribution else []
+        parts += [f"symmetry={list(self.symmetry)}"] if self.symmetry else []
         parts += [f"name={self.name!r}"] if self.name else []
         return f"Tensor({', '.join(parts)})"
+
+
+class _DenseCopy(Contents):
+    """What a visit writes goes back to the packed or cyclic tensor."""
+
+    def __init__(self, owner: Tensor) -> None:
+        self._owner, self._copy = owner, owner.dense()
+        super().__init__(owner.shape, owner.dtype, self._copy.stored.layout)
+
+    def store(self, preferred: Home | None = None, *, overwritten: bool = False) -> Store:
+        return self._copy.stored.store(preferred, overwritten=overwritten)
+
+    def download(self) -> NDArray[Any]:
+        return self._copy.stored.download()
+
+    def visit(self, mode: Mode, function: Callable[[Any, tuple[int, ...]], object]) -> None:
+        super().visit(mode, function)
+        if mode is not Mode.READ:
+            self._owner[...] = self._copy

@@ -33,7 +33,11 @@ def chunked(schedule: Schedule) -> Iterator[Schedule]:
     loop = max(inner, key=nest.extents.__getitem__)
     statement = nest.statement
     uses = (statement.target, *Estimator(statement).reads)
-    follows = [use.slot for use in uses if any(loop in nest.descendants(i) for i in use.indices)]
+    follows = [
+        use.slot
+        for use in uses
+        if any(loop in nest.descendants(statement.loop_of(index)) for index in use.indices)
+    ]
     outer, rest = _new_loops(schedule, loop)
     for chunks in (4**power for power in itertools.count(1)):
         if chunks > min(_MOST_CHUNKS, 4 * nest.extents[loop]):
@@ -47,7 +51,8 @@ def parallelized(schedule: Schedule) -> Schedule:
     """On the longest inner loop: one of the target's if any, so that cores need not reduce."""
     nest = schedule.nest
     inner = [loop for loop in nest.loops if loop not in (*nest.distributed, *nest.step_loops)]
-    kept = {loop for index in nest.statement.target.indices for loop in nest.descendants(index)}
+    written = map(nest.statement.loop_of, nest.statement.target.indices)
+    kept = {loop for index in written for loop in nest.descendants(index)}
     return schedule.parallelize(max(inner, key=lambda loop: (loop in kept, nest.extents[loop])))
 
 

@@ -17,6 +17,8 @@ from distal_legate.notation.dtypes import DType
 from distal_legate.notation.expression import Access
 from distal_legate.notation.index import Index
 from distal_legate.notation.machine import Machine
+from distal_legate.notation.symmetry import Symmetry
+from distal_legate.packing.arrangement import is_arranged
 from distal_legate.runtime import config
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
@@ -40,6 +42,7 @@ class Placeholder:
     dtype: DType
     distribution: Distribution | None = None
     name: str | None = None
+    symmetry: Symmetry = ()
 
 
 def schedules_of(
@@ -57,7 +60,11 @@ def schedules_of(
     steps = list(follow(problem.inputs, problem.output, problem.path))
     largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
     must_slice = largest * problem.dtype.itemsize > config.memory_budget() * config.rank_count() / 4
-    if len(operands) <= (_MOST_SLICED if must_slice else _MOST_FUSED):
+    if any(map(is_arranged, (*operands, result))):
+        # One statement shows the whole of the result's symmetry, and keeps intermediates in blocks.
+        if must_slice or result.symmetry:
+            return [automatic(_product(problem, target, accesses), machine)]
+    elif len(operands) <= (_MOST_SLICED if must_slice else _MOST_FUSED):
         fused = automatic(_fused(problem, target, accesses), machine)
         estimator = Estimator(fused.nest.statement)
         if must_slice or _flops(fused, estimator) <= _REPEATED_WORK * estimator.flops({}):

@@ -10,6 +10,7 @@ import numpy as np
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.expression import Access, Expression, Indexable, Product, as_expression
 from distal_legate.notation.index import Index
+from distal_legate.notation.proofs import unproven
 from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
 
 
@@ -43,6 +44,8 @@ def bind(
         dtype=dtype,
         snapshot=slots.get(id(left.tensor)),
     )
+    if left.tensor.symmetry:
+        statement = replace(statement, unproven=unproven(statement))
     return statement, tensors
 
 
@@ -102,4 +105,6 @@ def _operands(tensors: Sequence[Indexable]) -> tuple[Operand, ...]:
     for tensor in tensors:
         if id(tensor) not in names:
             names[id(tensor)] = tensor.name or next(unused)
-    return tuple(Operand(names[id(t)], t.shape, t.dtype, t.distribution) for t in tensors)
+    return tuple(
+        Operand(names[id(t)], t.shape, t.dtype, t.distribution, t.symmetry) for t in tensors
+    )

@@ -1,7 +1,9 @@
 """Tensor distribution notation: how a tensor's dimensions map onto a machine's."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import TypeAlias
 
 from distal_legate.notation.machine import Machine
@@ -38,6 +40,8 @@ class Layout:
 
     grid: tuple[int, ...]
     rules: tuple[Rule, ...]
+    #: Axes that are cut unevenly, with the range at each point of the dimensions that cut them.
+    spans: tuple[tuple[int, tuple[tuple[int, int], ...]], ...] = ()
 
 
 @dataclass(frozen=True, init=False)
@@ -47,14 +51,23 @@ class Distribution:
     The left side names the tensor's dimensions. The right side has a mark for each of the
     machine's: a name (partition that dimension), `*` (replicate) or a digit (only that coordinate).
     A nested machine takes one text for each level.
+
+    `block` has a size for each of the tensor's dimensions, or one for all. Blocks of that size are
+    dealt out in turn, so 1 is cyclic. A size of None gives each point one long block.
     """
 
     texts: tuple[str, ...] = field(compare=False)
     machine: Machine
     ndim: int
     layout: Layout
+    block: tuple[int | None, ...] | None
 
-    def __init__(self, text: str | Sequence[str], machine: Machine) -> None:
+    def __init__(
+        self,
+        text: str | Sequence[str],
+        machine: Machine,
+        block: int | Sequence[int | None] | None = None,
+    ) -> None:
         if not isinstance(machine, Machine):
             raise TypeError(f"Distribution({text!r}, ...) takes a Machine, not {machine!r}.")
         texts = tuple(text) if isinstance(text, list | tuple) else (text,)
@@ -67,6 +80,7 @@ class Distribution:
             levels = [_parse(one, m.grid) for one, m in zip(texts, machine.levels, strict=True)]
             if len(orders := {ndim for ndim, _ in levels}) > 1:
                 raise ValueError(f"the texts name different numbers of dimensions: {orders}")
+            object.__setattr__(self, "block", _block_sizes(block, levels[0][0]))
         except (TypeError, ValueError) as error:
             raise type(error)(f"Distribution({text!r}, {machine}): {error}.") from None
         rules = tuple(rule for _, level in levels for rule in level)
@@ -75,9 +89,16 @@ class Distribution:
         object.__setattr__(self, "ndim", levels[0][0])
         object.__setattr__(self, "layout", Layout(machine.shape, rules))
 
+    def with_layout(self, layout: Layout, ndim: int) -> "Distribution":
+        """The distribution of a store whose axes are not the tensor's dimensions."""
+        stored = copy.copy(self)
+        vars(stored).update(layout=layout, ndim=ndim, block=None)
+        return stored
+
     def __repr__(self) -> str:
         text = self.texts[0] if len(self.texts) == 1 else list(self.texts)
-        return f"Distribution({text!r}, {self.machine})"
+        block = f", block={self.block}" if self.block else ""
+        return f"Distribution({text!r}, {self.machine}{block})"
 
 
 def check_fits(distribution: object, name: str | None, shape: tuple[int, ...]) -> None:
@@ -94,6 +115,18 @@ def check_fits(distribution: object, name: str | None, shape: tuple[int, ...]) -
         )
 
 
+def _block_sizes(block: object, ndim: int) -> tuple[int | None, ...] | None:
+    sizes = tuple(block) if isinstance(block, list | tuple) else (block,) * ndim
+    if len(sizes) != ndim:
+        raise ValueError(f"block={block!r} has {len(sizes)} size(s) for {ndim} dimension(s)")
+    for size in sizes:
+        if isinstance(size, bool) or not isinstance(size, Integral | None):
+            raise TypeError(f"the size of a block is a whole number or None, not {size!r}")
+        if size is not None and int(size) < 1:
+            raise ValueError(f"the size of a block is at least 1, not {size}")
+    return tuple(size and int(size) for size in sizes) if any(sizes) else None
+
+
 def _parse(text: object, grid: tuple[int, ...]) -> tuple[int, list[Rule]]:
     if not isinstance(text, str):
         raise TypeError(f'{text!r} is not a text such as "xy->xy"')
@@ -105,8 +138,11 @@ def _parse(text: object, grid: tuple[int, ...]) -> tuple[int, list[Rule]]:
             raise ValueError(f"{name!r} is not a letter, so it cannot name a dimension")
         if names.count(name) > 1:
             raise ValueError(f"{name!r} names two dimensions of the tensor")
-        if marks.count(name) > 1:
-            raise ValueError(f"{name!r} partitions two dimensions of the machine")
+        if marks.count(name) > 1 and len(names) >= len(marks):
+            raise ValueError(
+                f"{name!r} partitions two dimensions of the machine, which only a tensor with "
+                "fewer dimensions than the machine may do"
+            )
     rules = [_rule(mark, names) for mark in marks]
     if len(rules) != len(grid):
         raise ValueError(

@@ -9,6 +9,7 @@ import numpy as np
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.index import Index, listed
+from distal_legate.notation.symmetry import Symmetry
 
 MAX_PRODUCTS = 4096
 
@@ -24,6 +25,8 @@ class Indexable(Protocol):
     def dtype(self) -> DType: ...
     @property
     def distribution(self) -> Distribution | None: ...
+    @property
+    def symmetry(self) -> Symmetry: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.expression import sum_text
 from distal_legate.notation.index import Index, distinct, listed
+from distal_legate.notation.symmetry import Symmetry
 
 TARGET = 0
 
@@ -18,6 +19,19 @@ class Operand:
     shape: tuple[int, ...]
     dtype: DType
     distribution: Distribution | None = None
+    symmetry: Symmetry = ()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """One index in place of several, which runs over their values in descending order."""
+
+    index: Index
+    members: tuple[Index, ...]
+    #: Of each member.
+    extent: int
+    #: With -1, no two members are equal.
+    sign: int
 
 
 @dataclass(frozen=True)
@@ -76,6 +90,12 @@ class Statement:
     dtype: DType
     #: The slot through which the right side reads the target's old values, if it does.
     snapshot: int | None = None
+    #: The target's groups that the right side must be checked for.
+    unproven: Symmetry = ()
+    #: These stand in `sizes` for their members.
+    bundles: tuple[Bundle, ...] = ()
+    #: Whether it has packed or cyclic tensors and the scheduler chose its loops.
+    is_automatic: bool = False
 
     @cached_property
     def extents(self) -> dict[Index, int]:
@@ -89,6 +109,10 @@ class Statement:
     def overwrites(self) -> bool:
         """Whether every element of the target is replaced, whatever it was."""
         return self.beta == 0 and self.target.axes == self.target.indices
+
+    def loop_of(self, index: Index) -> Index:
+        """The index itself, or the bundle that stands for it."""
+        return next((bundle.index for bundle in self.bundles if index in bundle.members), index)
 
     def products(self) -> Iterator[tuple[Term, Use | Temporary, frozenset[Index]]]:
         """Every term in order of evaluation, what it adds to, and the indices that must be 0."""

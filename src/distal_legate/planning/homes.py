@@ -32,9 +32,15 @@ class Home:
     def tiles(self) -> Boxes:
         """The tile at each point, replicas included."""
         tiles = Boxes.whole(self.shape, self.points)
-        block = list(self.shape)
-        for rule, extent, coordinate in self._dimensions(np.arange(self.points)):
-            if isinstance(rule, Partitioned):
+        block, dimensions = list(self.shape), self._dimensions(np.arange(self.points))
+        uneven = dict(self.layout.spans)
+        for axis, spans in uneven.items():
+            piece = np.zeros(self.points, np.int64)
+            for rule, extent, coordinate in dimensions:
+                piece = piece * extent + coordinate if rule == Partitioned(axis) else piece
+            tiles.lo[:, axis], tiles.hi[:, axis] = np.array(spans)[piece].T
+        for rule, extent, coordinate in dimensions:
+            if isinstance(rule, Partitioned) and rule.axis not in uneven:
                 size = block[rule.axis] = -(-block[rule.axis] // extent)
                 tiles.lo[:, rule.axis] += coordinate * size
                 np.minimum(

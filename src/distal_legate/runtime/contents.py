@@ -55,7 +55,7 @@ class Contents:
         access.legate()
         home, waiting = self.home(preferred), None if overwritten else self._waiting
         if waiting is not None:
-            self._check_same(waiting)
+            self.check_same(waiting)
         held = self.unallocated_bytes(preferred)
         pool.check_room(held, f"A {self.dtype} tensor of shape {self.shape}")
         store = pool.new_store(home.shape, type_of(self.dtype), held)
@@ -76,7 +76,7 @@ class Contents:
         ):
             self._waiting = np.broadcast_to(np.array(unbroadcast(array)), self.shape)
         else:
-            self._check_same(array)
+            self.check_same(array)
             _fill(self.store(overwritten=True), self.home(), HostBuffer(array))
 
     def download(self) -> np.ndarray:
@@ -84,7 +84,7 @@ class Contents:
         if self._store is None:
             if self._waiting is None:
                 return np.zeros(self.shape, self.dtype)
-            self._check_same(self._waiting)
+            self.check_same(self._waiting)
             return np.array(self._waiting, order="C")
         access.legate()
         home, ranks = self.home(), access.hardware().ranks
@@ -113,6 +113,11 @@ class Contents:
         return not is_shared and (self.layout is None or access.hardware().ranks == 1)
 
     @property
+    def is_untouched(self) -> bool:
+        """Whether the values are still the zeros that they started as."""
+        return self._store is None and self._waiting is None
+
+    @property
     def is_placed(self) -> bool:
         """Whether the values lie on particular ranks, so that a new home means moving them."""
         return self._store is not None and access.hardware().ranks > 1
@@ -129,10 +134,10 @@ class Contents:
         execution.launch([launch, *placement.replicate(home, 0) * refreshes], [store, errors])
         execution.raise_failure(errors.health.failure)
 
-    def _check_same(self, array: np.ndarray) -> None:
+    def check_same(self, array: np.ndarray) -> None:
         agreement.check_same(
-            f"An array of shape {self.shape}",
-            (self.shape, self.dtype, unbroadcast(array).shape),
+            f"An array of shape {array.shape}",
+            (array.shape, self.dtype, unbroadcast(array).shape),
             unbroadcast(array),
         )
 

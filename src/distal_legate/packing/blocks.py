@@ -1,0 +1,131 @@
+"""Evaluates a frame's statement on one box, unpacking and packing a block at a time."""
+
+import math
+import threading
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from distal_legate.kernels.codegen.pack import EXPAND, PUT, TAKE
+from distal_legate.kernels.leaf import Leaf
+from distal_legate.kernels.processor import host
+from distal_legate.notation.dtypes import DType
+from distal_legate.notation.index import Index
+from distal_legate.notation.statement import Temporary, Use
+from distal_legate.packing.frames import Frame
+from distal_legate.packing.orders import multiplicities
+from distal_legate.packing.transfer import Array, Box, Held, transfer
+
+#: An unpacked block takes at most this share of the last cache.
+CACHE_SHARE = 1 / 4
+#: A block across the target's diagonal is halved until it is this small, or this narrow.
+SMALLEST_BLOCK, NARROWEST_BLOCK = 1 << 15, 32
+
+_local = threading.local()
+
+
+def block_bytes() -> int:
+    return int(host().l3 * CACHE_SHARE)
+
+
+class Blocks:
+    def __init__(self, frame: Frame, held: Mapping[Use, Held], tune: int) -> None:
+        self._frame, self._held, self._tune = frame, held, tune
+        self._statement = frame.nest.statement
+        #: The last block of each use, which the next product may need again.
+        self._unpacked: dict[Use, tuple[list[range], Array]] = {}
+
+    def run(self, box: Box, beta: complex) -> None:
+        """The target's unique part in this box is scaled by beta, and the terms are added."""
+        frame, target = self._frame, self._statement.target
+        view, held = frame.views[target], self._held[target]
+        if view.is_slice:
+            self._compute(held.slice(view, box), box, beta)
+            return
+        for part in self._target_blocks(box):
+            block = _scratch(0, [len(part[i]) for i in view.indices], held.array.dtype)
+            if beta != 0:
+                transfer(TAKE, block, held, view, part, frame.orders)
+            self._compute(block.transpose([*map(view.indices.index, target.indices)]), part, beta)
+            transfer(PUT, block, held, view, part, frame.orders)
+
+    def _target_blocks(self, box: Box) -> Iterator[Box]:
+        """Those that hold any of the unique part, and not much besides."""
+        target = self._statement.target
+        shares = {chain: chain.share(box) for chain in self._frame.chains}
+        if not all(shares.values()):
+            return
+        size = _size(box, target.indices)
+        crossed = [i for chain, share in shares.items() if share < 1 for i in chain.indices]
+        cuts = [i for i in crossed if len(box[i]) > NARROWEST_BLOCK and size > SMALLEST_BLOCK]
+        if size * self._statement.dtype.itemsize > block_bytes():
+            cuts = cuts or list(target.indices)
+        if not cuts:
+            yield box
+            return
+        for half in _halves(box, cuts):
+            yield from self._target_blocks(half)
+
+    def _compute(self, out: Array, box: Box, beta: complex) -> None:
+        statement = self._statement
+        at_origin = frozenset(index for index, values in box.items() if values.start == 0)
+        uses = dict.fromkeys(
+            factor.source
+            for term, _, once in statement.products()
+            if once <= at_origin and not statement.is_empty(term)
+            for factor in term.factors
+            if isinstance(factor.source, Use)
+        )
+        kept, views = statement.target.indices, self._frame.views
+        copied = [use for use in uses if not (use in views and views[use].is_slice)]
+        largest = max((use.indices for use in copied), key=lambda x: _size(box, x), default=())
+        if _size(box, largest) * statement.dtype.itemsize <= block_bytes():
+            arrays: dict[Use | Temporary, Array] = {use: self._values(use, box) for use in uses}
+            arrays[statement.target] = out
+            extents = {index: len(values) for index, values in box.items()}
+            Leaf(statement, self._frame.nest.method, self._tune, arrays, extents, at_origin).run(
+                beta
+            )
+            return
+        # As a matrix of kept by summed indices the block stays square, which suits the product.
+        sides = [i for i in largest if i in kept], [i for i in largest if i not in kept]
+        for half in _halves(box, max(sides, key=lambda side: _size(box, tuple(side)))):
+            key = (slice(box[i].index(half[i][0]), box[i].index(half[i][-1]) + 1) for i in kept)
+            part = out[(*key, ...)]
+            self._compute(part, half, beta)
+            beta = 1 if part.shape == out.shape else beta
+
+    def _values(self, use: Use, box: Box) -> Array:
+        frame, dtype = self._frame, self._statement.operands[use.slot].dtype
+        if use in frame.weights:
+            return multiplicities(frame.weights[use], box[use.axes[0]]).astype(dtype)
+        view = frame.views[use]
+        if view.is_slice:
+            return self._held[use].slice(view, box)
+        ranges = [box[index] for index in view.indices]
+        if use not in self._unpacked or self._unpacked[use][0] != ranges:
+            block = _scratch([*frame.views].index(use), list(map(len, ranges)), dtype)
+            if use in self._held:
+                transfer(EXPAND, block, self._held[use], view, box, frame.orders)
+            else:  # an antisymmetric group is all zeros here
+                block[...] = 0
+            self._unpacked[use] = ranges, block.transpose([*map(view.indices.index, use.indices)])
+        return self._unpacked[use][1]
+
+
+def _size(box: Box, indices: tuple[Index, ...]) -> int:
+    return math.prod(len(box[index]) for index in indices)
+
+
+def _halves(box: Box, among: list[Index]) -> list[Box]:
+    index = max(among, key=lambda index: len(box[index]))
+    middle = -(-len(box[index]) // 2)
+    return [{**box, index: half} for half in (box[index][:middle], box[index][middle:])]
+
+
+def _scratch(number: int, shape: list[int], dtype: DType) -> Array:
+    """This thread's buffer of that number, since fresh pages cost more than filling them does."""
+    buffers, size = vars(_local), math.prod(shape) * dtype.itemsize
+    if len(buffers.get(name := str(number), ())) < size:
+        buffers[name] = np.empty(size, np.uint8)
+    return buffers[name][:size].view(dtype).reshape(shape)

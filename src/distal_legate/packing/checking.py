@@ -1,0 +1,139 @@
+"""Assignments that are not known to be symmetric: each mirror image is computed and compared."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from distal_legate.kernels.slabs import slabs
+from distal_legate.notation.dtypes import DType
+from distal_legate.notation.index import Index, listed
+from distal_legate.notation.machine import Machine
+from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
+from distal_legate.notation.symmetry import Symmetric, Symmetry, images
+from distal_legate.packing.frames import with_bundles
+from distal_legate.packing.transfer import Array
+from distal_legate.planning.boxes import Boxes
+from distal_legate.planning.launches import Launch, Mode, Routine
+from distal_legate.runtime import execution
+from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.launcher import HostBuffer
+from distal_legate.scheduling.machine_commands import divide_and_distribute
+from distal_legate.scheduling.nest import Nest
+
+_SLAB = 1 << 16
+
+
+@dataclass(frozen=True)
+class Image:
+    """The unique part of the result with its axes in another order, in a packed tensor."""
+
+    sign: int
+    #: Brings in the target's old values, if the statement leaves or uses any.
+    before: Nest | None
+    nest: Nest
+
+
+@dataclass(frozen=True)
+class Check:
+    groups: Symmetry
+    images: tuple[Image, ...]
+    #: Copies the first image to the target.
+    after: Nest
+
+    @property
+    def nests(self) -> list[Nest]:
+        computed = (nest for image in self.images for nest in (image.before, image.nest) if nest)
+        return [*computed, self.after]
+
+
+@lru_cache(maxsize=64)
+def check_of(nest: Nest) -> Check | None:
+    statement = nest.statement
+    target, *operands = statement.operands
+    # Nothing is known of what a user's own kernel computes.
+    groups = target.symmetry if callable(nest.method) else statement.unproven
+    if not groups:
+        return None
+    # An image keeps the diagonal of an antisymmetric group, which must turn out to be zero.
+    weakened = tuple(Symmetric(*g.axes) if g in groups else g for g in target.symmetry)
+    holder, points = replace(target, symmetry=weakened), math.prod(nest.grid)
+    trusted = replace(statement, operands=(holder, *operands), snapshot=None, unproven=())
+
+    def image(axes: tuple[int, ...], sign: int) -> Image:
+        permuted = Use(TARGET, tuple(statement.target.axes[axis] for axis in axes))
+        before = None if statement.overwrites else _copy(holder, target, sign, points)
+        return Image(sign, before, replace(nest, statement=replace(trusted, target=permuted)))
+
+    found = tuple(image(*pair) for pair in images(groups, len(target.shape)))
+    return Check(groups, found, _copy(target, holder, 1, points))
+
+
+def _copy(into: Operand, source: Operand, sign: int, points: int) -> Nest:
+    axes = tuple(Index(f"i{axis}") for axis in range(len(into.shape)))
+    terms, sizes = (Term(sign, (Factor(Use(1, axes)),)),), tuple(zip(axes, into.shape, strict=True))
+    nest = with_bundles(Statement((into, source), Use(TARGET, axes), 0, terms, sizes, into.dtype))
+    return divide_and_distribute(nest, nest.loops[0], Index("o"), Index("i"), Machine(points))
+
+
+def tolerance(dtypes: Iterable[DType]) -> float:
+    """How far mirror images may differ, as a share of the largest finite magnitude."""
+    return max((float(np.finfo(d).eps) ** (2 / 3) for d in dtypes if d.kind in "fc"), default=0)
+
+
+class Comparison:
+    """The largest difference between values and their mirror images, and the largest value."""
+
+    def __init__(self) -> None:
+        self._seen = [(0.0, 0.0)]
+
+    def add(self, values: Array, image: Array, sign: int = 1) -> None:
+        origin = (0,) * values.ndim
+        pairs = zip(slabs(values, origin, _SLAB), slabs(image, origin, _SLAB), strict=True)
+        with np.errstate(all="ignore"):
+            self._seen += [_gap_and_size(a, b if sign > 0 else -b) for (a, _), (b, _) in pairs]
+
+    def add_stores(self, values: Contents, image: Contents, sign: int) -> None:
+        """Each point compares its tiles. This waits for it."""
+        if not values.nbytes:
+            return
+        home, done = values.home(), HostBuffer(np.empty(1))
+
+        def compare(point: int, a: Array | None, b: Array) -> None:
+            if a is not None:
+                self.add(a, b, sign)
+
+        launch = Launch(home.layout.grid)
+        regions = tuple(launch.add(buffer, home.originals, Mode.READ) for buffer in (0, 1))
+        launch.add(2, Boxes.whole((1,), home.points), Mode.WRITE)
+        launch.work.append(Routine(regions, compare))
+        execution.launch([launch], [values.store(), image.store(), done])
+        execution.raise_failure(done.health.failure)
+        # Numbers that are not negative are ordered as their bits are.
+        own = np.max(self._seen, axis=0).view(np.int64)
+        gap, size = np.array([max(execution.gather(int(bits))) for bits in own]).view(np.float64)
+        self._seen = [(gap, size)]
+
+    def require(self, what: str, groups: Symmetry, share: float) -> None:
+        gap, size = np.max(self._seen, axis=0)
+        if gap > share * size:
+            raise ValueError(
+                f"{what} lacks the symmetry {listed(groups)}: mirror images differ by {gap:.3g}, "
+                f"and rounding explains {share * size:.3g}. To project onto it, use symmetrize or "
+                "antisymmetrize."
+            )
+
+
+def _gap_and_size(a: Array, b: Array) -> tuple[float, float]:
+    if a.dtype.kind not in "fc":
+        differs = a != b
+        gaps = np.abs(a[differs].astype(float) - b[differs]).clip(min=1)
+        return float(gaps.max(initial=0)), 0
+    gap, size = np.abs(a - b).max(), np.abs(a).max()
+    if not np.isfinite(gap):
+        differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
+        gap = np.nan_to_num(np.abs(a - b)[differs].max(initial=0), nan=np.inf, posinf=np.inf)
+        size = np.abs(a[np.isfinite(a)]).max(initial=0)
+    return float(gap), float(min(size, np.finfo(a.dtype).max))

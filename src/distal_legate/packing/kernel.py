@@ -1,0 +1,151 @@
+"""Costs and runs a schedule, however its tensors are stored at the time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
+
+from distal_legate.kernel import Kernel, current
+from distal_legate.notation.statement import TARGET, Operand
+from distal_legate.packing.arrangement import arrangement_of, is_arranged
+from distal_legate.packing.checking import Check, Comparison, check_of, tolerance
+from distal_legate.packing.frames import Frame, frame_of
+from distal_legate.packing.launching import program_of
+from distal_legate.packing.planning import plan_of
+from distal_legate.planning.cost import Cost, cost_of
+from distal_legate.planning.footprint import working_bytes
+from distal_legate.planning.hardware import Hardware
+from distal_legate.planning.launches import Program
+from distal_legate.planning.network import Network
+from distal_legate.planning.plan import lower
+from distal_legate.runtime import access, agreement, execution
+from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.pool import check_room
+from distal_legate.runtime.stores import Store
+from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.printing import schedule_text
+
+
+def cost(nest: Nest, network: Network) -> Cost:
+    if not any(map(is_arranged, nest.statement.operands)):
+        return cost_of(lower(nest), network)
+    if check := check_of(nest):
+        costs = [cost(part, network) for part in check.nests]
+        totals = {name: sum(vars(one)[name] for one in costs) for name in vars(costs[0])}
+        # The target and the first image are held while the other images are computed.
+        held = cost(check.after, network).peak_bytes
+        return Cost(**totals | {"peak_bytes": held + max(one.peak_bytes for one in costs)})
+    if (frame := frame_of(nest)).is_direct:
+        return cost_of(lower(frame.nest), network)
+    planned = plan_of(frame)
+    found = cost_of(planned.plan, network)
+    return replace(found, peak_bytes=found.peak_bytes + round(planned.unpacking_bytes().max()))
+
+
+class Compiled:
+    """Call it to run the statement on the values that its tensors then have."""
+
+    def __init__(self, nest: Nest, tensors: Sequence[Any], tune: int) -> None:
+        self._tensors, self._tune = tensors, tune
+        self._prepare(current(nest, tensors))
+
+    def _prepare(self, nest: Nest) -> None:
+        self._run: Callable[[], None]
+        if not any(map(is_arranged, nest.statement.operands)):
+            self._run = Kernel(nest, self._tensors, self._tune)
+        elif check := check_of(nest):
+            self._run = partial(_run_checked, nest, check, self._tensors, self._tune)
+        else:
+            self._run = _kernel(nest, self._tensors, self._tune)
+        self._nest = nest
+
+    def __call__(self) -> None:
+        """Launches and returns, unless the result must be checked for its symmetry."""
+        if (nest := current(self._nest, self._tensors)) is not self._nest:
+            self._prepare(nest)
+        self._run()
+
+    def __repr__(self) -> str:
+        return schedule_text(self._nest)
+
+
+class _Stored:
+    """A tensor's store, as the plain tensor that a frame takes it for."""
+
+    def __init__(self, operand: Operand, tensor: Any) -> None:
+        self.name, self.shape, self.dtype = operand.name, operand.shape, operand.dtype
+        self.distribution, self.symmetry, self._tensor = operand.distribution, (), tensor
+
+    @property
+    def contents(self) -> Contents:
+        return self._tensor.stored
+
+
+@dataclass(frozen=True)
+class _Image:
+    stored: Contents
+
+
+def _kernel(nest: Nest, tensors: Sequence[Any], tune: int) -> Callable[[], None]:
+    frame = frame_of(nest)
+    if frame.is_direct:
+        return Kernel(frame.nest, [*map(_Stored, frame.nest.statement.operands, tensors)], tune)
+    return _BlockKernel(nest, frame, tensors, tune)
+
+
+class _BlockKernel:
+    def __init__(self, nest: Nest, frame: Frame, tensors: Sequence[Any], tune: int) -> None:
+        hardware = access.hardware()
+        self._nest, self._frame, self._tensors, self._tune = nest, frame, tensors, tune
+        self._program, self._working_bytes = _lowered(frame, hardware, tune)
+        self._homes = plan_of(frame, hardware.processors).plan.homes
+        regions = (region for launch in self._program.launches for region in launch.regions)
+        used = {region.buffer for region in regions if region.boxes.volumes.any()}
+        self._slots = sorted(used.intersection(range(len(tensors))), reverse=True)
+        self._is_agreed = hardware.ranks == 1
+
+    def __call__(self) -> None:
+        if not self._slots:
+            return
+        access.legate()
+        statement = self._nest.statement
+        if not self._is_agreed:
+            description = (schedule_text(self._nest), statement.operands)
+            agreement.check_same(f"The statement {statement}", description)
+            self._is_agreed = True
+        contents = {slot: self._tensors[slot].stored for slot in self._slots}
+        new = sum(values.unallocated_bytes(self._homes[slot]) for slot, values in contents.items())
+        check_room(new + self._working_bytes, "The statement")
+        # A region with no values in it still needs a binding.
+        stores: list[Store | None] = [None] * len(self._homes)
+        for slot, values in contents.items():  # the target comes last, as in `Kernel`
+            is_replaced = slot == TARGET and self._frame.overwrites and statement.snapshot is None
+            stores[slot] = values.store(self._homes[slot], overwritten=is_replaced)
+        stores = [store or stores[TARGET] for store in stores]
+        execution.run_on_stores(self._program, stores, self._tune)
+
+
+@lru_cache(maxsize=256)
+def _lowered(frame: Frame, hardware: Hardware, tune: int) -> tuple[Program, int]:
+    planned = plan_of(frame, hardware.processors)
+    program = program_of(planned, hardware, tune)
+    working = sum(program.buffers[number].nbytes for number in program.scratch) // hardware.ranks
+    if hardware.ranks > 1 and program.launches:
+        working = max(working, int(working_bytes(planned.plan).max()))
+    return program, working
+
+
+def _run_checked(nest: Nest, check: Check, tensors: Sequence[Any], tune: int) -> None:
+    statement, holder = nest.statement, check.after.statement.operands[1]
+    stored, comparison, first = arrangement_of(holder), Comparison(), None
+    dtypes = [operand.dtype for operand in statement.operands]
+    for image in check.images:
+        result = _Image(Contents(stored.shape, holder.dtype, stored.layout))
+        if image.before:
+            _kernel(image.before, [result, tensors[TARGET]], tune)()
+        _kernel(image.nest, [result, *tensors[1:]], tune)()
+        if first:
+            comparison.add_stores(first.stored, result.stored, image.sign)
+        first = first or result
+    comparison.require(f"The right side of {statement}", check.groups, tolerance(dtypes))
+    _kernel(check.after, [tensors[TARGET], first], tune)()

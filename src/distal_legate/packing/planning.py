@@ -1,0 +1,144 @@
+"""The plan of a frame that is not direct: each box of index values is several boxes of a store."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from distal_legate.notation.statement import TARGET, Use
+from distal_legate.packing.blocks import block_bytes
+from distal_legate.packing.frames import Frame, Lookup
+from distal_legate.packing.triangles import balanced, unique_calls
+from distal_legate.planning.boxes import Boxes, Floats, Ints, Mask, expand
+from distal_legate.planning.hardware import respace
+from distal_legate.planning.homes import Home, home_of, induced_layout, spread_layout
+from distal_legate.planning.iterations import UNIT, iterations
+from distal_legate.planning.plan import Flow, Needs, Pieces, Plan, reading_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """What the points need of one use. A point holds an epoch's parts side by side."""
+
+    #: Each of its needs is one part, a box of the store that lies in one tile.
+    flow: Flow
+    #: A row for each epoch and point, with the box of the array that holds the parts.
+    arrays: Needs
+    #: For each stored axis, a row of `Held.starts` for each array.
+    starts: list[Ints]
+    #: For each part, its array, and its position there less that in the store.
+    array: Ints
+    shift: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class FramePlan:
+    frame: Frame
+    plan: Plan
+    parts: dict[Use, Parts]
+
+    def unpacking_bytes(self) -> Floats:
+        """The arrays into which each place gathers its parts, and its blocks."""
+        plan, held = self.plan, np.zeros(self.plan.places)
+        for use, parts in self.parts.items():
+            arrays, most = parts.arrays, np.zeros(plan.places)
+            is_gathered = np.bincount(parts.array, minlength=len(arrays.point)) > 1
+            size = plan.bytes_of(parts.flow, arrays.boxes.volumes * is_gathered)
+            np.maximum.at(most, respace(arrays.point, plan.points, plan.places), size)
+            held += most * (parts.flow is not plan.write)
+            if not self.frame.views[use].is_slice:
+                largest = plan.calls.boxes(use.indices).extents.prod(axis=1, dtype=float)
+                held += min(largest.max(initial=0) * plan.statement.dtype.itemsize, block_bytes())
+        return held
+
+
+@lru_cache(maxsize=64)
+def plan_of(frame: Frame, processors: int = 1) -> FramePlan:
+    nest, statement = frame.nest, frame.nest.statement
+    lanes = max(processors // math.prod(nest.grid), 1) if nest.parallel else 1
+    grid = (*nest.grid, lanes) if lanes > 1 else nest.grid
+    calls = iterations(nest, lanes)
+    calls = balanced(calls, frame.chains) if statement.is_automatic else calls
+    calls = unique_calls(calls, frame.chains)
+    points, steps = math.prod(grid), math.prod(nest.extents[loop] for loop in nest.step_loops)
+    homes = tuple(_home(frame, slot) for slot in range(len(statement.operands)))
+    places = max(points, *(home.points for home in homes))
+
+    def parts_of(use: Use, rows: Mask) -> Parts:
+        view, is_written, period = frame.views[use], use == statement.target, steps
+        if not is_written and (at := dict(nest.communicated).get(view.slot)):
+            inside = nest.loops[nest.loops.index(at) + 1 :]
+            period = math.prod(nest.extents[loop] for loop in nest.step_loops if loop in inside)
+        indices, home = use.indices or (UNIT,), homes[view.slot]
+        keys = calls.step[rows] // period * points + calls.point[rows]
+        keys, boxes = calls.boxes(indices)[rows].bounding(keys)
+        epoch, point = np.divmod(keys, points)
+        spans = [_spans(frame, lookup, use, boxes, is_written) for lookup in view.lookups]
+        array, boxes, shift = _products(spans or [(boxes.lo, boxes.hi)])
+        axes, holder = tuple(range(len(home.shape))), array
+        if len(array):
+            place = respace(point[array], points, places)
+            near = None if is_written else home.last_point_at(place, places)
+            row, owner, boxes = home.pieces(boxes, axes, near)
+            array, shift, holder = array[row], shift[row], respace(owner, home.points, places)
+        needs = Needs(epoch[array], point[array], boxes)
+        pieces = Pieces(np.arange(len(array)), boxes, holder, np.full(len(array), -1))
+        flow = Flow(replace(use, slot=view.slot), indices, axes, home, period, needs, pieces)
+        starts = [
+            (hi - lo).cumsum(axis=1) - hi + lookup.order.edges[: lo.shape[1]]
+            for lookup, (lo, hi) in zip(view.lookups, spans, strict=True)
+        ]
+        arrays = Needs(epoch, point, boxes.shifted(shift).by_point(array, len(point)))
+        return Parts(flow, arrays, starts, array, shift)
+
+    reads = {
+        use: rows for use, rows in reading_rows(statement, calls).items() if use in frame.views
+    }
+    parts = {use: parts_of(use, rows) for use, rows in reads.items()}
+    flows = tuple(part.flow for part in parts.values())
+    has_values = np.full(len(calls.step), 0 not in statement.operands[TARGET].shape)
+    write = parts[statement.target] = parts_of(statement.target, has_values)
+    plan = Plan(statement, nest.method, grid, steps, places, homes, calls, flows, write.flow)
+    return FramePlan(frame, plan, parts)
+
+
+def _home(frame: Frame, slot: int) -> Home:
+    nest, operand = frame.nest, frame.nest.statement.operands[slot]
+    slot = TARGET if slot == nest.statement.snapshot else slot
+    use = next((use for use, view in frame.views.items() if view.slot == slot), None)
+    if use is None:  # a slot for blocks, which has no store
+        return home_of(spread_layout((0,), 1), (0,))
+    if distribution := operand.distribution or dict(nest.placed).get(slot):
+        return home_of(distribution.layout, operand.shape)
+    if frame.views[use].is_direct:
+        return home_of(induced_layout(nest, use), operand.shape)
+    return home_of(spread_layout(operand.shape, math.prod(nest.grid)), operand.shape)
+
+
+def _spans(
+    frame: Frame, lookup: Lookup, use: Use, boxes: Boxes, is_written: bool
+) -> tuple[Ints, Ints]:
+    """For each box a row of ranges of a stored axis, one in each piece, that hold its values."""
+    lo, hi = (dict(zip(use.indices, ends.T, strict=True)) for ends in (boxes.lo, boxes.hi))
+    if lookup.direct:
+        return lo[lookup.direct][:, None], hi[lookup.direct][:, None]
+    bounds = np.array([frame.bounds(m, lo[m[0]], hi[m[0]]) for m in lookup.members])
+    # The stored tuple starts with the largest coordinate, which when writing is the first.
+    first, end = bounds[:, 0].max(axis=0), bounds[: 1 if is_written else None, 1].max(axis=0)
+    order, pieces = lookup.order, np.arange(lookup.order.pieces)
+    ends = (order.below(pieces, at[:, None]) for at in (first, np.maximum(first, end)))
+    return order.edges[:-1] + next(ends), order.edges[:-1] + next(ends)
+
+
+def _products(spans: list[tuple[Ints, Ints]]) -> tuple[Ints, Boxes, Ints]:
+    """Each choice of a range on every axis: its row, its box, and its shift when side by side."""
+    row = np.arange(len(spans[0][0]))
+    table = np.empty((len(row), 3, 0), np.int64)
+    for lo, hi in spans:
+        source, piece = expand(np.full(len(row), lo.shape[1]))
+        is_used = (hi > lo)[row[source], piece]
+        source, piece = source[is_used], piece[is_used]
+        row, columns = row[source], np.stack([lo, hi, (hi - lo).cumsum(axis=1) - hi], axis=2)
+        table = np.concatenate([table[source], columns[row, piece, :, None]], axis=2)
+    return row, Boxes(table[:, 0], table[:, 1]), table[:, 2]
