@@ -1,9 +1,9 @@
 """A tensor's arithmetic operators, and its part in NumPy's protocols."""
 
 import copy
-import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, reduce
 from numbers import Number
 from typing import Any
@@ -15,7 +15,8 @@ from distal_legate.notation.binding import bind
 from distal_legate.notation.dtypes import DType, is_supported
 from distal_legate.notation.expression import Access
 from distal_legate.notation.index import Index
-from distal_legate.notation.symmetry import Antisymmetric, Group, Symmetric
+from distal_legate.notation.inheritance import elementwise_symmetry
+from distal_legate.notation.symmetry import Symmetry
 from distal_legate.runtime import interop
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
@@ -147,10 +148,11 @@ def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: 
     if not (is_supported(dtype) and has_one_type and np.can_cast(np.result_type(*hollow), dtype)):
         return None
     shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in (*given, out)))
+    symmetry = elementwise_symmetry(function, given, shape)
     if out is None:
         alike = (x for x in given if isinstance(x, tensor) and x.shape == shape)
         distribution = next((x.distribution for x in alike), None)
-        out = tensor(shape, dtype, distribution, None, _symmetry(function, given, shape))
+        out = tensor(shape, dtype, distribution, None, symmetry)
     elif out.shape != shape:
         raise ValueError(f"The result has shape {shape}, and cannot be written to {out}.")
     function(*hollow, out=np.empty(0, out.dtype))
@@ -162,35 +164,22 @@ def _elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: 
         return out
     if len(tensors) == 1 and tensors[0] is out:  # the leaf would take it for a scaling of `out`
         tensors = [copy.copy(out)]
-    schedule = _schedule(out, tensors, lambda *factors: reduce(operator.mul, factors), dtype)
+    unproven = tuple(group for group in out.symmetry if group not in symmetry)
+    schedule = _schedule(out, tensors, lambda *xs: reduce(operator.mul, xs), dtype, unproven)
     nest = schedule.nest
     inner = [loop for loop in nest.loops if loop not in (*nest.distributed, *nest.step_loops)]
     schedule.substitute(inner, _leaf(function)).compile()()
     return out
 
 
-def _symmetry(function: np.ufunc, inputs: list[Any], shape: tuple[int, ...]) -> list[Group]:
-    """Those of the inputs' groups that an elementwise function's result is sure to have."""
-
-    def sign_in(x: Any, axes: tuple[int, ...]) -> int:
-        own = tuple(axis - len(shape) + len(getattr(x, "shape", ())) for axis in axes)
-        if all(axis < 0 or x.shape[axis] == 1 for axis in own):
-            return 1
-        return sum(g.sign for g in getattr(x, "symmetry", ()) if {*own} <= {*g.axes})
-
-    groups: list[Group] = []
-    for x in (x for x in inputs if getattr(x, "symmetry", ())):
-        for axes in (tuple(axis + len(shape) - x.ndim for axis in g.axes) for g in x.symmetry):
-            signs = [sign_in(other, axes) for other in inputs]
-            sign = math.prod(signs) if function is np.multiply else signs[0] * (len({*signs}) == 1)
-            is_new = not any({*axes} & {*group.axes} for group in groups)
-            is_even = len({shape[axis] for axis in axes}) == 1
-            if is_new and is_even and (sign > 0 or (sign and function in _IN_INDEX_NOTATION)):
-                groups.append(Symmetric(*axes) if sign > 0 else Antisymmetric(*axes))
-    return groups
-
-
-def _schedule(out: Any, tensors: list[Any], combine: Callable[..., Any], dtype: DType) -> Schedule:
+def _schedule(
+    out: Any,
+    tensors: list[Any],
+    combine: Callable[..., Any],
+    dtype: DType,
+    unproven: Symmetry | None = None,
+) -> Schedule:
+    """`unproven` is for a leaf that will compute something other than `combine`."""
     axes = [Index(f"i{axis}") for axis in range(out.ndim)]
 
     def indexed(x: Any) -> Access:
@@ -201,6 +190,7 @@ def _schedule(out: Any, tensors: list[Any], combine: Callable[..., Any], dtype: 
         return Access(x, tuple(i if n == full else Index(f"{i}_1") for i, n, full in lined_up))
 
     statement, bound = bind(out[tuple(axes)], combine(*map(indexed, tensors)), dtype)
+    statement = statement if unproven is None else replace(statement, unproven=unproven)
     return automatic(Schedule(Nest.of(statement), bound))
 
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.creation import tensor
+from distal_legate.creation import tensor, zeros
+from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.chain import contract_arrays, contract_tensors
 from distal_legate.einsum.layout import Array, allocate
 from distal_legate.einsum.operands import Kind, check_writable
 from distal_legate.einsum.problem import Problem
+from distal_legate.einsum.steps import symmetry_of
 from distal_legate.kernels.conversion import unbroadcast
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime.interop import to_cupynumeric
@@ -53,7 +55,8 @@ def _in_legate(
     if isinstance(out, Tensor):
         contract_tensors(problem, tensors, out, machine)
         return out
-    result = contract_tensors(problem, tensors, None, machine)
+    result = zeros(result_shape(problem), problem.dtype, symmetry=symmetry_of(problem, tensors))
+    contract_tensors(problem, tensors, result, machine)
     if out is None:
         return result if kind is Kind.TENSOR else to_cupynumeric(result.contents, copy=False)
     if isinstance(out, np.ndarray):

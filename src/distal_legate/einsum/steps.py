@@ -16,6 +16,7 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.expression import Access
 from distal_legate.notation.index import Index
+from distal_legate.notation.inheritance import product_symmetry
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.symmetry import Symmetry
 from distal_legate.packing.arrangement import is_arranged
@@ -88,6 +89,16 @@ def schedules_of(
             accesses.append(into)
         schedules.append(automatic(_product(problem, into, factors), machine))
     return schedules
+
+
+def symmetry_of(problem: Problem, operands: Sequence[Any]) -> Symmetry:
+    """What a new result inherits from packed operands."""
+    if not any(operand.symmetry for operand in operands):
+        return ()
+    result = Placeholder(tuple(problem.sizes[label] for label in problem.output), problem.dtype)
+    accesses = [_access(problem, *pair) for pair in zip(operands, problem.inputs, strict=True)]
+    product = _product(problem, _access(problem, result, problem.output), accesses)
+    return product_symmetry(product.nest.statement)
 
 
 def _access(problem: Problem, tensor: Any, labels: Labels) -> Access:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from distal_legate.notation.machine import Machine
 
@@ -116,7 +116,7 @@ def check_fits(distribution: object, name: str | None, shape: tuple[int, ...]) -
 
 
 def _block_sizes(block: object, ndim: int) -> tuple[int | None, ...] | None:
-    sizes = tuple(block) if isinstance(block, list | tuple) else (block,) * ndim
+    sizes: tuple[Any, ...] = tuple(block) if isinstance(block, list | tuple) else (block,) * ndim
     if len(sizes) != ndim:
         raise ValueError(f"block={block!r} has {len(sizes)} size(s) for {ndim} dimension(s)")
     for size in sizes:

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from distal_legate.notation.index import Index
@@ -15,6 +16,7 @@ from distal_legate.notation.symmetry import Group, Symmetry, parity
 _MOST_RENAMED = 6
 
 
+@lru_cache(maxsize=256)
 def unproven(statement: Statement) -> Symmetry:
     """The target's groups that the right side is not known to have."""
     return tuple(g for g in statement.operands[TARGET].symmetry if not holds(statement, g))
@@ -34,22 +36,21 @@ def holds(statement: Statement, group: Group) -> bool:
     )
 
 
-def bundled(statement: Statement) -> Statement:
-    """With one index, over their unique part, for indices that share a group wherever they are."""
+def bundled(statement: Statement, among: Iterable[Index], taken: Iterable[Index]) -> Statement:
+    """Of these indices, those that share a group wherever they are become one, with a new name."""
     uses = list(dict.fromkeys([statement.target, *_uses(statement.terms)]))
     alike: dict[tuple[Group | None, ...], list[Index]] = defaultdict(list)
-    for index in statement.indices:
+    for index in among:
         groups = tuple(_group_of(statement, use, index) for use in uses)
         pairs = zip(uses, groups, strict=True)
         if all(use.axes.count(index) == (group is not None) for use, group in pairs):
             alike[groups].append(index)
     sizes, bundles = dict(statement.sizes), []
     for groups, members in alike.items():
-        sign = _bundle_sign(statement, groups[0], members[0])
-        if len(members) < 2 or not sign:
+        if len(members) < 2 or not (sign := _bundle_sign(statement, groups[0], members[0])):
             continue
         name = "".join(index.name for index in members)
-        while Index(name) in statement.extents.keys() | sizes.keys():
+        while Index(name) in {*taken, *sizes}:
             name += "_"
         bundle = Bundle(Index(name), tuple(members), sizes[members[0]], sign)
         bundles.append(bundle)

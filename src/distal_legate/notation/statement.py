@@ -99,11 +99,11 @@ class Statement:
 
     @cached_property
     def extents(self) -> dict[Index, int]:
-        return dict(self.sizes)
+        return dict(self.sizes) | {i: b.extent for b in self.bundles for i in b.members}
 
     @cached_property
     def indices(self) -> tuple[Index, ...]:
-        return tuple(self.extents)
+        return tuple(index for index, _ in self.sizes)
 
     @property
     def overwrites(self) -> bool:

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +19,8 @@ from distal_legate.packing.transfer import Array, Box, Held, transfer
 
 #: An unpacked block takes at most this share of the last cache.
 CACHE_SHARE = 1 / 4
-#: A block across the target's diagonal is halved until it is this small, or this narrow.
-SMALLEST_BLOCK, NARROWEST_BLOCK = 1 << 15, 32
+#: A block of the target is halved until this much of it is unique, or it is this small or narrow.
+LEAST_SHARE, SMALLEST_BLOCK, NARROWEST_BLOCK = 0.8, 1 << 15, 32
 
 _local = threading.local()
 
@@ -51,20 +52,28 @@ class Blocks:
 
     def _target_blocks(self, box: Box) -> Iterator[Box]:
         """Those that hold any of the unique part, and not much besides."""
-        target = self._statement.target
-        shares = {chain: chain.share(box) for chain in self._frame.chains}
+        kept, chains = self._statement.target.indices, self._frame.chains
+        for chain in chains:
+            box = chain.tightened(box)
+        shares = {chain: chain.share(box) for chain in chains}
         if not all(shares.values()):
             return
-        size = _size(box, target.indices)
-        crossed = [i for chain, share in shares.items() if share < 1 for i in chain.indices]
-        cuts = [i for i in crossed if len(box[i]) > NARROWEST_BLOCK and size > SMALLEST_BLOCK]
+        size = _size(box, kept)
+        crossed = [i for chain in chains if shares[chain] < LEAST_SHARE for i in chain.indices]
+        wide = [index for index in crossed if len(box[index]) > NARROWEST_BLOCK]
+        cuts = [index for index in wide if index not in self._frame.repeating]
         if size * self._statement.dtype.itemsize > block_bytes():
-            cuts = cuts or list(target.indices)
-        if not cuts:
+            cuts = cuts or self._cheap_cuts(box, kept) or list(kept)
+        elif not cuts or size <= SMALLEST_BLOCK:
             yield box
             return
         for half in _halves(box, cuts):
             yield from self._target_blocks(half)
+
+    def _cheap_cuts(self, box: Box, among: tuple[Index, ...]) -> list[Index]:
+        """The indices whose halving repeats no product, and leaves none too narrow."""
+        free = (index for index in among if index not in self._frame.repeating)
+        return [index for index in free if len(box[index]) > NARROWEST_BLOCK]
 
     def _compute(self, out: Array, box: Box, beta: complex) -> None:
         statement = self._statement
@@ -89,8 +98,12 @@ class Blocks:
             return
         # As a matrix of kept by summed indices the block stays square, which suits the product.
         sides = [i for i in largest if i in kept], [i for i in largest if i not in kept]
-        for half in _halves(box, max(sides, key=lambda side: _size(box, tuple(side)))):
-            key = (slice(box[i].index(half[i][0]), box[i].index(half[i][-1]) + 1) for i in kept)
+        side = tuple(max(sides, key=lambda side: _size(box, tuple(side))))
+        cuts = self._cheap_cuts(box, side) or self._cheap_cuts(box, largest) or list(side)
+        for half in _halves(box, cuts):
+            key: list[Any] = [
+                slice(box[i].index(half[i][0]), box[i].index(half[i][-1]) + 1) for i in kept
+            ]
             part = out[(*key, ...)]
             self._compute(part, half, beta)
             beta = 1 if part.shape == out.shape else beta

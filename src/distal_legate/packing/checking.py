@@ -53,8 +53,8 @@ class Check:
 def check_of(nest: Nest) -> Check | None:
     statement = nest.statement
     target, *operands = statement.operands
-    # Nothing is known of what a user's own kernel computes.
-    groups = target.symmetry if callable(nest.method) else statement.unproven
+    is_opaque = callable(nest.method) and not statement.is_automatic  # the user's own kernel
+    groups = target.symmetry if is_opaque else statement.unproven
     if not groups:
         return None
     # An image keeps the diagonal of an antisymmetric group, which must turn out to be zero.
@@ -74,7 +74,8 @@ def check_of(nest: Nest) -> Check | None:
 def _copy(into: Operand, source: Operand, sign: int, points: int) -> Nest:
     axes = tuple(Index(f"i{axis}") for axis in range(len(into.shape)))
     terms, sizes = (Term(sign, (Factor(Use(1, axes)),)),), tuple(zip(axes, into.shape, strict=True))
-    nest = with_bundles(Statement((into, source), Use(TARGET, axes), 0, terms, sizes, into.dtype))
+    copy = Statement((into, source), Use(TARGET, axes), 0, terms, sizes, into.dtype)
+    nest = with_bundles(Nest.of(replace(copy, is_automatic=True)))
     return divide_and_distribute(nest, nest.loops[0], Index("o"), Index("i"), Machine(points))
 
 

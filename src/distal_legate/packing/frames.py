@@ -8,13 +8,22 @@ import numpy as np
 
 from distal_legate.notation.index import Index, distinct
 from distal_legate.notation.proofs import bundled
-from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
+from distal_legate.notation.statement import (
+    TARGET,
+    Factor,
+    Operand,
+    Statement,
+    Temporary,
+    Term,
+    Use,
+)
 from distal_legate.notation.symmetry import parity
 from distal_legate.packing.arrangement import Arrangement, arrangement_of
 from distal_legate.packing.orders import Deal, Order, order_of
 from distal_legate.packing.triangles import Chain
 from distal_legate.planning.boxes import Ints
 from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.relations import Rotate
 from distal_legate.scheduling.temporaries import precompute_pairs
 
 
@@ -83,6 +92,15 @@ class Frame:
         """Whether the nest can run on the stores as they are."""
         return not self.weights and all(view.is_direct for view in self.views.values())
 
+    @cached_property
+    def repeating(self) -> set[Index]:
+        """The indices that some product lacks, so that it is repeated for each part of them."""
+        statement = self.nest.statement
+        spaces = (
+            {*into.indices, *term.indices, *once} for term, into, once in statement.products()
+        )
+        return {index for space in spaces for index in statement.indices if index not in space}
+
     def bounds(self, member: tuple[Index, int], lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
         """A range that holds the member's coordinates, for each range of its index."""
         order = self.orders[member[0]]
@@ -96,7 +114,7 @@ class Frame:
 def frame_of(nest: Nest) -> Frame:
     framer = _Framer(nest.statement)
     target, _ = framer.use(nest.statement.target)
-    terms = tuple(map(framer.term, nest.statement.terms))
+    terms = tuple(framer.term(term, nest.statement.target.axes) for term in nest.statement.terms)
     statement = replace(
         nest.statement,
         operands=tuple(framer.operands),
@@ -107,20 +125,29 @@ def frame_of(nest: Nest) -> Frame:
     )
     placed = tuple(pair for pair in nest.placed if not nest.statement.operands[pair[0]].symmetry)
     framed = replace(nest, statement=statement, placed=placed)
-    if statement.is_automatic:
+    if statement.is_automatic and not callable(nest.method):
         framed = precompute_pairs(framed)
     written = nest.statement.target
     diagonal = None if written.axes == written.indices else (framer.arrangements[TARGET], written)
     return Frame(framed, framer.orders, framer.views, framer.weights, diagonal)
 
 
-def with_bundles(statement: Statement) -> Nest:
-    """The loops that the scheduler starts from."""
-    statement = replace(statement, is_automatic=True)
-    nest = Nest.of(bundled(statement))
+@lru_cache(maxsize=256)
+def with_bundles(nest: Nest) -> Nest:
+    """Of the loops that the schedule leaves whole, those of a group walk only its unique part."""
+    statement = nest.statement
+    if statement.bundles or statement.temporaries or callable(nest.method):
+        return nest
+    rotating = (by for r in nest.relations if isinstance(r, Rotate) for by in r.by)
+    whole = {*nest.loops} - {*nest.distributed, *nest.step_loops, nest.parallel, *rotating}
+    fused = bundled(
+        statement, [index for index in statement.indices if index in whole], nest.extents
+    )
+    loops, leaf = distinct(map(fused.loop_of, nest.loops)), frozenset(map(fused.loop_of, nest.leaf))
+    result = replace(nest, statement=fused, loops=loops, leaf=leaf)
     # With no sum to spread it over, finding a position's coordinates costs more than it saves.
     has_sum = len(statement.indices) > len(statement.target.indices)
-    return nest if has_sum or frame_of(nest).is_direct else Nest.of(statement)
+    return result if has_sum or frame_of(result).is_direct else nest
 
 
 class _Framer:
@@ -187,7 +214,9 @@ class _Framer:
             view = View(use.slot, tuple(lookups))
             framed = Use(use.slot, tuple(lookup.members[0][0] for lookup in lookups))
             if not view.is_direct:
-                axes = distinct(self.members[index][0] for index in use.axes)
+                axes = distinct(map(self.statement.loop_of, use.axes))
+                if use.slot == TARGET:  # a leaf sees each mirror image as it sees the target
+                    axes = tuple(sorted(axes, key=self.statement.indices.index))
                 framed = self._added(self.operands[use.slot], axes)
             self.views[framed], self._framed[use] = view, (framed, sign)
         return self._framed[use]
@@ -197,22 +226,23 @@ class _Framer:
         self.operands.append(Operand(like.name, shape, like.dtype))
         return Use(len(self.operands) - 1, axes)
 
-    def term(self, term: Term) -> Term:
+    def term(self, term: Term, kept: tuple[Index, ...]) -> Term:
         coefficient, factors = term.coefficient, []
         for factor in term.factors:
             if isinstance(source := factor.source, Use):
                 source, sign = self.use(source)
                 coefficient *= sign
             else:
-                source = replace(source, terms=tuple(map(self.term, source.terms)))
+                indices = distinct(map(self.statement.loop_of, source.indices))
+                inner = tuple(self.term(part, source.indices) for part in source.terms)
+                source = Temporary(source.name, indices, inner)
             factors.append(replace(factor, source=source))
         for bundle in self.statement.bundles:
-            if bundle.members[0] in set(term.indices) - set(self.statement.target.axes):
+            if bundle.members[0] in set(term.indices) - set(kept):
                 if bundle.sign < 0:
                     coefficient *= math.factorial(len(bundle.members))
                 else:
                     like = Operand("weight", (), self.statement.dtype)
                     factors.append(Factor(weights := self._added(like, (bundle.index,))))
                     self.weights[weights] = self.orders[bundle.index]
-        once = frozenset(self.members[index][0] for index in term.once)
-        return Term(coefficient, tuple(factors), once)
+        return Term(coefficient, tuple(factors), frozenset(map(self.statement.loop_of, term.once)))

@@ -9,7 +9,7 @@ from distal_legate.notation.symmetry import Symmetry
 from distal_legate.packing.arrangement import Arrangement
 from distal_legate.packing.checking import Comparison
 from distal_legate.packing.frames import Lookup, View
-from distal_legate.packing.orders import order_of
+from distal_legate.packing.orders import Order, order_of
 from distal_legate.packing.transfer import Array, Held, transfer
 
 _SLAB = 1 << 20
@@ -40,7 +40,8 @@ def _transfer(
     if not values.size:
         return
     box = {Index(str(axis)): range(at, at + block.shape[axis]) for axis, at in enumerate(lo)}
-    indices, lookups, orders = list(box), [], {}
+    indices, lookups = list(box), []
+    orders: dict[Index, Order] = {}
     for axes, order in zip(stored.axes, stored.orders, strict=True):
         lookups.append(Lookup(order, tuple((indices[axis], 0) for axis in axes), None))
         orders |= {indices[axis]: order_of(order.extent) for axis in axes}

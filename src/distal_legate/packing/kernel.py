@@ -9,7 +9,7 @@ from distal_legate.kernel import Kernel, current
 from distal_legate.notation.statement import TARGET, Operand
 from distal_legate.packing.arrangement import arrangement_of, is_arranged
 from distal_legate.packing.checking import Check, Comparison, check_of, tolerance
-from distal_legate.packing.frames import Frame, frame_of
+from distal_legate.packing.frames import Frame, frame_of, with_bundles
 from distal_legate.packing.launching import program_of
 from distal_legate.packing.planning import plan_of
 from distal_legate.planning.cost import Cost, cost_of
@@ -29,12 +29,16 @@ from distal_legate.scheduling.printing import schedule_text
 def cost(nest: Nest, network: Network) -> Cost:
     if not any(map(is_arranged, nest.statement.operands)):
         return cost_of(lower(nest), network)
-    if check := check_of(nest):
-        costs = [cost(part, network) for part in check.nests]
-        totals = {name: sum(vars(one)[name] for one in costs) for name in vars(costs[0])}
-        # The target and the first image are held while the other images are computed.
-        held = cost(check.after, network).peak_bytes
-        return Cost(**totals | {"peak_bytes": held + max(one.peak_bytes for one in costs)})
+    if not (check := check_of(nest := with_bundles(nest))):
+        return _frame_cost(nest, network)
+    costs = [_frame_cost(part, network) for part in check.nests]
+    totals = {name: sum(vars(one)[name] for one in costs) for name in vars(costs[0])}
+    # The last holds the target and the first image, as is done while the others are computed.
+    peak = costs[-1].peak_bytes + max(one.peak_bytes for one in costs)
+    return Cost(**totals | {"peak_bytes": peak})
+
+
+def _frame_cost(nest: Nest, network: Network) -> Cost:
     if (frame := frame_of(nest)).is_direct:
         return cost_of(lower(frame.nest), network)
     planned = plan_of(frame)
@@ -53,10 +57,10 @@ class Compiled:
         self._run: Callable[[], None]
         if not any(map(is_arranged, nest.statement.operands)):
             self._run = Kernel(nest, self._tensors, self._tune)
-        elif check := check_of(nest):
+        elif check := check_of(with_bundles(nest)):
             self._run = partial(_run_checked, nest, check, self._tensors, self._tune)
         else:
-            self._run = _kernel(nest, self._tensors, self._tune)
+            self._run = _kernel(with_bundles(nest), self._tensors, self._tune)
         self._nest = nest
 
     def __call__(self) -> None:

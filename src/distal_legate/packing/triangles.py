@@ -1,6 +1,8 @@
 """The part of an iteration space that lies in the unique part of a packed target."""
 
+import itertools
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -25,6 +27,15 @@ class Chain:
     def share(self, box: Mapping[Index, range]) -> float:
         """How much of the box is kept."""
         return _share(tuple(box[index] for index in self.indices), self.is_strict)
+
+    def tightened(self, box: Mapping[Index, range]) -> dict[Index, range]:
+        """Without the values of an index that are out of order with all those of another."""
+        box, pairs = dict(box), list(itertools.pairwise(self.indices))
+        for above, below in pairs:
+            box[below] = box[below][: bisect_left(box[below], box[above].stop)]
+        for above, below in reversed(pairs):
+            box[above] = box[above][bisect_left(box[above], box[below].start) :]
+        return box
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +74,8 @@ def balanced(calls: Iterations, chains: Sequence[Chain]) -> Iterations:
             cuts = np.searchsorted(done, np.linspace(0, 1, chain.extent + 1)[:-1])
             cuts = np.append(cuts, chain.extent)
             start, size, stride = ranges[index]
-            ranges[index] = Ranges(cuts[start], cuts[start + size] - cuts[start], stride)
+            if (stride == 1).all():
+                ranges[index] = Ranges(cuts[start], cuts[start + size] - cuts[start], stride)
     return Iterations(calls.step, calls.point, ranges)
 
 

@@ -134,7 +134,7 @@ class _Axis:
 
 
 def _sweep(row: _Element, axis: _Axis, extent: Int, stride: Int) -> None:
-    """Between two of the other coordinates the counted one keeps its place, so nothing is sorted."""
+    """Between two other coordinates the counted one keeps its place, so nothing is sorted."""
     code, own, others = row.code, axis.loops.index(max(axis.loops)), list(axis.values)
     first = others.pop(own)
     end, is_strict = first + extent, axis.sign < 0

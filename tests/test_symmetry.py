@@ -1,0 +1,222 @@
+"""Packed tensors."""
+
+import copy
+import pickle
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from programs import needs_ranks, on_ranks
+from symmetric_cases import check_statement, with_symmetry
+
+import distal_legate as dl
+from distal_legate.auto import automatic
+from distal_legate.packing import blocks
+
+a, b, c, d, i, j, k, l = dl.indices("a b c d i j k l")
+SYMMETRIC, ANTI = [dl.Symmetric(0, 1)], [dl.Antisymmetric(0, 1)]
+PAIRS = [dl.Antisymmetric(0, 1), dl.Antisymmetric(2, 3)]
+
+
+def made(shape, groups, seed=0, **keywords):
+    values = with_symmetry(np.random.default_rng(seed).standard_normal(shape), groups)
+    return values, dl.tensor(values, symmetry=groups, **keywords)
+
+
+def flops(left, right):
+    return automatic(dl.schedule(left, right)).cost().flops
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_statements_equal_numpy(seed):
+    check_statement(random.Random(seed), by_hand=seed % 2, most_calls=12)
+
+
+@pytest.mark.parametrize("seed", range(40, 52))
+def test_random_statements_in_many_blocks(seed, monkeypatch):
+    monkeypatch.setattr(blocks, "block_bytes", lambda: 512)
+    monkeypatch.setattr(blocks, "SMALLEST_BLOCK", 8)
+    monkeypatch.setattr(blocks, "NARROWEST_BLOCK", 2)
+    check_statement(random.Random(seed), by_hand=seed % 2, most_calls=4)
+
+
+@needs_ranks
+@pytest.mark.slow
+def test_on_four_ranks():
+    program = """
+        import random
+        import numpy as np
+        from symmetric_cases import check_statement, with_symmetry
+        import distal_legate as dl
+
+        for seed in range(6):
+            check_statement(random.Random(seed), by_hand=seed % 2, most_calls=4)
+        machine, x = dl.Machine(2, 3), np.arange(49.0).reshape(7, 7)
+        home = dl.Distribution("xy->xy", machine, block=1)
+        X = dl.tensor(x, distribution=home)
+        S = dl.tensor(x + x.T, distribution=home, symmetry=dl.Symmetric(0, 1))
+        R = dl.zeros((7, 7), distribution=home)
+        dl.algorithms.summa(R, S, X, machine).compile()()
+        assert (R.numpy() == (x + x.T) @ x).all()
+        print("checked")
+    """
+    output = on_ranks(4, program, env={"PYTHONPATH": str(Path(__file__).parent)}, timeout=300)
+    assert output.stdout.count("checked") == 4
+    assert not output.stderr
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups", "texts", "most"),
+    [
+        ((96,) * 4, PAIRS, ("abcd->ab", "abcd->ac", "abcd->abd"), 0.25),
+        ((300,) * 3, [dl.Symmetric(0, 1, 2)], ("abc->ab", "abc->ca", "abc->abc"), 0.17),
+    ],
+)
+def test_packed_pieces_are_small_and_even(shape, groups, texts, most):
+    for text, grid in zip(texts, ((2, 2), (2, 3), (3, 1, 2)), strict=True):
+        home = dl.Distribution(text, dl.Machine(*grid), block=1)
+        T = dl.zeros(shape, distribution=home, symmetry=groups)
+        pieces = T.piece_sizes()
+        assert T.nbytes == 8 * T.nnz == 8 * pieces.sum() <= most * 8 * T.size
+        assert pieces.max() <= 1.05 * pieces.mean()
+
+
+def test_the_ladder_takes_an_eighth_of_the_flops():
+    V, T, R = (dl.zeros((96, 96, n, n), symmetry=PAIRS) for n in (96, 32, 32))
+    ladder, dense = (R[a, b, i, j], V[a, b, c, d] * T[c, d, i, j]), 2 * 96**4 * 32**2
+    by_hand = dl.schedule(*ladder).distribute([a], *dl.indices("ao ai"), dl.Machine(4))
+    assert flops(*ladder) == by_hand.cost().flops == 2 * 4560**2 * 496 < dense / 8
+
+
+def test_a_triangle_is_shared_out_evenly():
+    S, X = dl.zeros((1000, 1000), symmetry=SYMMETRIC), dl.zeros((1000, 10))
+    cost = automatic(dl.schedule(S[i, j], X[i, k] * X[j, k]), dl.Machine(8)).cost()
+    assert cost.flops == 2 * 10 * S.nnz
+    assert cost.peak_flops < 1.05 * cost.flops / 8
+
+
+def test_what_is_proven_is_computed_once():
+    S, A = (dl.zeros((20, 20), symmetry=groups) for groups in (SYMMETRIC, ANTI))
+    X, Y, M = dl.zeros((20, 20)), dl.zeros((20, 20)), dl.zeros((20, 20), symmetry=SYMMETRIC)
+    Z = dl.zeros((20, 20), "c16")
+
+    def is_proven(left, right):
+        return not dl.schedule(left, right).nest.statement.unproven
+
+    assert is_proven(S[i, j], X[i, k] * M[k, l] * X[j, l] + 1)
+    assert is_proven(S[i, j], A[i, k] * A[k, j])
+    assert is_proven(A[i, j], X[i, k] * Y[j, k] - Y[i, l] * X[j, l])
+    assert not is_proven(S[i, j], X[i, k] * Y[j, k])
+    assert not is_proven(S[i, j], X[i, k] * A[k, l] * X[j, l])
+    assert not is_proven(A[i, j], A[i, j] + 1)
+    assert not is_proven(
+        dl.zeros((20, 20), "c16", symmetry=SYMMETRIC)[i, j], Z[i, k] * Z[j, k].conj()
+    )
+
+
+def test_products_that_take_many_blocks(monkeypatch):
+    monkeypatch.setattr(blocks, "block_bytes", lambda: 1 << 17)
+    (m, M), (x, X) = made((300, 300), SYMMETRIC), made((300, 300), [])
+    S = dl.zeros((300, 300), symmetry=SYMMETRIC)
+    S[i, j] = X[i, k] * M[k, l] * X[j, l]
+    S[i, j] += X[i, k] * X[j, k]
+    np.testing.assert_allclose(S.numpy(), x @ m @ x.T + x @ x.T, atol=1e-9)
+    np.testing.assert_allclose((M @ X).numpy(), m @ x, atol=1e-10)
+    np.testing.assert_allclose(float(dl.einsum("ij,ij", M, M)), (m * m).sum())
+
+
+def test_an_unproven_assignment_is_checked():
+    (s, S), (x, X), Y = made((6, 6), SYMMETRIC), made((6, 6), []), dl.zeros((6, 6))
+    for wrong in (x, x + x.T + 1e-8 * x, np.where(x > 1, np.nan, s)):
+        Y[...] = wrong
+        for source in (Y, wrong):
+            with pytest.raises(ValueError, match=r"lacks the symmetry Symmetric\(0, 1\)"):
+                S[...] = source
+    np.testing.assert_array_equal(S.numpy(), s)
+    Y[...] = x * (1 + 1e-14 * s)
+    S[i, j] += X[i, k] * Y[j, k]
+    np.testing.assert_allclose(S.numpy(), s + x @ x.T)
+
+
+def test_an_antisymmetric_diagonal_must_be_zero():
+    x, A = made((4, 4), ANTI)
+    for source in (x + np.eye(4), dl.tensor(x + np.eye(4)), 1):
+        with pytest.raises(ValueError, match="lacks the symmetry"):
+            A[...] = source
+    with pytest.raises(ValueError, match="lacks the symmetry"):
+        A[i, i] = 1
+    np.testing.assert_array_equal(A.numpy(), x)
+
+
+def test_a_kernel_of_the_users_own_is_not_trusted():
+    (s, S), R = made((5, 5), SYMMETRIC), dl.zeros((5, 5), symmetry=SYMMETRIC)
+    copying = dl.schedule(R[i, j], S[i, j])
+    copying.substitute([i, j], lambda out, x: np.add(out, x, out)).compile()()
+    with pytest.raises(ValueError, match="lacks the symmetry"):
+        copying.substitute([i, j], lambda out, x: np.add(out, np.tril(x), out)).compile()()
+    np.testing.assert_array_equal(R.numpy(), s)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "i1", "u2", "f2", "f4", "c8", "c16"])
+def test_every_type_is_packed(dtype):
+    groups = SYMMETRIC if dtype == "bool" else ANTI
+    x = with_symmetry(np.arange(25).reshape(5, 5) % 3, groups)
+    x = (x * (1 + 2j) if dtype[0] == "c" else x).astype(dtype)
+    T = dl.tensor(x, symmetry=groups)
+    for same in (T, copy.copy(T), pickle.loads(pickle.dumps(T)), dl.tensor(T), T.T.T):
+        assert same.symmetry == tuple(groups)
+        np.testing.assert_array_equal(same.numpy(), x, strict=True)
+    np.testing.assert_array_equal(dl.einsum("ij,ij->", T, T).numpy(), np.einsum("ij,ij->", x, x))
+
+
+def test_results_keep_the_symmetry_that_they_are_sure_of():
+    (s, S), (x, A) = made((5, 5), SYMMETRIC), made((5, 5), ANTI)
+    for function, groups in (
+        (lambda s, x: np.exp(s) + 1, SYMMETRIC),
+        (lambda s, x: x * x - s, SYMMETRIC),
+        (lambda s, x: (2 * x - x.T) / 3 * s, ANTI),
+        (lambda s, x: np.einsum("ij,kl,kl->ji", x, s, s), ANTI),
+        (lambda s, x: s + x, []),
+        (lambda s, x: np.maximum(x, -x), []),
+        (lambda s, x: s * np.arange(5), []),
+        (lambda s, x: s @ x, []),
+    ):
+        result = function(S, A)
+        assert result.symmetry == tuple(groups)
+        np.testing.assert_allclose(result.numpy(), function(s, x), atol=1e-12)
+    A /= 2
+    np.sin(A, out=A)
+    with pytest.raises(ValueError, match="lacks the symmetry"):
+        np.abs(A, out=A)
+    np.testing.assert_allclose(A.numpy(), np.sin(x / 2))
+
+
+def test_projections():
+    x = np.arange(81).reshape(3, 3, 3, 3) ** 2 % 17
+    whole = dl.symmetrize(x[0])
+    assert whole.symmetry == (dl.Symmetric(0, 1, 2),)
+    np.testing.assert_allclose(whole.numpy(), with_symmetry(x[0], whole.symmetry) / 6)
+    for pairs in (
+        dl.antisymmetrize(x, (0, 1), (2, 3)),
+        dl.antisymmetrize(dl.antisymmetrize(x, 0, 1), 2, 3),
+    ):
+        assert pairs.symmetry == tuple(PAIRS)
+        np.testing.assert_allclose(pairs.numpy(), with_symmetry(x, PAIRS) / 4)
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "words"),
+    [
+        (lambda: dl.zeros((3, 4), symmetry=SYMMETRIC), ValueError, "equal extents"),
+        (lambda: dl.zeros((3,) * 3, symmetry=[*ANTI, dl.Symmetric(1, 2)]), ValueError, "overlap"),
+        (lambda: dl.zeros(3, symmetry=SYMMETRIC), ValueError, "lacks"),
+        (lambda: dl.zeros((3, 3), symmetry=[(0, 1)]), TypeError, "takes groups"),
+        (lambda: dl.zeros((3, 3), bool, symmetry=ANTI), TypeError, "no sign"),
+        (lambda: dl.Symmetric(1, 1), ValueError, "different dimensions"),
+        (lambda: dl.symmetrize(dl.zeros((1,) * 20)), ValueError, "limit is 720"),
+    ],
+)
+def test_bad_groups_are_refused(make, error, words):
+    with pytest.raises(error, match=words):
+        make()
