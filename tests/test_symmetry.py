@@ -35,7 +35,8 @@ def test_random_statements_equal_numpy(seed):
 
 @pytest.mark.parametrize("seed", range(40, 52))
 def test_random_statements_in_many_blocks(seed, monkeypatch):
-    monkeypatch.setattr(blocks, "block_bytes", lambda: 512)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(blocks, "REUSED_BLOCK_BYTES", 512)
     monkeypatch.setattr(blocks, "SMALLEST_BLOCK", 8)
     monkeypatch.setattr(blocks, "NARROWEST_BLOCK", 2)
     check_statement(random.Random(seed), by_hand=seed % 2, most_calls=4)
@@ -116,7 +117,8 @@ def test_what_is_proven_is_computed_once():
 
 
 def test_products_that_take_many_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "block_bytes", lambda: 1 << 17)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 17)
+    monkeypatch.setattr(blocks, "REUSED_BLOCK_BYTES", 1 << 17)
     (m, M), (x, X) = made((300, 300), SYMMETRIC), made((300, 300), [])
     S = dl.zeros((300, 300), symmetry=SYMMETRIC)
     S[i, j] = X[i, k] * M[k, l] * X[j, l]

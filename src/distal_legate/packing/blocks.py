@@ -9,7 +9,6 @@ import numpy as np
 
 from distal_legate.kernels.codegen.pack import EXPAND, PUT, TAKE
 from distal_legate.kernels.leaf import Leaf
-from distal_legate.kernels.processor import host
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Temporary, Use
@@ -17,16 +16,13 @@ from distal_legate.packing.frames import Frame
 from distal_legate.packing.orders import multiplicities
 from distal_legate.packing.transfer import Array, Box, Held, transfer
 
-#: An unpacked block takes at most this share of the last cache.
-CACHE_SHARE = 1 / 4
+#: An unpacked block stays in the last cache, unless each of its values is used `MUCH_REUSE` times.
+#: It is then larger, so that the other operands are gone through less often.
+BLOCK_BYTES, REUSED_BLOCK_BYTES, MUCH_REUSE = 8 << 20, 24 << 20, 512
 #: A block of the target is halved until this much of it is unique, or it is this small or narrow.
 LEAST_SHARE, SMALLEST_BLOCK, NARROWEST_BLOCK = 0.8, 1 << 15, 32
 
 _local = threading.local()
-
-
-def block_bytes() -> int:
-    return int(host().l3 * CACHE_SHARE)
 
 
 class Blocks:
@@ -62,7 +58,7 @@ class Blocks:
         crossed = [i for chain in chains if shares[chain] < LEAST_SHARE for i in chain.indices]
         wide = [index for index in crossed if len(box[index]) > NARROWEST_BLOCK]
         cuts = [index for index in wide if index not in self._frame.repeating]
-        if size * self._statement.dtype.itemsize > block_bytes():
+        if size * self._statement.dtype.itemsize > BLOCK_BYTES:
             cuts = cuts or self._cheap_cuts(box, kept) or list(kept)
         elif not cuts or size <= SMALLEST_BLOCK:
             yield box
@@ -88,7 +84,10 @@ class Blocks:
         kept, views = statement.target.indices, self._frame.views
         copied = [use for use in uses if not (use in views and views[use].is_slice)]
         largest = max((use.indices for use in copied), key=lambda x: _size(box, x), default=())
-        if _size(box, largest) * statement.dtype.itemsize <= block_bytes():
+        size = _size(box, largest)
+        is_reused = _size(box, statement.indices) >= MUCH_REUSE * size
+        limit = (REUSED_BLOCK_BYTES if is_reused else BLOCK_BYTES) // max(len(copied) // 2, 1)
+        if size == 1 or size * statement.dtype.itemsize <= limit:
             arrays: dict[Use | Temporary, Array] = {use: self._values(use, box) for use in uses}
             arrays[statement.target] = out
             extents = {index: len(values) for index, values in box.items()}

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from distal_legate.planning.boxes import Ints
 
+#: The longest range of positions whose coordinates are kept for the next block.
+_MOST_REMEMBERED = 1 << 14
+
 
 @dataclass(frozen=True)
 class Deal:
@@ -122,9 +125,15 @@ def order_of(extent: int, sign: int = 1, deals: tuple[Deal, ...] = (Deal(),)) ->
     return Order(extent, sign, deals)
 
 
-@lru_cache(maxsize=16)
 def coordinates_in(order: Order, positions: range) -> list[Ints]:
+    return (_remembered if len(positions) <= _MOST_REMEMBERED else _coordinates)(order, positions)
+
+
+def _coordinates(order: Order, positions: range) -> list[Ints]:
     return order.coordinates(np.arange(positions.start, positions.stop, positions.step))
+
+
+_remembered = lru_cache(maxsize=256)(_coordinates)
 
 
 @lru_cache(maxsize=256)

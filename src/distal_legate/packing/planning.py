@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from distal_legate.notation.statement import TARGET, Use
-from distal_legate.packing.blocks import block_bytes
+from distal_legate.packing.blocks import REUSED_BLOCK_BYTES
 from distal_legate.packing.frames import Frame, Lookup
 from distal_legate.packing.triangles import balanced, unique_calls
 from distal_legate.planning.boxes import Boxes, Floats, Ints, Mask, expand
@@ -49,7 +49,8 @@ class FramePlan:
             held += most * (parts.flow is not plan.write)
             if not self.frame.views[use].is_slice:
                 largest = plan.calls.boxes(use.indices).extents.prod(axis=1, dtype=float)
-                held += min(largest.max(initial=0) * plan.statement.dtype.itemsize, block_bytes())
+                item = plan.statement.dtype.itemsize
+                held += min(largest.max(initial=0) * item, REUSED_BLOCK_BYTES)
         return held
 
 
