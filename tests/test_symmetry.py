@@ -222,3 +222,24 @@ def test_projections():
 def test_bad_groups_are_refused(make, error, words):
     with pytest.raises(error, match=words):
         make()
+
+
+def test_a_cyclic_group_is_used_where_it_lies():
+    machine, n = dl.Machine(3, 3), 31
+    tiles, rows = (dl.Distribution(text, machine, block=1) for text in ("xy->xy", "xy->x*"))
+    (s, S), (x, X) = (
+        made((n, n), SYMMETRIC, distribution=tiles),
+        made((n, n), [], distribution=tiles),
+    )
+    loops = [i, j], dl.indices("io jo"), dl.indices("ii ji"), machine
+    # Each point has its unique values, and fetches the one piece that mirrors them.
+    unpacking = dl.schedule(X[i, j], S[i, j]).distribute(*loops).cost()
+    assert (unpacking.messages, unpacking.bytes_moved) == (6, 8 * (S.nnz - S.piece_sizes().trace()))
+    B = dl.tensor(x, distribution=rows)
+    C = dl.tensor(x, distribution=dl.Distribution("xy->*x", machine, block=1))
+    update = dl.schedule(S[i, j], S[i, j] + B[i, k] * C[j, k]).distribute(*loops)
+    update.compile()()
+    np.testing.assert_allclose(S.numpy(), s + x @ x.T)
+    gram = automatic(dl.schedule(S[i, j], B[i, k] * B[j, k]))
+    assert gram.nest.grid == (3, 3)
+    assert gram.cost().peak_flops == 2 * n * S.piece_sizes().max()

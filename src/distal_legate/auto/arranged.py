@@ -10,6 +10,7 @@ from distal_legate.auto.commands import chunked, distributed, parallelized
 from distal_legate.auto.estimates import Cuts, Estimator
 from distal_legate.auto.grids import Grid
 from distal_legate.notation.machine import Machine
+from distal_legate.notation.statement import Statement
 from distal_legate.packing.arrangement import is_arranged
 from distal_legate.packing.frames import Frame, frame_of, with_bundles
 from distal_legate.packing.planning import plan_of
@@ -52,7 +53,7 @@ def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware, memory: 
         points = judge.estimator.worthwhile_points(hardware.processors)
         return distributed(start, grids.factorings(nest.loops, points, judge.shared)[0]).nest
 
-    options = [distributed(start, grid) for grid in judge.options(points)]
+    options = [distributed(start, grid) for grid in judge.options(nest.statement, points)]
     chosen = min(options, key=_traffic)
     if memory is not None:
         chosen = _fitted(chosen, memory * hardware.ranks // max(points, hardware.ranks))
@@ -73,8 +74,8 @@ class _Judge:
         if any(index in cuts for chain in chains for index in chain.indices[1:]):
             # The points' parts of the store then interleave, and must be added up.
             size += estimator.box_bytes(estimator.statement.target, {})
-        # Cuts of two indices of a group would leave some points with only mirror images.
-        idling = sum(len(cuts.keys() & chain.indices) > 1 for chain in chains)
+        # Blocks of two indices of a group would leave some points with only mirror images.
+        idling = sum(len(cuts.keys() & chain.natural) > 1 for chain in chains)
         return idling, estimator.seconds_in_one_memory(cuts) + size * _UNPACKING_SECONDS
 
     def apart(self, cuts: Cuts) -> tuple[int, int, float, float]:
@@ -82,12 +83,14 @@ class _Judge:
         is_balanced = estimator.is_balanced(cuts, math.prod(cuts.values()))
         return idling, estimator.flops(cuts) * (not is_balanced), estimator.traffic(cuts), seconds
 
-    def options(self, points: int) -> list[Grid]:
+    def options(self, statement: Statement, points: int) -> list[Grid]:
         """The best balanced grids, among them those on which a tensor is used where it lies."""
         best = grids.factorings(self.frame.nest.loops, points, self.apart)[:_MOST_OPTIONS]
         found = [order for grid in best for order in islice(grids.orders(grid), 2)]
-        for use in (use for use, view in self.frame.views.items() if view.is_direct):
-            still = grids.standing_still(self.estimator, use, self.apart)[:1]
+        # Only the user's statement says how a group that the loops split is distributed.
+        estimator = self.estimator if statement.bundles else Estimator(statement)
+        for use in (estimator.statement.target, *estimator.reads):
+            still = grids.standing_still(estimator, use, self.apart)[:1]
             found += [grid for grid in still if math.prod(n for _, n in grid) == points]
         ranks = {grid: self.apart(grids.cuts_of(grid))[:2] for grid in found}
         return [grid for grid, rank in ranks.items() if rank == min(ranks.values())]

@@ -84,7 +84,9 @@ class Frame:
         for lookup in self.views[self.nest.statement.target].lookups:
             single = distinct(i for i, _ in lookup.members if self.orders[i].members == 1)
             if len(single) > 1:
-                found.append(Chain(single, lookup.order.extent, lookup.order.sign < 0))
+                found.append(
+                    Chain(single, tuple(self.orders[i] for i in single), lookup.order.sign < 0)
+                )
         return found
 
     @property
@@ -193,11 +195,17 @@ class _Framer:
         natural, sizes = self.natural[index], {self.natural[index]: 0}
         for use in self.uses:
             for order, members in self._axes(use):
+                if index not in dict(members):
+                    continue
+                # Mirror images lie in few pieces if the whole group has one phase.
+                is_in_phase = use.slot == TARGET or len({*order.deals}) == 1
                 if self._is_all_of(index, order, members):
-                    size = math.prod(self.arrangements[use.slot].shape)
-                    sizes[order] = sizes.get(order, 0) + size
-                elif index in dict(members):
+                    wanted = order
+                elif natural.members == 1 and is_in_phase:
+                    wanted = order.member(members.index((index, 0)))
+                else:
                     return natural
+                sizes[wanted] = sizes.get(wanted, 0) + math.prod(self.arrangements[use.slot].shape)
         best = max(sizes, key=sizes.__getitem__)
         others = sum(sizes.values()) - sizes[best]
         return best if others * best.pieces < sizes[best] else natural

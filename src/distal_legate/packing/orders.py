@@ -95,6 +95,13 @@ class Order:
         cycle, rest = np.divmod(first, block * self.pieces)
         return cycle * block + (rest - piece * block).clip(0, block)
 
+    def member(self, at: int) -> "Order":
+        """The order that keeps one coordinate's phases together."""
+        return order_of(self.extent, 1, (self.deals[at] if self.deals[at].block else Deal(),))
+
+    def piece_at(self, positions: Ints) -> Ints:
+        return np.searchsorted(self.edges, positions, "right") - 1
+
     def piece_of(self, coordinate: Ints) -> Ints:
         """For an order of one member."""
         return coordinate // (self.deals[0].block or 1) % self.pieces
@@ -103,7 +110,7 @@ class Order:
         """For each member, its coordinate at these positions."""
         if self.members == self.pieces == 1:
             return [positions]
-        piece = np.searchsorted(self.edges, positions, "right") - 1
+        piece = self.piece_at(positions)
         rank = positions - self.edges[piece]
         if self.members == 1:
             block = self.deals[0].block or 1

@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
+from distal_legate.notation.index import Index
 from distal_legate.notation.statement import TARGET, Use
 from distal_legate.packing.blocks import REUSED_BLOCK_BYTES
 from distal_legate.packing.frames import Frame, Lookup
-from distal_legate.packing.triangles import balanced, unique_calls
+from distal_legate.packing.orders import Order
+from distal_legate.packing.triangles import balanced, recut, unique_calls
 from distal_legate.planning.boxes import Boxes, Floats, Ints, Mask, expand
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.homes import Home, home_of, induced_layout, spread_layout
@@ -60,7 +62,11 @@ def plan_of(frame: Frame, processors: int = 1) -> FramePlan:
     lanes = max(processors // math.prod(nest.grid), 1) if nest.parallel else 1
     grid = (*nest.grid, lanes) if lanes > 1 else nest.grid
     calls = iterations(nest, lanes)
-    calls = balanced(calls, frame.chains) if statement.is_automatic else calls
+    for index, order in frame.orders.items():
+        if order.members == 1 < order.pieces and order.extent:
+            calls = recut(calls, index, partial(_at_phases, order))
+    for chain in frame.chains if statement.is_automatic else ():
+        calls = balanced(calls, chain)
     calls = unique_calls(calls, frame.chains)
     points, steps = math.prod(grid), math.prod(nest.extents[loop] for loop in nest.step_loops)
     homes = tuple(_home(frame, slot) for slot in range(len(statement.operands)))
@@ -104,6 +110,13 @@ def plan_of(frame: Frame, processors: int = 1) -> FramePlan:
     return FramePlan(frame, plan, parts)
 
 
+def _at_phases(order: Order, cuts: Ints) -> Ints:
+    """Moves the cuts of even blocks to where phases end, so that no block touches two."""
+    piece, rest = np.divmod(cuts, -(-order.extent // order.pieces))
+    start, end = (order.edges[np.minimum(piece + n, order.pieces)] for n in (0, 1))
+    return np.where(cuts < order.extent, np.minimum(start + rest, end), order.extent)
+
+
 def _home(frame: Frame, slot: int) -> Home:
     nest, operand = frame.nest, frame.nest.statement.operands[slot]
     slot = TARGET if slot == nest.statement.snapshot else slot
@@ -128,8 +141,20 @@ def _spans(
     # The stored tuple starts with the largest coordinate, which when writing is the first.
     first, end = bounds[:, 0].max(axis=0), bounds[: 1 if is_written else None, 1].max(axis=0)
     order, pieces = lookup.order, np.arange(lookup.order.pieces)
-    ends = (order.below(pieces, at[:, None]) for at in (first, np.maximum(first, end)))
-    return order.edges[:-1] + next(ends), order.edges[:-1] + next(ends)
+    start, stop = (order.edges[:-1] + order.below(pieces, at[:, None]) for at in (first, end))
+    phases = np.unravel_index(pieces, [deal.hands for deal in order.deals])
+
+    def may_be(index: Index, place: int) -> Mask:
+        """Whether an index may have the phase that a piece has in this place of its tuples."""
+        if (own := frame.orders[index]).pieces == 1 or own != order.member(place):
+            return np.ones(start.shape, bool)
+        least, most = (own.piece_at(at)[:, None] for at in (lo[index], hi[index] - 1))
+        return (least <= phases[place]) & (phases[place] <= most)
+
+    fits = np.array([[may_be(i, at) for at in range(order.members)] for i, _ in lookup.members])
+    either_way = fits.any(axis=0).all(axis=0) & fits.any(axis=1).all(axis=0)
+    is_used = fits.diagonal().all(axis=-1) if is_written else either_way
+    return start, np.where(is_used, np.maximum(start, stop), start)
 
 
 def _products(spans: list[tuple[Ints, Ints]]) -> tuple[Ints, Boxes, Ints]:
