@@ -1,6 +1,6 @@
 """A distributed tensor algebra compiler on Legate. Importing it starts nothing."""
 
-from distal_legate import algorithms
+from distal_legate import algorithms, linalg
 from distal_legate.auto import automatic
 from distal_legate.creation import from_coordinates, from_function, random, tensor, zeros
 from distal_legate.einsum import einsum, einsum_path, explain, matmul, tensordot, transpose
@@ -11,8 +11,10 @@ from distal_legate.notation.formats import COO, CSC, CSF, CSR, DCSR, Format
 from distal_legate.notation.index import indices
 from distal_legate.notation.levels import Compressed, Dense, Singleton
 from distal_legate.notation.machine import Machine
+from distal_legate.notation.symmetry import Antisymmetric, Symmetric
 from distal_legate.options import options
 from distal_legate.planning.network import Network
+from distal_legate.projection import antisymmetrize, symmetrize
 from distal_legate.runtime.execution import wait
 from distal_legate.runtime.startup import start
 from distal_legate.schedule import Schedule, schedule
@@ -25,6 +27,7 @@ __all__ = [
     "CSF",
     "CSR",
     "DCSR",
+    "Antisymmetric",
     "Compressed",
     "Dense",
     "Distribution",
@@ -34,8 +37,10 @@ __all__ = [
     "Schedule",
     "ScheduleError",
     "Singleton",
+    "Symmetric",
     "Tensor",
     "algorithms",
+    "antisymmetrize",
     "automatic",
     "conj",
     "einsum",
@@ -44,12 +49,14 @@ __all__ = [
     "from_coordinates",
     "from_function",
     "indices",
+    "linalg",
     "matmul",
     "options",
     "random",
     "read",
     "schedule",
     "start",
+    "symmetrize",
     "tensor",
     "tensordot",
     "transpose",

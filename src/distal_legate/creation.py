@@ -13,6 +13,7 @@ from distal_legate.kernels.slabs import slabs
 from distal_legate.kernels.uniform import fill_uniform
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format, economical, fitted
+from distal_legate.notation.symmetry import Groups
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import access, agreement, interop
 from distal_legate.sparse_arrays import is_sparse_array, natural_format, take_checked
@@ -31,6 +32,7 @@ def tensor(
     format: Format | None = None,
     distribution: Distribution | None = None,
     name: str | None = None,
+    symmetry: Groups = None,
 ) -> Tensor:
     """A tensor with a copy of these values, which are sparse if `format` or they themselves are.
 
@@ -53,7 +55,11 @@ def tensor(
     else:
         source = values if isinstance(values, Tensor) else interop.Foreign(values)
     dtype = source.dtype if dtype is None else dtype
-    result = zeros(source.shape, dtype, format=format, distribution=distribution, name=name)
+    if symmetry is None and format is None and isinstance(values, Tensor):
+        symmetry = values.symmetry
+    result = zeros(
+        source.shape, dtype, format=format, distribution=distribution, name=name, symmetry=symmetry
+    )
     result[...] = values
     return result
 
@@ -65,12 +71,15 @@ def zeros(
     format: Format | None = None,
     distribution: Distribution | None = None,
     name: str | None = None,
+    symmetry: Groups = None,
 ) -> Tensor:
     """It takes no memory until its first use."""
     extents = as_shape(shape)
     if format is not None and fitted(format, extents):
+        if symmetry:
+            raise ValueError(f"A tensor is sparse or packed, and not both {format} and {symmetry}.")
         return SparseTensor(extents, dtype, format, distribution, name)
-    return Tensor(extents, dtype, distribution, name)
+    return Tensor(extents, dtype, distribution, name, symmetry)
 
 
 def from_coordinates(
@@ -170,8 +179,8 @@ _unseeded = np.random.SeedSequence(0)
 def _filled(result: Tensor, fill: Callable[[NDArray[Any], Sequence[Any]], None]) -> Tensor:
     def fill_tile(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
         for slab, start in slabs(tile, lo, _SLAB):
-            ranges = (np.arange(at, at + n) for at, n in zip(start, slab.shape, strict=True))
-            fill(slab, np.ix_(*ranges))
+            fill(slab, stored.coordinates(start, slab.shape) or [np.zeros(1, np.int64)])
 
+    stored = result.arrangement
     result.contents.visit(Mode.WRITE, fill_tile)
     return result

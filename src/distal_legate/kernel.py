@@ -39,15 +39,13 @@ class Kernel:
     """Call it to run the statement on the values that its tensors then have."""
 
     def __init__(self, nest: Nest, tensors: Sequence[Stored], tune: int = 0) -> None:
-        self._nest, self._tensors, self._tune = current(nest, tensors), tensors, tune
+        self._nest, self._tensors, self._tune = nest, tensors, tune
         self._lowered = lowered(self._nest, access.hardware())
         self._is_agreed = False
 
     def __call__(self) -> None:
         """Launches and returns."""
-        if (nest := current(self._nest, self._tensors)) is not self._nest:
-            self._nest, self._lowered = nest, lowered(nest, access.hardware())
-        statement, homes = nest.statement, self._lowered.homes
+        statement, homes = self._nest.statement, self._lowered.homes
         if not homes:
             return
         access.legate()

@@ -3,6 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, reduce
 from numbers import Number
 from typing import Any
@@ -14,6 +15,8 @@ from distal_legate.notation.binding import bind
 from distal_legate.notation.dtypes import DType, is_supported
 from distal_legate.notation.expression import Access
 from distal_legate.notation.index import Index
+from distal_legate.notation.inheritance import elementwise_symmetry
+from distal_legate.notation.symmetry import Symmetry
 from distal_legate.runtime import interop
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
@@ -158,9 +161,11 @@ def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: A
     if not (is_supported(dtype) and has_one_type and np.can_cast(np.result_type(*hollow), dtype)):
         return None
     shape = broadcast_shape([getattr(x, "shape", ()) for x in (*given, out)])
+    symmetry = elementwise_symmetry(function, given, shape)
     if out is None:
         alike = (x for x in given if isinstance(x, tensor) and x.shape == shape)
-        out = tensor(shape, dtype, next((x.distribution for x in alike), None))
+        distribution = next((x.distribution for x in alike), None)
+        out = tensor(shape, dtype, distribution, None, symmetry)
     elif out.shape != shape:
         raise ValueError(f"The result has shape {shape}, and cannot be written to {out}.")
     function(*hollow, out=np.empty(0, out.dtype))
@@ -172,14 +177,22 @@ def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: A
         return out
     if len(tensors) == 1 and tensors[0] is out:  # the leaf would take it for a scaling of `out`
         tensors = [copy.copy(out)]
-    schedule = _schedule(out, tensors, lambda *factors: reduce(operator.mul, factors), dtype)
+    unproven = tuple(group for group in out.symmetry if group not in symmetry)
+    schedule = _schedule(out, tensors, lambda *xs: reduce(operator.mul, xs), dtype, unproven)
     nest = schedule.nest
     inner = [loop for loop in nest.loops if loop not in (*nest.distributed, *nest.step_loops)]
     schedule.substitute(inner, _leaf(function)).compile()()
     return out
 
 
-def _schedule(out: Any, tensors: list[Any], combine: Callable[..., Any], dtype: DType) -> Schedule:
+def _schedule(
+    out: Any,
+    tensors: list[Any],
+    combine: Callable[..., Any],
+    dtype: DType,
+    unproven: Symmetry | None = None,
+) -> Schedule:
+    """`unproven` is for a leaf that will compute something other than `combine`."""
     axes = [Index(f"i{axis}") for axis in range(out.ndim)]
 
     def indexed(x: Any) -> Access:
@@ -190,6 +203,7 @@ def _schedule(out: Any, tensors: list[Any], combine: Callable[..., Any], dtype: 
         return Access(x, tuple(i if n == full else Index(f"{i}_1") for i, n, full in lined_up))
 
     statement, bound = bind(out[tuple(axes)], combine(*map(indexed, tensors)), dtype)
+    statement = statement if unproven is None else replace(statement, unproven=unproven)
     return automatic(Schedule(Nest.of(statement), bound))
 
 

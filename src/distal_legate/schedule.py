@@ -5,16 +5,15 @@ from numbers import Integral
 from textwrap import indent
 from typing import Any, TypeAlias
 
-from distal_legate.kernel import Kernel, current
+from distal_legate.compilation import Compiled, cost
 from distal_legate.notation.binding import bind, term_of
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.expression import Access, Expression
 from distal_legate.notation.index import Index, listed
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import Use
-from distal_legate.planning.cost import Cost, cost_of
+from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
-from distal_legate.planning.plan import lower
 from distal_legate.scheduling import (
     loop_commands,
     machine_commands,
@@ -25,8 +24,6 @@ from distal_legate.scheduling import (
 from distal_legate.scheduling.checks import IllegalError, as_tuple
 from distal_legate.scheduling.nest import Method, Nest, ScheduleError
 from distal_legate.scheduling.printing import nest_text, schedule_text
-from distal_legate.sparse_kernel.kernel import SparseKernel
-from distal_legate.sparse_kernel.sources import Sources
 
 Loops: TypeAlias = Index | Sequence[Index]
 
@@ -146,18 +143,13 @@ class Schedule:
         """What the plan costs, with one node for each point. Starts and allocates nothing."""
         if not isinstance(network, Network | None):
             raise TypeError(f"network must be a Network, not {network!r}.")
-        nest = current(self.nest, self.tensors)
-        if nest.statement.is_sparse:
-            return Sources(nest, self.tensors).cost(network or Network())
-        return cost_of(lower(nest), network or Network())
+        return cost(self.nest, self.tensors, network or Network())
 
-    def compile(self, tune: int = 0) -> Callable[[], None]:
+    def compile(self, tune: int = 0) -> Compiled:
         """With `tune=N`, leaves time their N best candidates once and remember the winner."""
         if not isinstance(tune, Integral) or tune < 0:
             raise ValueError(f"tune is the number of candidates to time, 0 or more, not {tune!r}.")
-        if self.nest.statement.is_sparse:
-            return SparseKernel(self.nest, self.tensors)
-        return Kernel(self.nest, self.tensors, int(tune))
+        return Compiled(self.nest, self.tensors, int(tune))
 
     def __repr__(self) -> str:
         return schedule_text(self.nest)

@@ -43,7 +43,8 @@ class SparseTensor(Tensor):
             raise ValueError(f"The shape {shape} has an extent above {_MAX_EXTENT}, the limit.")
         levels = fitted(format, shape)
         assert levels is not None
-        self.name, self._distribution, self._format = name, distribution, format
+        self.name, self._shape, self._distribution = name, shape, distribution
+        self._format, self._symmetry = format, ()
         storage = storage_of(shape, levels, distribution)
         self.contents = SparseContents(storage, storable(dtype))
 
@@ -91,10 +92,10 @@ class SparseTensor(Tensor):
     def scipy(self) -> Any:
         return sparse_arrays.to_scipy(self.contents)
 
-    def cupynumeric(self) -> Any:
-        dense = Tensor(self.shape, self.dtype)
-        assign(dense, self)
-        return interop.to_cupynumeric(dense.contents, copy=False)
+    def dense(self) -> Tensor:
+        result = Tensor(self.shape, self.dtype, None, self.name)
+        assign(result, self)
+        return result
 
     def csr_stores(self) -> tuple[Any, Any, Any]:
         """Copies as legate-sparse has them: `csr_array(T.csr_stores(), T.shape, T.dtype)`."""

@@ -12,7 +12,11 @@ from distal_legate.notation.distribution import Distribution, check_fits
 from distal_legate.notation.dtypes import DType, storable
 from distal_legate.notation.expression import Access, Expression
 from distal_legate.notation.formats import Format
+from distal_legate.notation.symmetry import Groups, Symmetry, checked_symmetry
 from distal_legate.operators import Operators, assign
+from distal_legate.packing import host
+from distal_legate.packing.arrangement import Arrangement, arrangement_of
+from distal_legate.packing.checking import tolerance
 from distal_legate.planning.homes import home_of
 from distal_legate.runtime import interop
 from distal_legate.runtime.contents import Contents
@@ -49,6 +53,7 @@ class Tensor(Operators):
         dtype: DTypeLike,
         distribution: Distribution | None = None,
         name: str | None = None,
+        symmetry: Groups = None,
     ) -> None:
         check_description(shape, distribution, name)
         if math.prod(filter(None, shape)) > _MAX_ELEMENTS:
@@ -56,10 +61,23 @@ class Tensor(Operators):
                 f"A dense tensor has at most {_MAX_ELEMENTS} elements, and the shape {shape} is "
                 "beyond that."
             )
-        self.name, self._distribution = name, distribution
-        self.contents = Contents(
-            shape, storable(dtype), distribution.layout if distribution else None
+        self.name, self._shape, self._distribution = name, shape, distribution
+        self._symmetry = checked_symmetry(symmetry, shape, storable(dtype))
+        #: How the dimensions map onto the axes of `contents`.
+        self.arrangement: Arrangement = arrangement_of(self)
+        self.contents = Contents(self.arrangement.shape, storable(dtype), self.arrangement.layout)
+
+    def dense(self) -> "Tensor":
+        """This tensor, or if it is sparse, packed or cyclic, a copy that is none of those."""
+        if self.arrangement.is_plain:
+            return self
+        home = self.distribution and Distribution(
+            self.distribution.texts, self.distribution.machine
         )
+        result = Tensor(self.shape, self.dtype, home, self.name)
+        if not self.contents.is_untouched:
+            result[...] = self
+        return result
 
     @staticmethod
     def around(contents: Contents) -> "Tensor":
@@ -75,7 +93,7 @@ class Tensor(Operators):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.contents.shape
+        return self._shape
 
     @property
     def dtype(self) -> DType:
@@ -84,6 +102,10 @@ class Tensor(Operators):
     @property
     def distribution(self) -> Distribution | None:
         return self._distribution
+
+    @property
+    def symmetry(self) -> Symmetry:
+        return self._symmetry
 
     @property
     def ndim(self) -> int:
@@ -96,7 +118,7 @@ class Tensor(Operators):
     @property
     def nnz(self) -> int:
         """The number of values stored, which for a dense tensor is all of them."""
-        return self.size
+        return math.prod(self.contents.shape)
 
     @property
     def nbytes(self) -> int:
@@ -104,25 +126,26 @@ class Tensor(Operators):
 
     def piece_sizes(self) -> NDArray[np.int64]:
         """The values stored at each point, as an array of the machine's shape."""
-        if self.distribution is None:
-            return np.array([self.size])
-        layout = self.distribution.layout
-        return home_of(layout, self.shape).tiles.volumes.reshape(layout.grid)
+        if (layout := self.arrangement.layout) is None:
+            return np.array([self.nnz])
+        return home_of(layout, self.contents.shape).tiles.volumes.reshape(layout.grid)
 
     def redistribute(self, distribution: Distribution) -> "Tensor":
         """Give this tensor a new home, and return it."""
         check_fits(distribution, self.name, self.shape)
-        if self.contents.is_placed:
-            moved = Tensor(self.shape, self.dtype, distribution, self.name)
+        moved = Tensor(self.shape, self.dtype, distribution, self.name, self.symmetry)
+        is_reordered = moved.arrangement.orders != self.arrangement.orders
+        if self.contents.is_placed or (is_reordered and not self.contents.is_untouched):
             moved[...] = self
             self.contents = moved.contents
-        self.contents.layout = distribution.layout
-        self._distribution = distribution
+        self.contents.layout = moved.arrangement.layout
+        self._distribution, self.arrangement = distribution, moved.arrangement
         return self
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the values, once they are computed. On several ranks, all must call it."""
-        return self.contents.download()
+        values, stored = self.contents.download(), self.arrangement
+        return values if stored.is_plain else host.unpacked(values, stored, self.shape)
 
     def coordinates(self) -> tuple[list[NDArray[Any]], NDArray[Any]]:
         """The stored entries: an array of coordinates for each dimension, and the values."""
@@ -136,7 +159,8 @@ class Tensor(Operators):
 
     def cupynumeric(self) -> Any:
         """A copy of the values as a cuPyNumeric array, made without going through the host."""
-        return interop.to_cupynumeric(self.contents, copy=True)
+        dense = self.dense()
+        return interop.to_cupynumeric(dense.contents, copy=dense is self)
 
     def __getitem__(self, key: Any) -> Any:
         return self if key is Ellipsis else Access(self, key)
@@ -151,7 +175,15 @@ class Tensor(Operators):
         elif is_sparse_array(value):
             self._copy(self.of_sparse_array(value))
         else:
-            self.contents.upload(np.broadcast_to(self._checked_array(value), self.shape))
+            self._upload(value)
+
+    def _upload(self, value: Any) -> None:
+        values = np.broadcast_to(self._checked_array(value), self.shape)
+        if not self.arrangement.is_plain:
+            self.contents.check_same(values)  # so that all ranks refuse it, or none
+            share = tolerance([np.asarray(value).dtype, self.dtype])
+            values = host.packed(values, self.arrangement, self.symmetry, share)
+        self.contents.upload(values)
 
     def _checked_array(self, value: Any) -> NDArray[Any]:
         """In this tensor's type, and a shape that broadcasts to its own."""
@@ -170,7 +202,7 @@ class Tensor(Operators):
             return
         source = interop.Foreign(value)
         self._check_takes(source.shape, source.dtype)
-        if self.contents.is_plain and source.shape == self.shape:
+        if self.arrangement.is_plain and self.contents.is_plain and source.shape == self.shape:
             source.copy_into(self.contents)
         else:
             between = Tensor(source.shape, source.dtype)
@@ -185,7 +217,7 @@ class Tensor(Operators):
             raise ValueError(f"{self} cannot take values of shape {shape}.")
 
     def __copy__(self) -> "Tensor":
-        twin = Tensor(self.shape, self.dtype, self.distribution, self.name)
+        twin = Tensor(self.shape, self.dtype, self.distribution, self.name, self.symmetry)
         twin[...] = self
         return twin
 
@@ -193,10 +225,11 @@ class Tensor(Operators):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self.shape, self.dtype, self.distribution, self.name), self.numpy()
+        arguments = (self.shape, self.dtype, self.distribution, self.name, self.symmetry)
+        return Tensor, arguments, self.contents.download()
 
     def __setstate__(self, values: NDArray[Any]) -> None:
-        self[...] = values
+        self.contents.upload(values)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -233,11 +266,12 @@ class Tensor(Operators):
 
     @property
     def __legate_data_interface__(self) -> Any:
-        return interop.logical_store(self.contents, is_kept=True).__legate_data_interface__
+        return interop.logical_store(self.dense().contents, is_kept=True).__legate_data_interface__
 
     def __repr__(self) -> str:
         parts = [f"shape={self.shape}", f"dtype={self.dtype}"]
         parts += [f"format={self.format}", f"nnz={self.nnz}"] if self.format else []
         parts += [f"distribution={self.distribution}"] if self.distribution else []
+        parts += [f"symmetry={list(self.symmetry)}"] if self.symmetry else []
         parts += [f"name={self.name!r}"] if self.name else []
         return f"Tensor({', '.join(parts)})"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from distal_legate.creation import tensor, zeros
 from distal_legate.einsum.problem import Problem
-from distal_legate.einsum.steps import Placeholder, schedules_of
+from distal_legate.einsum.steps import Placeholder, schedules_of, symmetry_of
 from distal_legate.kernel import lowered
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.machine import Machine
@@ -27,7 +27,8 @@ def contract_tensors(
 ) -> Tensor:
     """Launches and returns."""
     if out is None:
-        out = zeros([problem.sizes[label] for label in problem.output], problem.dtype)
+        shape = [problem.sizes[label] for label in problem.output]
+        out = zeros(shape, problem.dtype, symmetry=symmetry_of(problem, tensors))
     schedules = schedules_of(problem, tensors, out, machine, zeros)[::-1]
     while schedules:  # each intermediate is dropped after its last use
         schedules.pop().compile()()

@@ -87,7 +87,7 @@ def _delivered(result: Tensor, kind: Kind, out: Any) -> Any:
     if isinstance(out, np.ndarray):
         np.copyto(out, result.numpy(), casting="unsafe")
     else:
-        out[...] = to_cupynumeric(result.contents, copy=False)
+        out[...] = to_cupynumeric(result.dense().contents, copy=False)
     return out
 
 

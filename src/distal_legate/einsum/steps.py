@@ -17,7 +17,10 @@ from distal_legate.notation.dtypes import DType
 from distal_legate.notation.expression import Access
 from distal_legate.notation.formats import Format
 from distal_legate.notation.index import Index
+from distal_legate.notation.inheritance import product_symmetry
 from distal_legate.notation.machine import Machine
+from distal_legate.notation.symmetry import Symmetry
+from distal_legate.packing.arrangement import is_arranged
 from distal_legate.runtime import config
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
@@ -42,6 +45,7 @@ class Placeholder:
     distribution: Distribution | None = None
     name: str | None = None
     format: Format | None = None
+    symmetry: Symmetry = ()
 
 
 def schedules_of(
@@ -59,7 +63,11 @@ def schedules_of(
     steps = list(follow(problem.inputs, problem.output, problem.path))
     largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
     must_slice = largest * problem.dtype.itemsize > config.memory_budget() * config.rank_count() / 4
-    if len(operands) <= (_MOST_SLICED if must_slice else _MOST_FUSED):
+    if any(map(is_arranged, (*operands, result))):
+        # One statement shows the whole of the result's symmetry, and keeps intermediates in blocks.
+        if must_slice or result.symmetry:
+            return [automatic(product_of(problem, target, accesses), machine)]
+    elif len(operands) <= (_MOST_SLICED if must_slice else _MOST_FUSED):
         fused = automatic(_fused(problem, target, accesses), machine)
         estimator = Estimator(fused.nest.statement)
         if must_slice or _flops(fused, estimator) <= _REPEATED_WORK * estimator.flops({}):
@@ -83,6 +91,16 @@ def schedules_of(
             accesses.append(into)
         schedules.append(automatic(product_of(problem, into, factors), machine))
     return schedules
+
+
+def symmetry_of(problem: Problem, operands: Sequence[Any]) -> Symmetry:
+    """What a new result inherits from packed operands."""
+    if not any(operand.symmetry for operand in operands):
+        return ()
+    result = Placeholder(tuple(problem.sizes[label] for label in problem.output), problem.dtype)
+    accesses = [access_of(problem, *pair) for pair in zip(operands, problem.inputs, strict=True)]
+    product = product_of(problem, access_of(problem, result, problem.output), accesses)
+    return product_symmetry(product.nest.statement)
 
 
 def access_of(problem: Problem, tensor: Any, labels: Labels) -> Access:

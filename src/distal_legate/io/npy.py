@@ -39,7 +39,7 @@ def read(
     agreement.check_same(f"The file {file}", (str(file), stored.shape, stored.dtype))
     if fitted(format, stored.shape) is not None:
         return from_array(stored, format=format, distribution=distribution, name=name)
-    result = Tensor(stored.shape, stored.dtype, distribution, name)
+    result = Tensor(stored.shape, stored.dtype, distribution, name).dense()
     flip = -1 if stored.ndim > 1 and not stored.flags.c_contiguous else 1
 
     def read_tile(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
@@ -50,7 +50,7 @@ def read(
             slab[...] = (whole.T if flip < 0 else whole)[box]
 
     result.contents.visit(Mode.WRITE, read_tile)
-    return result
+    return result.redistribute(distribution) if distribution and distribution.block else result
 
 
 def write(draft: Path, tensor: Tensor) -> None:
@@ -72,7 +72,7 @@ def write(draft: Path, tensor: Tensor) -> None:
             os.fsync(stream.fileno())
 
     execution.on_first_rank(lambda: draft.write_bytes(header.getvalue()))
-    tensor.contents.visit(Mode.READ, write_tile)
+    tensor.dense().contents.visit(Mode.READ, write_tile)
 
 
 def _mapped(file: Path) -> NDArray[Any]:

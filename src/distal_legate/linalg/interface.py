@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distal_legate.creation import tensor
-from distal_legate.einsum.operands import IN_LEGATE, Kind, kind_of
+from distal_legate.einsum.operands import IN_LEGATE, Kind, is_sparse, kind_of
 from distal_legate.linalg import operands
 from distal_legate.linalg.cost import cost_of
 from distal_legate.linalg.elimination import eliminate
@@ -20,6 +20,7 @@ from distal_legate.notation.machine import Machine
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
 from distal_legate.runtime import access, pool
+from distal_legate.tensor import Tensor
 
 #: The depth at which one layer's product runs at full speed.
 _DEPTH = 256
@@ -56,7 +57,7 @@ def lu(
         perm = run(layers, [Columns(A)], results, pivots=pivots, solves=False)
     else:
         perm = np.arange(height)
-    return perm, _as_kind(L, kind), _as_kind(U, kind)
+    return perm, _as_kind(L, kind, A), _as_kind(U, kind, A)
 
 
 def solve(
@@ -80,7 +81,7 @@ def solve(
     x = _result(b.shape, layers.dtype, kind, b)
     if n:
         run(layers, [Columns(A), Columns(b, n)], [Columns(x, n)], pivots=pivots, solves=True)
-    return _as_kind(x, kind)
+    return _as_kind(x, kind, b)
 
 
 def lu_cost(
@@ -117,6 +118,8 @@ def _pivots(pivot: object) -> bool:
 
 def _operand(values: Any) -> Any:
     kind = kind_of(values)
+    if is_sparse(values):
+        raise TypeError("LU is dense. If the sparse operand fits, pass tensor(A).dense().")
     if kind is Kind.CUPYNUMERIC:
         return tensor(values)
     if np.ma.is_masked(values):
@@ -177,7 +180,9 @@ def _result(shape: tuple[int, ...], dtype: DType, kind: Kind, like: Any) -> Any:
     return np.empty(shape, dtype)
 
 
-def _as_kind(result: Any, kind: Kind) -> Any:
+def _as_kind(result: Any, kind: Kind, like: Any) -> Any:
     if kind is Kind.CUPYNUMERIC:
         return result.cupynumeric()
+    if isinstance(like, Tensor) and like.distribution and like.distribution.block:
+        result.redistribute(like.distribution)
     return result if kind is Kind.TENSOR else np.asarray(result)

@@ -21,6 +21,10 @@ class Held:
     home: Home
 
 
+def in_natural_order(operand: Any) -> Any:
+    return operand.dense() if isinstance(operand, Tensor) else operand
+
+
 def for_reading(operand: Any) -> Held:
     if isinstance(operand, Tensor):
         return Held(operand.contents.store(), operand.contents.home())
@@ -37,7 +41,7 @@ def for_writing(result: Any) -> Held:
 
 def new_tensor(shape: tuple[int, ...], dtype: DType, like: Any) -> Tensor:
     """A result lives as the operand that it replaces does."""
-    return Tensor(shape, dtype, like.distribution if isinstance(like, Tensor) else None)
+    return Tensor(shape, dtype, like.distribution if isinstance(like, Tensor) else None).dense()
 
 
 def unallocated_bytes(value: Any) -> int:

@@ -39,6 +39,7 @@ def run(
     """Blocks until the results are written, and returns the order of the rows."""
     access.legate()
     agreement.check_same("The factorization", (layers, pivots, solves))
+    given = [one._replace(values=operands.in_natural_order(one.values)) for one in given]
     _check_room(layers, [one.values for one in given], [one.values for one in results])
     given, results = ([one for one in some if one.values.size] for some in (given, results))
     elimination, targets = _Elimination(layers, pivots), [_zeroed(one.values) for one in results]

@@ -11,6 +11,7 @@ from distal_legate.notation.dtypes import DType
 from distal_legate.notation.expression import Access, Expression, Indexable, Product, as_expression
 from distal_legate.notation.formats import fitted
 from distal_legate.notation.index import Index
+from distal_legate.notation.proofs import unproven
 from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
 
 
@@ -44,6 +45,8 @@ def bind(
         dtype=dtype,
         snapshot=slots.get(id(left.tensor)),
     )
+    if left.tensor.symmetry:
+        statement = replace(statement, unproven=unproven(statement))
     return statement, tensors
 
 
@@ -104,6 +107,8 @@ def _operands(tensors: Sequence[Indexable]) -> tuple[Operand, ...]:
         if id(tensor) not in names:
             names[id(tensor)] = tensor.name or next(unused)
     return tuple(
-        Operand(names[id(t)], t.shape, t.dtype, t.distribution, fitted(t.format, t.shape))
+        Operand(
+            names[id(t)], t.shape, t.dtype, t.distribution, fitted(t.format, t.shape), t.symmetry
+        )
         for t in tensors
     )

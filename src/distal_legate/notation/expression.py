@@ -10,6 +10,7 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.formats import Format
 from distal_legate.notation.index import Index, listed
+from distal_legate.notation.symmetry import Symmetry
 
 MAX_PRODUCTS = 4096
 
@@ -27,6 +28,8 @@ class Indexable(Protocol):
     def distribution(self) -> Distribution | None: ...
     @property
     def format(self) -> Format | None: ...
+    @property
+    def symmetry(self) -> Symmetry: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from distal_legate.notation.dtypes import DType
 from distal_legate.notation.expression import sum_text
 from distal_legate.notation.formats import Format
 from distal_legate.notation.index import Index, distinct, listed
+from distal_legate.notation.symmetry import Symmetry
 
 TARGET = 0
 
@@ -21,6 +22,19 @@ class Operand:
     distribution: Distribution | None = None
     #: With a level for each dimension. A dense operand has none.
     format: Format | None = None
+    symmetry: Symmetry = ()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """One index in place of several, which runs over their values in descending order."""
+
+    index: Index
+    members: tuple[Index, ...]
+    #: Of each member.
+    extent: int
+    #: With -1, no two members are equal.
+    sign: int
 
 
 @dataclass(frozen=True)
@@ -79,14 +93,20 @@ class Statement:
     dtype: DType
     #: The slot through which the right side reads the target's old values, if it does.
     snapshot: int | None = None
+    #: The target's groups that the right side must be checked for.
+    unproven: Symmetry = ()
+    #: These stand in `sizes` for their members.
+    bundles: tuple[Bundle, ...] = ()
+    #: Whether it has packed or cyclic tensors and the scheduler chose its loops.
+    is_automatic: bool = False
 
     @cached_property
     def extents(self) -> dict[Index, int]:
-        return dict(self.sizes)
+        return dict(self.sizes) | {i: b.extent for b in self.bundles for i in b.members}
 
     @cached_property
     def indices(self) -> tuple[Index, ...]:
-        return tuple(self.extents)
+        return tuple(index for index, _ in self.sizes)
 
     @cached_property
     def is_sparse(self) -> bool:
@@ -105,6 +125,10 @@ class Statement:
     def overwrites(self) -> bool:
         """Whether every element of the target is replaced, whatever it was."""
         return self.beta == 0 and self.target.axes == self.target.indices
+
+    def loop_of(self, index: Index) -> Index:
+        """The index itself, or the bundle that stands for it."""
+        return next((bundle.index for bundle in self.bundles if index in bundle.members), index)
 
     def products(self) -> Iterator[tuple[Term, Use | Temporary, frozenset[Index]]]:
         """Every term in order of evaluation, what it adds to, and the indices that must be 0."""

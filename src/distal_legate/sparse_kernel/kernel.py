@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.kernel import current
 from distal_legate.notation.statement import TARGET, Use
 from distal_legate.planning.sparse.trees import Storage
 from distal_legate.runtime import access, agreement
@@ -29,7 +28,6 @@ class SparseKernel:
 
     def __call__(self) -> None:
         """Launches and returns, though a result with a new pattern waits until that is counted."""
-        self._nest = current(self._nest, self._tensors)
         statement, target = self._nest.statement, self._tensors[TARGET].contents
         if 0 in target.shape:
             return
@@ -42,9 +40,6 @@ class SparseKernel:
             _replace_diagonal(target, statement.target, diagonal)
         else:
             _planned(sources).run(sources, target)
-
-    def __repr__(self) -> str:
-        return schedule_text(self._nest)
 
 
 def _planned(sources: Sources) -> Assembled | Scattered:

@@ -54,6 +54,11 @@ def slabs_near(
 
 
 def storage_of(shape: tuple[int, ...], format: Format, where: Distribution | None) -> Storage:
+    if where and where.block:
+        raise ValueError(
+            f"{where} is cyclic, which a sparse tensor cannot be. For even pieces, share out its "
+            'non-zeros, as "xy->~(xy)" does.'
+        )
     if where is None or 0 in shape:
         return Storage.uncut(shape, format)
     tiles = _blocks(shape, where.layout)
