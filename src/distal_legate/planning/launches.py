@@ -113,10 +113,23 @@ class Launch:
     work: list[Moves | LeafCalls | Visits | Routine] = field(default_factory=list)
     #: Other points are waiting for it, so it goes before other work that is ready.
     urgent: bool = False
+    #: What profiles and timelines call it, if its work does not say.
+    label: str = ""
 
     @property
     def points(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def purpose(self) -> tuple[str, str]:
+        """A label, and whether the launch is there to "compute" or to "move"."""
+        for work in self.work:
+            if isinstance(work, LeafCalls):
+                return self.label or str(work.statement), "compute"
+            if isinstance(work, Visits | Routine):
+                return self.label or getattr(work.function, "__name__", "function"), "compute"
+        copies = any(isinstance(work, Moves) and work.source for work in self.work)
+        return self.label or ("copy" if copies else "fill" if self.work else "place"), "move"
 
     def add(self, buffer: int, boxes: Boxes, mode: Mode) -> int:
         self.regions.append(Region(buffer, boxes, mode))

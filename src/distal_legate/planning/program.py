@@ -59,7 +59,7 @@ def program_of(plan: Plan, hardware: Hardware) -> Program:
     )
 
     def send(steps: list[int]) -> None:
-        launch = Launch((plan.places,), urgent=True)
+        launch = Launch((plan.places,), urgent=True, label="send")
         for reader, step in zip(readers, steps, strict=True):
             reader.send(launch, step)
         if launch.work:

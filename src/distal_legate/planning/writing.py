@@ -85,7 +85,7 @@ class ReducingWriter:
             return []
         plan, flow = self._plan, self._plan.write
         home, pieces, beta = flow.home, flow.pieces, plan.statement.beta
-        launch = Launch(home.layout.grid, urgent=True)
+        launch = Launch(home.layout.grid, urgent=True, label="add partial results")
         mode = _first_mode(plan) if epoch == 1 else Mode.UPDATE
         tiles = launch.add(self._buffer, home.originals, mode)
         if epoch == 1 and not self._first_piece.any():

@@ -11,7 +11,7 @@ from distal_legate.kernels.records import address
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.launches import Launch, Mode
-from distal_legate.runtime import access, failures, images, pinning, tasks
+from distal_legate.runtime import access, failures, images, pinning, tasks, timeline
 from distal_legate.runtime.failures import Health
 from distal_legate.runtime.partitions import Projection, in_store, tiling_of
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Store, folded
@@ -86,6 +86,7 @@ def issue(launch: Launch, bindings: Sequence[Binding], run: int, tune: int = 0) 
     arguments = prepared.arguments
     stores: Sequence[Any] = bindings
     work = _work(launch, prepared, bindings, run, tune)
+    work = timeline.timed(work, launch, access.hardware().processors)
 
     if (launch.points == 1 and arguments) or any(argument.collides for argument in arguments):
         return [

@@ -1,0 +1,61 @@
+"""Records when and where each point of each launch runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from distal_legate.planning.launches import Launch
+from distal_legate.runtime import startup, tasks
+
+
+class Span(NamedTuple):
+    #: The statement's text, or what a launch that moves values does.
+    label: str
+    #: "compute" or "move".
+    kind: str
+    point: int
+    #: Numbered over all ranks, among the processors of the launch's kind.
+    processor: int
+    #: Seconds, by `time.perf_counter`.
+    start: float
+    end: float
+
+
+_recordings: list[list[Span]] = []
+
+
+@contextmanager
+def recording() -> Iterator[list[Span]]:
+    """This rank's points of the launches made inside the block, in the order in which they end.
+
+    Pending work is waited for on entry and on exit.
+    """
+    _wait()
+    _recordings.append(spans := [])
+    try:
+        yield spans
+    finally:
+        _recordings.pop()
+    _wait()
+
+
+def timed(work: Callable[..., None], launch: Launch, processors: int) -> Callable[..., None]:
+    """`work(point, ...)`, which also adds its span to the recordings that are on now."""
+    if not _recordings or not launch.work:
+        return work
+    recordings, (label, kind), points = list(_recordings), launch.purpose, launch.points
+
+    def run(point: int, *arguments: Any) -> None:
+        start = perf_counter()
+        work(point, *arguments)
+        span = Span(label, kind, point, point * processors // points, start, perf_counter())
+        for spans in recordings:
+            spans.append(span)
+
+    return run
+
+
+def _wait() -> None:
+    if startup.started():
+        tasks.fence()

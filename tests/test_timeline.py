@@ -1,0 +1,22 @@
+import numpy as np
+
+import distal_legate as dl
+from distal_legate.runtime.timeline import recording
+
+
+def test_a_recording_has_a_span_for_each_point_of_its_own_launches():
+    i, k, ko, ki = dl.indices("i k ko ki")
+    y, B = dl.zeros(6, name="y"), dl.tensor(np.ones((6, 6)), name="B")
+    columns = dl.schedule(y[i], B[i, k]).distribute([k], [ko], [ki], dl.Machine(3)).compile()
+    columns()
+    with recording() as spans:
+        columns()
+    columns()
+    dl.wait()
+    computing = [span for span in spans if span.kind == "compute"]
+    assert sorted(span.point for span in computing) == [0, 1, 2]
+    assert {span.label for span in computing} == {"y[i] = B[i, k]"}
+    (label,) = {span.label for span in spans if span.kind == "move"}
+    assert label == "add partial results"
+    assert max(span.end for span in computing) <= max(span.end for span in spans)
+    assert all(span.start < span.end for span in spans)
