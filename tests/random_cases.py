@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 import distal_legate as dl
 from distal_legate.notation.index import Index
+from distal_legate.schedule import Schedule
 
 LETTERS = "ijkl"
 EXTENTS = (0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 7, 7, 11, 13)
@@ -168,10 +169,21 @@ def random_schedule(rng, case, machine, most_calls=200):
     return schedule
 
 
-def check_random_schedule(rng, **limits):
+def with_leaf(schedule, leaf):
+    """The same schedule, with this leaf in place of any that it has."""
+    nest = replace(schedule.nest, method=leaf)
+    if schedule.nest.method is None:
+        depth = max((nest.loops.index(loop) + 1 for loop in schedule.nest.step_loops), default=0)
+        nest = replace(nest, leaf=frozenset(nest.loops[depth:]))
+    return Schedule(nest, schedule.tensors)
+
+
+def check_random_schedule(rng, leaf=None, **limits):
     machine = random_machine(rng)
     case = random_case(rng, machine)
     schedule = random_schedule(rng, case, machine, **limits)
+    if leaf is not None:
+        schedule = with_leaf(schedule, leaf)
     try:
         schedule.compile()()
         case.check()

@@ -34,6 +34,12 @@ def test_any_legal_schedule_gives_numpys_answer(rng):
     check_random_schedule(rng)
 
 
+@settings(max_examples=100)
+@given(generators)
+def test_the_cupynumeric_leaf_gives_numpys_answer_under_any_schedule(rng):
+    check_random_schedule(rng, "cupynumeric", most_calls=8)
+
+
 @settings(max_examples=150)
 @given(generators)
 def test_slicing_a_leaf_does_not_change_the_answer(rng):

@@ -7,18 +7,20 @@ from typing import Protocol
 
 from distal_legate.notation.expression import Indexable
 from distal_legate.notation.statement import TARGET
+from distal_legate.planning import devices
 from distal_legate.planning.footprint import working_bytes
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.homes import Home
 from distal_legate.planning.launches import Program
 from distal_legate.planning.plan import lower
 from distal_legate.planning.program import program_of
-from distal_legate.runtime import access, agreement, execution
+from distal_legate.runtime import access, agreement, execution, gpus
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.pool import check_room
 from distal_legate.runtime.stores import Store
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
+from distal_legate.scheduling.substitution import CUPYNUMERIC
 
 
 class Stored(Indexable, Protocol):
@@ -81,8 +83,15 @@ def current(nest: Nest, tensors: Sequence[Indexable]) -> Nest:
 
 @lru_cache(maxsize=256)
 def lowered(nest: Nest, hardware: Hardware) -> Lowered:
-    plan = lower(nest, hardware.processors)
-    program = program_of(plan, hardware)
+    gpus.check(devices.kind_of(nest), hardware, nest.method)
+    if on_gpus := devices.uses_gpus(nest, hardware):
+        plan, program = devices.for_gpus(nest, hardware)
+        gpus.check_fits(program, hardware)
+    else:
+        plan = lower(nest, hardware.processors)
+        program = program_of(plan, hardware)
+        if nest.method == CUPYNUMERIC:
+            devices.for_cupynumeric(plan, program, hardware)
     used = {region.buffer for launch in program.launches for region in launch.regions}
     homes = {
         slot: home for slot, home in enumerate(plan.homes) if slot in used - {*program.scratch}
@@ -90,4 +99,6 @@ def lowered(nest: Nest, hardware: Hardware) -> Lowered:
     working = sum(program.buffers[number].nbytes for number in program.scratch) // hardware.ranks
     if hardware.ranks > 1 and homes:
         working = max(working, int(working_bytes(plan).max()))
+    if program.demand and not on_gpus:
+        working += program.demand.size
     return Lowered(program, homes, working)

@@ -1,15 +1,19 @@
 """Chooses a grid for a statement, and chunks if memory needs them."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 from distal_legate.auto import grids
 from distal_legate.auto.commands import chunked, distributed, parallelized
 from distal_legate.auto.estimates import IDLE_SHARE, Cuts, Estimator
 from distal_legate.auto.grids import Grid, cuts_of
+from distal_legate.auto.streaming import streamed
 from distal_legate.auto.traffic import launch_traffic
-from distal_legate.notation.machine import Machine
+from distal_legate.notation.machine import Kind, Machine
+from distal_legate.planning.devices import kind_of
 from distal_legate.planning.hardware import Hardware
+from distal_legate.planning.plan import machines_of
 from distal_legate.runtime import access, config
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
@@ -18,6 +22,8 @@ from distal_legate.scheduling.temporaries import precompute_pairs
 _MOST_FACTORINGS = 6
 #: Bounds the search of smaller grids, each of which costs about the square of the indices.
 _IDLE_EFFORT = 2048
+#: A statement that is worth this many cores is worth one GPU.
+_CORES_PER_GPU = 10
 
 
 def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
@@ -48,21 +54,66 @@ def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware, memory: 
     estimator = Estimator(start.nest.statement)
     if not nest.loops:
         return start.nest
+    kind = kind_of(nest, machine)
+    if hardware.prefers_gpus(kind):
+        return _on_gpus(start, estimator, machine, hardware)
+    chosen = _on_cpus(start, estimator, machine, hardware, memory)
+    return _of_kind(Schedule(chosen, start.tensors), kind).nest if kind else chosen
+
+
+def _on_cpus(
+    start: Schedule,
+    estimator: Estimator,
+    machine: Machine | None,
+    hardware: Hardware,
+    memory: int | None,
+) -> Nest:
+    nest = start.nest
     points = _points(nest, machine, hardware)
     if points is None:
         points = estimator.worthwhile_points(hardware.processors)
         grid = grids.factorings(nest.loops, points, estimator.seconds_in_one_memory)[0]
         return distributed(start, grid).nest
 
-    options = _options(estimator, points)
-    if any(operand.distribution for operand in nest.statement.operands):
-        options.sort(key=lambda grid: launch_traffic(distributed(start, grid).nest))
+    options = _by_traffic(start, _options(estimator, points))
     chosen = distributed(start, options[0])
     if memory is not None:
         chosen = _fitted(start, options, memory * hardware.ranks // max(points, hardware.ranks))
     if machine is None and points < hardware.processors:
         chosen = parallelized(chosen)
     return chosen.nest
+
+
+def _on_gpus(
+    start: Schedule, estimator: Estimator, machine: Machine | None, hardware: Hardware
+) -> Nest:
+    """Each GPU has a memory of its own, as a rank does."""
+    count = max(hardware.gpus, 1)
+    sizes = [one.size for one in ([machine] if machine else machines_of(start.nest))]
+    points = max(sizes, default=count)
+    if not sizes and hardware.ranks == 1:
+        points = max(estimator.worthwhile_points(count * _CORES_PER_GPU) // _CORES_PER_GPU, 1)
+    elif not machine:
+        points = max(points, count)
+    grid = _by_traffic(start, _options(estimator, points))[0]
+    chosen = distributed(start, grid)
+    if kind := kind_of(start.nest, machine):
+        chosen = _of_kind(chosen, kind)
+    return (streamed(chosen, cuts_of(grid), hardware) if hardware.gpus else chosen).nest
+
+
+def _of_kind(schedule: Schedule, kind: Kind) -> Schedule:
+    """A kind is said by a machine, so a schedule with none gets one of one point."""
+    if schedule.nest.machine is None:
+        schedule = distributed(schedule, ((schedule.loops[0], 1),))
+    machine = Machine(*schedule.nest.grid, kind=kind)
+    return Schedule(replace(schedule.nest, machine=machine), schedule.tensors)
+
+
+def _by_traffic(start: Schedule, options: list[Grid]) -> list[Grid]:
+    if any(operand.distribution for operand in start.nest.statement.operands):
+        options.sort(key=lambda grid: launch_traffic(distributed(start, grid).nest))
+    return options
 
 
 def _options(estimator: Estimator, points: int) -> list[Grid]:

@@ -16,7 +16,7 @@ from distal_legate.notation.dtypes import DType
 from distal_legate.notation.machine import Machine
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Program
-from distal_legate.runtime import access, execution
+from distal_legate.runtime import access, execution, gpus
 from distal_legate.tensor import Tensor
 
 Array = NDArray[Any]
@@ -26,6 +26,8 @@ def contract_tensors(
     problem: Problem, tensors: Sequence[Tensor], out: Tensor | None, machine: Machine | None
 ) -> Tensor:
     """Launches and returns."""
+    if machine is not None:
+        gpus.check(machine.kind, access.hardware())
     if out is None:
         out = zeros([problem.sizes[label] for label in problem.output], problem.dtype)
     schedules = schedules_of(problem, tensors, out, machine, zeros)[::-1]
@@ -39,7 +41,7 @@ def contract_arrays(
 ) -> None:
     """Blocks. `out` has the problem's dtype, and overlaps nothing."""
     hardware = access.hardware()
-    if hardware.ranks > 1:
+    if hardware.ranks > 1 or hardware.prefers_gpus(machine.kind if machine else None):
         tensors = {id(array): tensor(array) for array in {id(a): a for a in arrays}.values()}
         out[...] = contract_tensors(
             problem, [tensors[id(a)] for a in arrays], None, machine

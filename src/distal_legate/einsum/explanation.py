@@ -10,14 +10,17 @@ import numpy as np
 from distal_legate.creation import tensor, zeros
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.steps import Placeholder, schedules_of
+from distal_legate.kernels.arrays.gemms import described
 from distal_legate.kernels.methods import ranked
 from distal_legate.kernels.product import contraction_of_layouts
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import Temporary, Use
+from distal_legate.planning import devices
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.iterations import iterations
 from distal_legate.planning.network import Network
+from distal_legate.runtime import access
 from distal_legate.schedule import Schedule
 from distal_legate.tensor import Tensor
 
@@ -65,7 +68,7 @@ class Explanation:
         for number, schedule in enumerate(self._planned, start=1):
             nest = schedule.nest
             details = [f"grid: {' x '.join(map(str, nest.grid))}", str(schedule)]
-            details += [*_leaves(schedule), f"cost: {schedule.cost()}"]
+            details += [*_processors(schedule), *_leaves(schedule), f"cost: {schedule.cost()}"]
             lines += [f"step {number}: {nest.statement}", indent("\n".join(details), "  ")]
         return "\n".join(lines)
 
@@ -78,6 +81,22 @@ def _named(operands: Sequence[Any]) -> list[Placeholder]:
             id(x), Placeholder(x.shape, x.dtype, x.distribution, x.name or f"X{number}")
         )
     return [named[id(x)] for x in operands]
+
+
+def _processors(schedule: Schedule) -> list[str]:
+    """Which kind, unless CPUs are all that there is and all that was asked for."""
+    nest, hardware = schedule.nest, access.hardware()
+    if not devices.uses_gpus(nest, hardware):
+        why = "" if hardware.has_cupy else ", since CuPy is not installed"
+        return [f"processors: CPUs{why}"] if hardware.gpus else []
+    if not hardware.gpus:
+        return ["processors: GPUs, of which this process has none"]
+    program = devices.for_gpus(nest, hardware)[1]
+    streams = not all(launch.on_gpus for launch in program.launches)
+    size = program.demand.size if program.demand else 0
+    return [
+        f"processors: GPUs, {size:.4g} bytes on the fullest{', streamed from the host' * streams}"
+    ]
 
 
 def _leaves(schedule: Schedule) -> list[str]:
@@ -95,6 +114,9 @@ def _leaves(schedule: Schedule) -> list[str]:
     lines = []
     for term, into, _ in statement.products():
         layouts = tuple(map(layout, (into, *(factor.source for factor in term.factors))))
-        best = ranked(contraction_of_layouts(dtype, layouts, may_stream=True))[0]
-        lines.append(f"leaf for {statement.name_of(into)}: {best.description}")
+        if devices.uses_gpus(schedule.nest, access.hardware()):
+            leaf = described(dtype, layouts)
+        else:
+            leaf = ranked(contraction_of_layouts(dtype, layouts, may_stream=True))[0].description
+        lines.append(f"leaf for {statement.name_of(into)}: {leaf}")
     return lines

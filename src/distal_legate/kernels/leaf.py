@@ -1,7 +1,7 @@
 """Evaluates a statement on one box: its terms and their temporaries, in slices if need be."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,14 +42,31 @@ class Leaf:
         out = Labelled(self.arrays[target], target.indices)
         if out.array.dtype == self.dtype:
             self._add_terms(terms, out, beta)
-        elif (pieces := self._pieces(target, MAX_TEMPORARY_BYTES)) > 1:
+        elif (pieces := self._pieces(target, self._limit())) > 1:
             index = next(index for index in target.indices if self.extents[index] > 1)
             for part, _ in self._slices(index, pieces, out):
                 part.run(beta)
         else:
-            result = np.empty(out.array.shape, self.dtype)
-            self._add_terms(terms, Labelled(result, target.indices), 0)
-            accumulate(out.array, result, beta)
+            result = Labelled(self._empty(out.array.shape), target.indices)
+            self._add_terms(terms, result, 0)
+            self._accumulate(out, result, beta)
+
+    def _limit(self, *, is_cached: bool = False) -> int:
+        """The most bytes in one copy."""
+        return host().l3 // 2 if is_cached else MAX_TEMPORARY_BYTES
+
+    def _may_keep(self, temporary: Temporary) -> bool:
+        """Whether a temporary that all slices share may be held whole."""
+        return True
+
+    def _empty(self, shape: Sequence[int]) -> Array:
+        return np.empty(shape, self.dtype)
+
+    def _accumulate(self, out: Labelled, values: Labelled | None, beta: complex) -> None:
+        accumulate(out.array, values.array if values else None, beta)
+
+    def _converted(self, values: Array, conjugate: bool) -> Array:
+        return converted(values, self.statement.dtype, conjugate)
 
     def _add_terms(self, terms: tuple[Term, ...], out: Labelled, beta: complex) -> None:
         for term in terms:
@@ -57,7 +74,7 @@ class Leaf:
                 self._add_in_slices(term, out, beta)
                 beta = 1
         if beta != 1:
-            accumulate(out.array, None, beta)
+            self._accumulate(out, None, beta)
 
     def _add_in_slices(self, term: Term, out: Labelled, beta: complex) -> None:
         cut = self._cut(term)
@@ -66,7 +83,7 @@ class Leaf:
             return
         index, whole = cut[0], self
         for temporary in _temporaries(term):
-            if index not in _all_indices(temporary):
+            if index not in _all_indices(temporary) and self._may_keep(temporary):
                 whole = replace(whole, arrays={**whole.arrays, temporary: whole._values(temporary)})
         for part, part_of_out in whole._slices(*cut, out):
             part._add_in_slices(term, part_of_out, beta)
@@ -86,8 +103,8 @@ class Leaf:
         summed = {i for t in _temporaries(term) for i in _all_indices(t) if i not in t.indices}
         long = [index for index in largest.indices if self.extents[index] > 1]
         free = [index for index in long if index not in summed]
-        is_cached = free and isinstance(largest, Temporary)
-        pieces = self._pieces(largest, host().l3 // 2 if is_cached else MAX_TEMPORARY_BYTES)
+        is_cached = bool(free) and isinstance(largest, Temporary)
+        pieces = self._pieces(largest, self._limit(is_cached=is_cached))
         if pieces < 2:
             return None
         held = [
@@ -150,13 +167,13 @@ class Leaf:
     def _factor(self, factor: Factor) -> Array:
         values = self._values(factor.source)
         if isinstance(factor.source, Use) and self._is_copied(factor):
-            return converted(values, self.statement.dtype, factor.conjugate)
+            return self._converted(values, factor.conjugate)
         return values
 
     def _values(self, source: Source) -> Array:
         if isinstance(source, Use) or source in self.arrays:
             return self.arrays[source]
-        result = np.empty([self.extents[index] for index in source.indices], self.dtype)
+        result = self._empty([self.extents[index] for index in source.indices])
         self._add_terms(source.terms, Labelled(result, source.indices), 0)
         return result
 

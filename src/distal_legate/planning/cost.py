@@ -6,7 +6,7 @@ import numpy as np
 
 from distal_legate.notation.index import distinct
 from distal_legate.notation.statement import Temporary, Use
-from distal_legate.planning.boxes import Floats, Ints, row_keys, totals
+from distal_legate.planning.boxes import Floats, Ints, Mask, row_keys, totals
 from distal_legate.planning.footprint import resident_bytes, working_bytes
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.network import Network
@@ -51,8 +51,13 @@ def cost_of(plan: Plan, network: Network) -> Cost:
     computing = np.maximum(
         flops / network.flop_rate, _touched_bytes(plan) / network.memory_bandwidth
     )
+    links = [(network, messages) for messages in traffic]
+    if plan.nodes:
+        node = respace(np.arange(plan.places), plan.places, plan.nodes)
+        levels = (zip((network, network.inner), _by_level(m, node), strict=True) for m in traffic)
+        links = [link for level in levels for link in level]
     seconds = computing.max() + sum(
-        network.seconds(m.source, m.destination, m.size, m.group, m.reduces) for m in traffic
+        link.seconds(m.source, m.destination, m.size, m.group, m.reduces) for link, m in links
     )
     return Cost(
         flops=round(flops.sum()),
@@ -95,6 +100,22 @@ def messages_of(plan: Plan) -> list[Messages]:
     original, replica = (respace(p, home.points, plan.places) for p in (home.original(copy), copy))
     size = home.tiles.volumes[copy] * float(plan.statement.operands[0].dtype.itemsize)
     return [*found, Messages(original, replica, size, original)]
+
+
+def _by_level(messages: Messages, node: Ints) -> tuple[Messages, Messages]:
+    """Between nodes, and inside them. A box enters or leaves a node once, through one point."""
+    turn = -1 if messages.reduces else 1
+    root, leaf = (messages.source, messages.destination)[::turn]
+    visit = row_keys([messages.group, node[leaf]]) if len(leaf) else leaf
+    _, first, row = np.unique(visit, return_index=True, return_inverse=True)
+    gateway = np.where(node[leaf] == node[root], root, leaf[first][row])
+
+    def part(rows: Mask, roots: Ints, group: Ints) -> Messages:
+        source, destination = (roots[rows], leaf[rows])[::turn]
+        return Messages(source, destination, messages.size[rows], group[rows], messages.reduces)
+
+    crosses = (gateway == leaf) & (gateway != root)
+    return part(crosses, root, messages.group), part(~crosses, gateway, visit)
 
 
 def _touched_bytes(plan: Plan) -> Floats:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from distal_legate.notation.statement import Statement
 from distal_legate.planning.boxes import Floats, Ints, first_rows, row_keys, totals
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.plan import Plan
@@ -63,6 +64,11 @@ def temporary_bytes(plan: Plan) -> Floats:
     return sum(
         (size.clip(max=MAX_TEMPORARY_BYTES) for size in sizes), np.zeros(len(plan.calls.step))
     )
+
+
+def most_copies(statement: Statement) -> int:
+    """How many a leaf may hold at once: of each factor, of the result, and one for rounding."""
+    return sum(len(term.factors) for term, _, _ in statement.products()) + 2
 
 
 def _most(plan: Plan, epoch: Ints, place: Ints, size: Floats) -> Floats:

@@ -4,7 +4,7 @@ import enum
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from distal_legate.notation.statement import Statement, Use
 from distal_legate.planning.boxes import Boxes, Ints, Mask, ordinals
 from distal_legate.planning.iterations import Ranges
 from distal_legate.scheduling.nest import Method
+from distal_legate.scheduling.substitution import CUPYNUMERIC
 
 
 class Mode(enum.Enum):
@@ -85,6 +86,10 @@ class LeafCalls:
     beta: complex
     #: The rows that are first to touch their part of the target, and so apply beta.
     first: Mask
+    #: The bytes that a point has for temporaries, if an array library runs the leaf.
+    room: int = 0
+    #: On a GPU, the argument of the launch that holds them.
+    workspace: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,10 +120,15 @@ class Launch:
     urgent: bool = False
     #: What profiles and timelines call it, if its work does not say.
     label: str = ""
+    on_gpus: bool = False
 
     @property
     def points(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def is_issued_to_cupynumeric(self) -> bool:
+        return any(isinstance(w, LeafCalls) and w.method == CUPYNUMERIC for w in self.work)
 
     @property
     def purpose(self) -> tuple[str, str]:
@@ -167,6 +177,29 @@ class Buffer:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+class Claim(NamedTuple):
+    """The instances of a buffer that a program makes. They outlast it while they are valid."""
+
+    #: Equal if the boxes are, and so the instances.
+    key: int
+    #: In the fullest memory.
+    size: int
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a program takes in each framebuffer, or else on each rank besides the tensors."""
+
+    on_gpus: bool
+    claims: dict[int, Claim]
+    #: What cuPyNumeric takes only while the program runs.
+    passing: int
+
+    @property
+    def size(self) -> int:
+        return self.passing + sum(claim.size for claim in self.claims.values())
+
+
 @dataclass(eq=False)
 class Program:
     """Launches over buffers. The first buffers are a statement's slots."""
@@ -175,6 +208,8 @@ class Program:
     #: The buffers that the runtime makes for each run.
     scratch: list[int] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    #: If it runs on GPUs or through cuPyNumeric.
+    demand: Demand | None = None
 
     def stack(self, slots: int, boxes: Boxes, dtype: DType) -> "Stack":
         """A scratch buffer with room for `slots` of these boxes."""

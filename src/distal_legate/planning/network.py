@@ -1,6 +1,6 @@
 """Models of the time that messages take."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ class Network:
     A box that goes to several points is a multicast, and one that several points add to is a
     reduction. Without `torus` both follow a binomial tree. On a torus of that many dimensions they
     follow edge-disjoint trees, one for each link (Solomonik's rectangular collectives).
+
+    On a nested machine, the points inside one point of the outermost level have a faster link.
     """
 
     #: Seconds that a message spends on the wire.
@@ -29,6 +31,8 @@ class Network:
     #: Bytes a second between a node and its memory.
     memory_bandwidth: float = 1e11
     torus: int = 0
+    #: How many times the bandwidth of that link is higher, and its latency lower.
+    inner_speedup: float = 10
 
     def __post_init__(self) -> None:
         for name, value in ((field.name, getattr(self, field.name)) for field in fields(self)):
@@ -38,6 +42,14 @@ class Network:
             ):
                 least = "0 or more" if may_be_zero else "above 0"
                 raise ValueError(f"Network: {name} must be a number, {least}, not {value!r}.")
+
+    @property
+    def inner(self) -> "Network":
+        """The links inside a node of a nested machine."""
+        faster = self.inner_speedup
+        return replace(
+            self, latency=self.latency / faster, bandwidth=self.bandwidth * faster, torus=0
+        )
 
     def seconds(
         self, source: Ints, destination: Ints, size: NDArray[Any], group: Ints, reduces: bool

@@ -7,6 +7,7 @@ import numpy as np
 
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.index import Index
+from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import Statement, Use
 from distal_legate.planning.boxes import Boxes, Floats, Ints, Mask, row_keys
 from distal_legate.planning.hardware import respace
@@ -64,6 +65,8 @@ class Plan:
     calls: Iterations
     reads: tuple[Flow, ...]
     write: Flow
+    #: Of a nested machine, the points of its outermost level. The places are spread over them.
+    nodes: int | None = None
 
     @property
     def points(self) -> int:
@@ -108,7 +111,14 @@ def lower(nest: Nest, processors: int = 1) -> Plan:
     steps = math.prod(nest.extents[loop] for loop in nest.step_loops)
     reads = tuple(flow(use, rows) for use, rows in reading_rows(statement, calls).items())
     write = flow(statement.target, np.full(len(calls.step), 0 not in statement.operands[0].shape))
-    return Plan(statement, nest.method, grid, steps, places, homes, calls, reads, write)
+    nodes = next((math.prod(machine.grid) for machine in machines_of(nest) if machine.each), None)
+    return Plan(statement, nest.method, grid, steps, places, homes, calls, reads, write, nodes)
+
+
+def machines_of(nest: Nest) -> list[Machine]:
+    """The schedule's, then those that its operands live on."""
+    homes = (*(o.distribution for o in nest.statement.operands), *(d for _, d in nest.placed))
+    return list(filter(None, [nest.machine, *(home.machine for home in homes if home)]))
 
 
 def homes_of(nest: Nest) -> tuple[Home, ...]:

@@ -18,8 +18,11 @@ from distal_legate.planning.writing import (
 )
 
 
-def program_of(plan: Plan, hardware: Hardware) -> Program:
-    """Steps between which nothing moves from one rank to another run as one launch."""
+def program_of(plan: Plan, hardware: Hardware, *, streams: bool = False) -> Program:
+    """Steps between which nothing moves from one rank to another run as one launch.
+
+    If it `streams`, the leaves touch no tensor: all their boxes pass through scratch buffers.
+    """
     statement, calls, target = plan.statement, plan.calls, plan.write
     pairs = zip(plan.homes, statement.operands, strict=True)
     program = Program([Buffer(home.shape, operand.dtype) for home, operand in pairs])
@@ -47,15 +50,17 @@ def program_of(plan: Plan, hardware: Hardware) -> Program:
 
     remote = [flow for flow in plan.reads if hardware.ranks > 1 and is_far(flow).any()]
     staged = [flow for flow in remote if needs_staging(plan, flow, is_far(flow))]
+    if streams:
+        remote, staged = [], list(plan.reads)
     readers = [
         StagedReader(plan, flow, program) if flow in staged else DirectReader(plan, flow)
         for flow in plan.reads
     ]
-    in_place = is_exclusive(plan) and not is_far(target).any()
+    in_place = is_exclusive(plan) and not is_far(target).any() and not streams
     writer = (
         DirectWriter(plan, result)
         if in_place
-        else ReducingWriter(plan, result, program, hardware.ranks == 1)
+        else ReducingWriter(plan, result, program, hardware.ranks == 1 and not streams)
     )
 
     def send(steps: list[int]) -> None:

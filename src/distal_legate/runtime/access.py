@@ -54,4 +54,4 @@ def legate() -> Any:
 
 def hardware() -> Hardware:
     """What the runtime has, or will have once it starts."""
-    return Hardware(config.rank_count(), config.processor_count())
+    return config.hardware()

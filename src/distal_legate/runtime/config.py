@@ -8,13 +8,17 @@ import os
 import shlex
 import sys
 from functools import cache
+from importlib.util import find_spec
 from typing import NamedTuple, NoReturn
 
-from distal_legate.runtime import cluster, resources
+from distal_legate.planning.hardware import Hardware
+from distal_legate.runtime import cluster, driver, resources
 
 _MIB = 1 << 20
 _MEMORY_FRACTION = 0.8  # as in Legate's own configuration: the rest is for Python and NumPy
-_MINIMAL_SYSMEM = 256  # MiB that Legate takes when its own configuration is off
+_MINIMAL_SYSMEM = 256  # MiB that Legate takes when its own configuration is off, of a GPU too
+_FBMEM_FRACTION = 0.85  # the rest is for CUDA's modules, cuBLAS and the user's own arrays
+_PLANNED_FRACTION = 0.9  # of --fbmem: instances never move, so they leave gaps
 
 # Legate exits the process on a flag that it cannot parse, so they are parsed here first.
 _COUNT_FLAGS = ["cpus", "gpus", "omps", "ompthreads", "numamem", "fbmem", "zcmem", "regmem"]
@@ -37,6 +41,8 @@ class _Size(NamedTuple):
     ranks: int
     cpus: int  # on each rank
     sysmem: int  # MiB on each rank
+    gpus: int  # on each rank
+    fbmem: int  # MiB on each GPU
 
 
 _running: _Size | None = None
@@ -51,6 +57,10 @@ def processor_count() -> int:
     """The CPU processors, over all ranks, that the runtime has or will have."""
     size = _size()
     return size.ranks * size.cpus
+
+
+def hardware() -> Hardware:
+    return _hardware(_size())
 
 
 def memory_budget() -> int:
@@ -72,6 +82,8 @@ def legate_config(gpus: int) -> str:
     defaults = {"cpus": size.cpus, "sysmem": size.sysmem, "omps": 0}
     # Realm warns when its threads have no cores of their own, and when it finds no GPU.
     logging = ["threads=error"]
+    if size.gpus:
+        defaults |= {"gpus": size.gpus, "fbmem": size.fbmem}
     if not gpus:
         defaults["gpus"] = 0
         logging.append("gpu=none")
@@ -90,8 +102,19 @@ def record_running() -> _Size:
     runtime = get_legate_runtime()
     flags = _parse(_user_text())
     cpus = flags.cpus or runtime.get_machine().count(TaskTarget.CPU) // runtime.node_count
-    _running = _Size(runtime.node_count, cpus, flags.sysmem or _legates_own_sysmem(flags))
+    gpus = runtime.get_machine().count(TaskTarget.GPU) // runtime.node_count
+    sysmem = flags.sysmem or _legates_own_sysmem(flags)
+    _running = _Size(runtime.node_count, cpus, sysmem, gpus, _legates_own_fbmem(flags, gpus))
     return _running
+
+
+@cache
+def _hardware(size: _Size) -> Hardware:
+    has_cupy = size.gpus > 0 and find_spec("cupy") is not None
+    framebuffer = int(_PLANNED_FRACTION * size.fbmem * _MIB)
+    return Hardware(
+        size.ranks, size.ranks * size.cpus, size.ranks * size.gpus, framebuffer, has_cupy
+    )
 
 
 def _size() -> _Size:
@@ -111,15 +134,35 @@ def _planned_size(text: str) -> _Size:
     # OpenMP groups, where the user asks for them, take the cores.
     cpus = user.cpus or (1 if user.omps else resources.usable_cores(ranks_here))
     sysmem = user.sysmem or int(_MEMORY_FRACTION * resources.usable_memory(ranks_here) / _MIB)
-    return _Size(ranks, cpus, sysmem)
+    present = driver.device_count() if user.gpus != 0 and driver.is_installed() else 0
+    gpus = min(user.gpus or present * _is_automatic(user), present)
+    fbmem = (user.fbmem or 0) * bool(gpus)
+    if gpus and user.fbmem is None:
+        # Ranks must agree on it, and those of a node may share their GPUs.
+        sizes = (driver.device_memory(number)[ranks > 1] for number in range(gpus))
+        fbmem = int(_FBMEM_FRACTION * min(sizes) / ranks_here / _MIB)
+    return _Size(ranks, cpus, sysmem, gpus, fbmem)
+
+
+def _is_automatic(flags: argparse.Namespace) -> bool:
+    """Whether Legate's own configuration is on."""
+    if flags.auto_config is None:
+        return os.environ.get("LEGATE_AUTO_CONFIG") != "0"
+    return bool(flags.auto_config)
+
+
+def _legates_own_fbmem(flags: argparse.Namespace, gpus: int) -> int:
+    """With no flag it took 95% of what was free then, and has no call that tells how much."""
+    if not gpus or flags.fbmem is not None:
+        return flags.fbmem if gpus else 0
+    if not _is_automatic(flags):
+        return _MINIMAL_SYSMEM
+    return int(_FBMEM_FRACTION * driver.device_memory(0)[1] / _MIB)
 
 
 def _legates_own_sysmem(flags: argparse.Namespace) -> int:
     """The MiB that Legate takes when no flag says. It has no call that tells."""
-    automatic = flags.auto_config
-    if automatic is None:
-        automatic = os.environ.get("LEGATE_AUTO_CONFIG") != "0"
-    if not automatic or flags.numamem:
+    if not _is_automatic(flags) or flags.numamem:
         return _MINIMAL_SYSMEM
     return int(_MEMORY_FRACTION * resources.physical_memory() / _MIB)
 

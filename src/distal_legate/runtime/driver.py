@@ -24,6 +24,16 @@ def load() -> ctypes.CDLL:
         return ctypes.CDLL(str(STAND_IN), ctypes.RTLD_GLOBAL)
 
 
+@cache
+def is_installed() -> bool:
+    """Whether there is a driver. Asking does not load the stand-in."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
 def device_count() -> int:
     """The number of GPUs that this process can use."""
     driver = load()
@@ -37,6 +47,27 @@ def device_count() -> int:
     if status == _SUCCESS:
         driver.cuDeviceGetCount(ctypes.byref(count))
     return count.value
+
+
+def device_memory(number: int) -> tuple[int, int]:
+    """The free and the total bytes of one of the GPUs that `device_count` has counted."""
+    driver, device, context = load(), ctypes.c_int(), ctypes.c_void_p()
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+
+    def call(name: str, *arguments: object) -> None:
+        if (status := getattr(driver, name)(*arguments)) != _SUCCESS:
+            raise RuntimeError(
+                f"GPU {number} cannot be used: {name} gave CUDA error {status}. "
+                'To run on CPUs alone, set LEGATE_CONFIG="--gpus 0".'
+            )
+
+    call("cuDeviceGet", ctypes.byref(device), number)
+    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+    call("cuCtxPushCurrent_v2", context)
+    call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+    call("cuCtxPopCurrent_v2", ctypes.byref(context))
+    call("cuDevicePrimaryCtxRelease_v2", device)
+    return free.value, total.value
 
 
 def wheel_library(name: str, directory: str) -> str | None:

@@ -2,7 +2,9 @@
 
 import atexit
 import itertools
+import json
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.launches import Launch, Mode, Program
-from distal_legate.runtime import access, failures, pool, startup, stores, tasks
+from distal_legate.runtime import access, copies, delegated, failures, pool, startup, stores, tasks
 from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.launcher import Binding, HostBuffer, issue
 from distal_legate.runtime.stores import Store, type_of
@@ -25,10 +27,17 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
     _arrange_shutdown()
     pool.collect()
     run = next(_runs)
+    if any(one.is_issued_to_cupynumeric for one in launches):
+        delegated.pass_on_failures(launches, bindings, run)
     for one in launches:
+        if one.is_issued_to_cupynumeric:
+            with _provenance(one):
+                delegated.issue(one, bindings, run)
+            continue
         blocks = any(isinstance(bindings[region.buffer], HostBuffer) for region in one.regions)
         try:
-            jobs = issue(one, bindings, run, tune)
+            with _provenance(one):
+                jobs = issue(one, bindings, run, tune)
             for job in jobs * blocks:
                 job.wait()
         except KeyboardInterrupt:
@@ -50,6 +59,8 @@ def run_on_stores(program: Program, slots: Sequence[Store | None], tune: int) ->
         bindings[number] = pool.new_store(
             buffer.shape, type_of(buffer.dtype), buffer.nbytes // ranks
         )
+    if program.demand:
+        copies.claim(program.demand, bindings, access.hardware().framebuffer)
     launch(program.launches, bindings, tune)
 
 
@@ -113,6 +124,19 @@ def gather(value: int) -> list[int]:
     everything = placement.fill((ranks,), Boxes.whole((ranks,), ranks), 1, 0)
     launch([everything], [store, HostBuffer(values)])
     return list(values.tolist())
+
+
+def _provenance(launch: Launch) -> AbstractContextManager[object]:
+    """Names a launch's tasks in Legate's profiles: a text, then fields for programs to read."""
+    if not _tracks_provenance():
+        return nullcontext()
+    label, kind = launch.purpose
+    return access.legate().Scope(provenance=json.dumps([label, {"kind": kind}]))
+
+
+@cache
+def _tracks_provenance() -> bool:
+    return bool(access.legate().get_legate_runtime().config().provenance)
 
 
 @cache

@@ -31,7 +31,7 @@ def read_in_place(store: Store, into: NDArray[Any]) -> bool:
     """Copy the values with no task, which would have to wait for a free core. False if not."""
     for job in store.writers:
         job.wait()
-    if store.allocation.is_shared or not store.allocation.span:
+    if store.allocation.is_shared or store.allocation.is_scattered or not store.allocation.span:
         return False
     ctypes.memmove(into.ctypes.data, store.allocation.span[0], into.nbytes)
     return True

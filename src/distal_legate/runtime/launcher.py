@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from distal_legate.kernels.records import address
+from distal_legate.options import allows_tf32
 from distal_legate.planning.boxes import Boxes
-from distal_legate.planning.hardware import respace
 from distal_legate.planning.launches import Launch, Mode
 from distal_legate.runtime import access, failures, images, pinning, tasks, timeline
 from distal_legate.runtime.failures import Health
@@ -43,7 +43,7 @@ class _Argument:
         self.mode = Mode.UPDATE if self.collides else self.mode
         stored, grid, is_written = folded(shape), launch.grid, self.mode is not Mode.READ
         self.tiling = tiling_of(self.boxes, stored, grid, is_written)
-        if not (self.tiling or is_written) and access.hardware().ranks == 1:
+        if not (self.tiling or is_written or launch.on_gpus) and access.hardware().ranks == 1:
             # In one memory a point may as well see the whole store.
             whole = Boxes.whole(stored, launch.points)
             if tiling := tiling_of(whole, stored, grid, is_written):
@@ -55,8 +55,8 @@ class _Argument:
         if self.mode is not Mode.READ:
             task.add_output(*what)
 
-    def tile(self, physical: Any, point: int) -> Tile:
-        array = np.asarray(physical.data().get_inline_allocation())
+    def tile(self, physical: Any, point: int, xp: Any) -> Tile:
+        array = xp.asarray(physical.data().get_inline_allocation())
         origin = self.boxes.lo[point].tolist()
         if rest := self.shape[MAX_DIMENSIONS:]:
             array = array.reshape(*array.shape[:-1], -1, *rest)
@@ -73,7 +73,7 @@ class _Prepared:
             for number, region in enumerate(launch.regions)
             if isinstance(store := bindings[region.buffer], Store) and region.boxes.volumes.any()
         ]
-        self.actions: dict[int, list[Action]] = {}
+        self.actions: dict[tuple[int, object], list[Action]] = {}
 
 
 _prepared: WeakKeyDictionary[Launch, dict[tuple[type, ...], _Prepared]] = WeakKeyDictionary()
@@ -85,16 +85,20 @@ def issue(launch: Launch, bindings: Sequence[Binding], run: int, tune: int = 0) 
     prepared = known.get(kinds) or known.setdefault(kinds, _Prepared(launch, bindings))
     arguments = prepared.arguments
     stores: Sequence[Any] = bindings
+    if launch.on_gpus:
+        for region in launch.regions:
+            stores[region.buffer].allocation.is_scattered = True
     work = _work(launch, prepared, bindings, run, tune)
-    work = timeline.timed(work, launch, access.hardware().processors)
+    work = timeline.timed(work, launch)
+    is_tiled = all(argument.tiling for argument in arguments)
+    # An image would be computed from rectangles in a framebuffer, and GPUs are few.
+    is_one_by_one = (launch.points == 1 and arguments) or (launch.on_gpus and not is_tiled)
 
-    if (launch.points == 1 and arguments) or any(argument.collides for argument in arguments):
-        return [
-            _issue_point(p, launch.points, arguments, stores, work) for p in range(launch.points)
-        ]
-    if all(argument.tiling for argument in arguments):
+    if is_one_by_one or any(argument.collides for argument in arguments):
+        return [_issue_point(p, launch, arguments, stores, work) for p in range(launch.points)]
+    if is_tiled:
         grid = launch.grid if arguments else (launch.points,)
-        task = tasks.create(grid)
+        task = tasks.create(grid, launch.on_gpus)
         for argument in arguments:
             assert argument.tiling is not None
             tile, colours, projections = argument.tiling
@@ -109,7 +113,7 @@ def issue(launch: Launch, bindings: Sequence[Binding], run: int, tune: int = 0) 
             point = point * extent + index[dimension]
         work(point, arguments, context)
 
-    job = tasks.Job(launch.points, body)
+    job = tasks.Job(launch.points, body, launch.on_gpus)
     if launch.urgent:
         with access.legate().Scope(priority=1):
             job.submit(task)
@@ -143,21 +147,19 @@ def _image_task(arguments: Sequence[_Argument], stores: Sequence[Store]) -> Any:
 
 def _issue_point(
     point: int,
-    points: int,
+    launch: Launch,
     arguments: Sequence[_Argument],
     stores: Sequence[Store],
     work: Callable[..., None],
 ) -> tasks.Job:
     """One point alone, on slices: a launch of one point ignores partitions."""
-    core = access.legate()
-    cpus = core.get_machine().only(core.TaskTarget.CPU)
     used = [argument for argument in arguments if argument.boxes.volumes[point]]
-    with core.Scope(machine=cpus[int(respace(np.array(point), points, len(cpus)))]):
-        task = tasks.create((1,))
+    with access.legate().Scope(machine=tasks.processor_of(point, launch.points, launch.on_gpus)):
+        task = tasks.create((1,), launch.on_gpus)
         for argument in used:
             box = map(slice, argument.boxes.lo[point].tolist(), argument.boxes.hi[point].tolist())
             argument.add_to(task, stores[argument.buffer].logical[tuple(box)])
-        job = tasks.Job(1, lambda context: work(point, used, context))
+        job = tasks.Job(1, lambda context: work(point, used, context), launch.on_gpus)
         job.submit(task)
     return job
 
@@ -186,6 +188,27 @@ def _work(
     if access.hardware().ranks > 1:
         _pass_on_known_failures(healths, run)
     spans = [b.allocation.span if isinstance(b, Store) else [] for _, b in regions]
+    library, xp = None, np
+    if launch.on_gpus and launch.work:
+        from distal_legate.kernels.arrays import cuda
+
+        library = cuda.library(allows_tf32())
+        xp, spans = library.xp, [[] for _ in regions]
+
+    def act(point: int, arguments: Sequence[_Argument], context: Any) -> None:
+        tiles, inputs, outputs = list(hosted), iter(context.inputs), iter(context.outputs)
+        for argument in arguments:
+            physical = next(inputs) if argument.mode is not Mode.WRITE else None
+            physical = next(outputs) if argument.mode is not Mode.READ else physical
+            if argument.boxes.hi[point, 0]:
+                tile = tiles[argument.number] = argument.tile(physical, point, xp)
+                span = spans[argument.number]
+                if span and not span[0] <= address(tile.array) < span[1]:
+                    span.clear()  # Legion has made a second instance
+        if (point, library) not in prepared.actions:
+            prepared.actions[point, library] = actions_of(launch, point, library)
+        for action in prepared.actions[point, library]:
+            action(tiles, tune)
 
     def work(point: int, arguments: Sequence[_Argument], context: Any) -> None:
         failure = next((h.failure for m, h in healths if m is not Mode.WRITE and h.failure), None)
@@ -193,20 +216,12 @@ def _work(
             if failure is None and launch.work:
                 for health in (health for mode, health in healths if mode is Mode.WRITE):
                     health.overwrite(run)
-                pinning.settle(point, launch.points)
-                tiles, inputs, outputs = list(hosted), iter(context.inputs), iter(context.outputs)
-                for argument in arguments:
-                    physical = next(inputs) if argument.mode is not Mode.WRITE else None
-                    physical = next(outputs) if argument.mode is not Mode.READ else physical
-                    if argument.boxes.hi[point, 0]:
-                        tile = tiles[argument.number] = argument.tile(physical, point)
-                        span = spans[argument.number]
-                        if span and not span[0] <= address(tile.array) < span[1]:
-                            span.clear()  # Legion has made a second instance
-                if point not in prepared.actions:
-                    prepared.actions[point] = actions_of(launch, point)
-                for action in prepared.actions[point]:
-                    action(tiles, tune)
+                if launch.on_gpus:
+                    with cuda.on_stream(context.task_stream):
+                        act(point, arguments, context)
+                else:
+                    pinning.settle(point, launch.points)
+                    act(point, arguments, context)
         except BaseException as error:
             failure = failures.record(error, run)
         if failure is not None:

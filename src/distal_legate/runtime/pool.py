@@ -44,8 +44,28 @@ def check_room(need: int, purpose: str) -> None:
     if _held + need > _usable():
         gc.collect()
         collect()
+        if copied := [allocation for allocation in _allocations() if allocation.copies]:
+            for allocation in copied:
+                bring_home(allocation)
+            tasks.fence()
     if _held + need > _usable():
         _refuse(need, purpose, f"tensors already take {_held / _MIB:,.0f} MiB of")
+
+
+def note_copy(allocation: Allocation, key: int, size: int) -> None:
+    """Count instances that cuPyNumeric makes, unless those with this key are counted already."""
+    global _held  # noqa: PLW0603
+    _held += size * (key not in allocation.copies)
+    allocation.copies[key] = size
+
+
+def bring_home(allocation: Allocation) -> None:
+    """Leave one valid instance, in system memory, so that Legion may collect the others."""
+    global _held  # noqa: PLW0603
+    allocation.logical.offload_to(access.legate().StoreTarget.SYSMEM)
+    _held -= sum(allocation.copies.values())
+    allocation.copies.clear()
+    allocation.in_framebuffers.clear()
 
 
 def check_result(size: int) -> None:
@@ -67,8 +87,9 @@ def collect() -> None:
     global _held  # noqa: PLW0603
     while stores.dropped:
         allocation = stores.dropped.popleft()
-        _held -= allocation.size
-        if allocation.size >= _LARGE and not allocation.is_shared and access.hardware().ranks == 1:
+        _held -= allocation.size + sum(allocation.copies.values())
+        is_reusable = allocation.size >= _LARGE and not (allocation.is_shared or allocation.copies)
+        if is_reusable and access.hardware().ranks == 1:
             _spare.append(allocation)
         else:
             _leaving.update(bytes=allocation.size, stores=1)

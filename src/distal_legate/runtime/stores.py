@@ -28,6 +28,12 @@ class Allocation:
     span: list[int] = field(default_factory=list)
     #: Whether another library may hold it too.
     is_shared: bool = False
+    #: Whether a GPU or cuPyNumeric has used it, so that the known instance may be stale.
+    is_scattered: bool = False
+    #: The bytes of its other instances, by their boxes: on the fullest rank, and the fullest GPU.
+    copies: dict[int, int] = field(default_factory=dict)
+    in_framebuffers: dict[int, int] = field(default_factory=dict)
+    last_on_gpus: int = 0
 
 
 #: Destroying a store calls Legion, which only the main thread may do. They wait here until it does.

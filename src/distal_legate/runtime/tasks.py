@@ -19,10 +19,10 @@ _jobs: dict[int, "Job"] = {}
 class Job:
     """A launch's work on this rank. Every rank numbers its launches alike."""
 
-    def __init__(self, points: int, body: Callable[[Any], None]) -> None:
+    def __init__(self, points: int, body: Callable[[Any], None], on_gpus: bool = False) -> None:
         self.body, self.number = body, next(_numbers)
         self.is_submitted = False  # Ctrl-C may come before it is
-        self._left = _local_points(points)
+        self._left = _local_points(points, on_gpus)
         self._lock, self._done = threading.Lock(), threading.Event()
 
     def submit(self, task: Any) -> None:
@@ -57,12 +57,18 @@ class Job:
                 collector.release()
 
 
-def create(grid: tuple[int, ...] | None) -> Any:
+def create(grid: tuple[int, ...] | None, on_gpus: bool = False) -> Any:
     """A manual launch over a grid, or an automatic one that its constraints will shape."""
     runtime = access.legate().get_legate_runtime()
     if grid is None:
-        return runtime.create_auto_task(runtime.core_library, _task_id())
-    return runtime.create_manual_task(runtime.core_library, _task_id(), grid)
+        return runtime.create_auto_task(runtime.core_library, _task_id(on_gpus))
+    return runtime.create_manual_task(runtime.core_library, _task_id(on_gpus), grid)
+
+
+def processor_of(point: int, points: int, on_gpus: bool) -> Any:
+    """The machine of the one processor that a launch would give this point."""
+    processors = access.legate().get_machine().only(_target(on_gpus))
+    return processors[int(respace(np.array(point), points, len(processors)))]
 
 
 def is_busy() -> bool:
@@ -89,11 +95,12 @@ def fence() -> None:
 
 
 @cache
-def _task_id() -> Any:
+def _task_id(on_gpus: bool) -> Any:
+    """Legate runs a task on GPUs whenever it can, so each variant is a task of its own."""
     core = access.legate()
     library = core.get_legate_runtime().core_library
     task_id = library.get_new_task_id()
-    variants = [(core.VariantCode.CPU, _run)]
+    variants = [(core.VariantCode.GPU if on_gpus else core.VariantCode.CPU, _run)]
     library.register_task(core.TaskInfo.from_variants(task_id, "distal_legate", variants))
     return task_id
 
@@ -109,11 +116,15 @@ def _flush() -> Any:
     return core.get_legate_runtime().create_store_from_scalar(core.Scalar(0, core.int8))
 
 
-def _local_points(points: int) -> int:
+def _target(on_gpus: bool) -> Any:
+    targets = access.legate().TaskTarget
+    return targets.GPU if on_gpus else targets.CPU
+
+
+def _local_points(points: int, on_gpus: bool) -> int:
     if access.hardware().ranks == 1:
         return points
-    core = access.legate()
-    runtime = core.get_legate_runtime()
-    cpus = runtime.get_machine().get_processor_range(core.TaskTarget.CPU)
-    processor = cpus.low + respace(np.arange(points), points, cpus.count)
-    return int((processor // cpus.per_node_count == runtime.node_id).sum())
+    runtime = access.legate().get_legate_runtime()
+    used = runtime.get_machine().get_processor_range(_target(on_gpus))
+    processor = used.low + respace(np.arange(points), points, used.count)
+    return int((processor // used.per_node_count == runtime.node_id).sum())

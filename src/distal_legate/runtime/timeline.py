@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from distal_legate.planning.launches import Launch
-from distal_legate.runtime import startup, tasks
+from distal_legate.runtime import access, startup, tasks
 
 
 class Span(NamedTuple):
@@ -40,11 +40,12 @@ def recording() -> Iterator[list[Span]]:
     _wait()
 
 
-def timed(work: Callable[..., None], launch: Launch, processors: int) -> Callable[..., None]:
+def timed(work: Callable[..., None], launch: Launch) -> Callable[..., None]:
     """`work(point, ...)`, which also adds its span to the recordings that are on now."""
     if not _recordings or not launch.work:
         return work
     recordings, (label, kind), points = list(_recordings), launch.purpose, launch.points
+    processors = access.hardware().gpus if launch.on_gpus else access.hardware().processors
 
     def run(point: int, *arguments: Any) -> None:
         start = perf_counter()

@@ -1,14 +1,17 @@
 """What one point of a launch does, given its tiles."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from distal_legate.kernels.arrays.leaf import ArrayLeaf
+from distal_legate.kernels.arrays.strided import Library, Strided
 from distal_legate.kernels.conversion import accumulate
 from distal_legate.kernels.leaf import Leaf
+from distal_legate.kernels.product import Labelled
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.iterations import UNIT
 from distal_legate.planning.launches import Launch, LeafCalls, Moves, Routine, Visits, Windows
@@ -25,27 +28,32 @@ class Tile(NamedTuple):
 Action: TypeAlias = Callable[[Sequence[Tile], int], None]
 
 
-def actions_of(launch: Launch, point: int) -> list[Action]:
-    """Each takes the point's tile of every region, and the number of candidates to tune."""
+def actions_of(launch: Launch, point: int, library: Library | None = None) -> list[Action]:
+    """Each takes the point's tile of every region, and the number of candidates to tune.
+
+    With a `library`, the tiles are its arrays and it does the work.
+    """
     actions = []
     for work in launch.work:
         match work:
             case Moves():
-                actions += [_move(work, row) for row in _rows(work.into, point)]
+                actions += [_move(work, row, library) for row in _rows(work.into, point)]
             case Visits():
                 actions += [_visit(work, row) for row in _rows(work.windows, point)]
             case LeafCalls():
-                actions.append(_leaf_calls(work, point))
+                window = partial(Window, xp=library.xp if library else np)
+                actions.append(leaf_calls(work, point, window, partial(_leaf, work, library)))
             case Routine():
                 actions.append(_routine(work, launch, point))
     return actions
 
 
-class _Window:
+class Window:
     """One row of `Windows`, in Python's own numbers."""
 
-    def __init__(self, windows: Windows, row: int) -> None:
+    def __init__(self, windows: Windows, row: int, xp: Any = np) -> None:
         assert windows.region is not None
+        self._xp = xp
         self.region, self.axes = int(windows.region[row]), windows.axes
         self.shift: list[int] = windows.shift[row].tolist()
         self.lo: list[int] = windows.boxes.lo[row].tolist()
@@ -66,23 +74,39 @@ class _Window:
             return part
         strides = np.zeros(len(ranges), np.int64)
         np.add.at(strides, list(self.axes), part.strides)
-        return as_strided(part, [len(values) for values in ranges], strides.tolist())
+        shape = [len(values) for values in ranges]
+        return self._xp.lib.stride_tricks.as_strided(part, shape, strides.tolist())
 
 
 def _rows(windows: Windows, point: int) -> list[int]:
     return np.flatnonzero(windows.point == point).tolist()
 
 
-def _move(moves: Moves, row: int) -> Action:
-    into, source = _Window(moves.into, row), moves.source and _Window(moves.source, row)
+def _move(moves: Moves, row: int, library: Library | None) -> Action:
+    xp = library.xp if library else np
+    into, source = Window(moves.into, row, xp), moves.source and Window(moves.source, row, xp)
     beta = moves.beta if moves.first is None or moves.first[row] else 1
-    return lambda tiles, _: accumulate(
-        into.view(tiles), source.view(tiles) if source else None, beta
+    add = partial(_accumulate, Strided(library)) if library else accumulate
+    return lambda tiles, _: add(into.view(tiles), source.view(tiles) if source else None, beta)
+
+
+def _accumulate(algebra: Strided, out: Array, values: Array | None, beta: complex) -> None:
+    axes = tuple(range(out.ndim))
+    algebra.accumulate(
+        Labelled(out, axes), None if values is None else Labelled(values, axes), beta
     )
 
 
+def _leaf(calls: LeafCalls, library: Library | None, tiles: Sequence[Tile]) -> Callable[..., Leaf]:
+    if library is None:
+        return Leaf
+    assert calls.workspace is not None
+    algebra = Strided(library, tiles[calls.workspace].array)
+    return partial(ArrayLeaf, algebra=algebra, room=calls.room)
+
+
 def _visit(visits: Visits, row: int) -> Action:
-    window, function = _Window(visits.windows, row), visits.function
+    window, function = Window(visits.windows, row), visits.function
 
     def run(tiles: Sequence[Tile], tune: int) -> None:
         function(window.view(tiles), tuple(window.lo))
@@ -107,9 +131,15 @@ def _routine(routine: Routine, launch: Launch, point: int) -> Action:
     return run
 
 
-def _leaf_calls(calls: LeafCalls, point: int) -> Action:
+def leaf_calls(
+    calls: LeafCalls,
+    point: int,
+    window: Callable[[Windows, int], Window],
+    leaf_for: Callable[[Sequence[Any]], Callable[..., Leaf]],
+) -> Action:
+    """`leaf_for(tiles)` gives the class of the leaves."""
     statement, method, beta = calls.statement, calls.method, calls.beta
-    windows = {use: _Window(w, row) for use, w in calls.windows.items() for row in _rows(w, point)}
+    windows = {use: window(w, row) for use, w in calls.windows.items() for row in _rows(w, point)}
     rows = np.flatnonzero(calls.point == point)
     indices, firsts = list(calls.ranges), calls.first[rows]
     table = np.array([ranges.take(rows) for ranges in calls.ranges.values()]).transpose(2, 0, 1)
@@ -120,6 +150,7 @@ def _leaf_calls(calls: LeafCalls, point: int) -> Action:
     ]
 
     def run(tiles: Sequence[Tile], tune: int) -> None:
+        leaf = leaf_for(tiles)
         for row, first in zip(table, firsts, strict=True):
             ranges = {
                 index: range(start, start + size * stride, stride)
@@ -132,6 +163,6 @@ def _leaf_calls(calls: LeafCalls, point: int) -> Action:
                 view = windows[use].view(tiles, [ranges[index] for index in use.indices or (UNIT,)])
                 arrays[use] = view if use.indices else view[0, ...]
             extents = {index: len(values) for index, values in ranges.items()}
-            Leaf(statement, method, tune, arrays, extents, at_origin).run(beta if first else 1)
+            leaf(statement, method, tune, arrays, extents, at_origin).run(beta if first else 1)
 
     return run

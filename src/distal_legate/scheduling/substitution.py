@@ -8,7 +8,8 @@ from distal_legate.scheduling.nest import Method, Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
 
 BLAS_METHODS = ("blas", "log", "ttgt")
-METHODS = ("gett", "loops", *BLAS_METHODS)
+CUPYNUMERIC = "cupynumeric"
+METHODS = ("gett", "loops", *BLAS_METHODS, CUPYNUMERIC)
 
 
 def substitute(nest: Nest, loops: object, method: Method) -> Nest:

@@ -1,0 +1,44 @@
+"""Keeps account of the instances that GPUs and cuPyNumeric make of stores.
+
+Legion keeps such a copy for as long as it is valid, and aborts if a memory has no room for another.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+from distal_legate.planning.launches import Demand
+from distal_legate.runtime import pool, stores, tasks
+from distal_legate.runtime.stores import Store
+
+#: What may be in use in the fullest framebuffer: dropped stores count until the next fence.
+_taken = 0
+_uses = itertools.count(1)
+
+
+def claim(demand: Demand, bindings: Sequence[Store], framebuffer: int) -> None:
+    """Make room for a program's instances, and note them. They fit in an empty framebuffer."""
+    global _taken  # noqa: PLW0603
+    wanted = [(bindings[buffer].allocation, claim) for buffer, claim in demand.claims.items()]
+
+    def missing() -> int:
+        return demand.passing + sum(c.size for one, c in wanted if c.key not in one.in_framebuffers)
+
+    if not demand.on_gpus:
+        for allocation, (key, size) in wanted:
+            pool.note_copy(allocation, key, size)
+        return
+    if _taken + missing() > framebuffer:
+        pool.release_spare()
+        held = [store.allocation for store in list(stores.live.values())]
+        _taken = sum(sum(one.in_framebuffers.values()) for one in held)
+        # The program's own stores go last, and of the others the longest unused go first.
+        own = [one for one, _ in wanted]
+        for allocation in sorted(held, key=lambda one: (one in own, one.last_on_gpus)):
+            if allocation.in_framebuffers and _taken + missing() > framebuffer:
+                _taken -= sum(allocation.in_framebuffers.values())
+                pool.bring_home(allocation)
+        tasks.fence()
+    _taken += missing() - demand.passing
+    now = next(_uses)
+    for allocation, (key, size) in wanted:
+        allocation.in_framebuffers[key], allocation.last_on_gpus = size, now

@@ -1,0 +1,148 @@
+"""The GPU leaves' logic and programs, on NumPy's arrays and the CPU's BLAS. No GPU is involved."""
+
+import ctypes
+import random
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from array_cases import DTYPES, PRODUCTS, WIDE, contraction
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from random_cases import random_case, random_machine, random_schedule
+
+from distal_legate.kernels.arrays.gemms import route_of
+from distal_legate.kernels.arrays.strided import Library, Strided
+from distal_legate.kernels.blas import _gemm_address
+from distal_legate.kernels.product import Labelled
+from distal_legate.kernels.records import address
+from distal_legate.planning.devices import for_gpus
+from distal_legate.planning.hardware import Hardware
+from distal_legate.planning.launches import LeafCalls, Mode
+from distal_legate.runtime.work import Tile, actions_of
+
+generators = st.integers(0, 2**32).map(random.Random)
+
+
+def fortran_gemm(gemm, alpha, beta, c, a, b):
+    """cuBLAS takes Fortran's arguments, and strides from one GEMM of a batch to the next."""
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 13)(_gemm_address(alpha.dtype.name))
+    flags = [ctypes.c_char_p(b"T" if flag else b"N") for flag in gemm[:2]]
+    m, n, k, lda, ldb, ldc = (ctypes.byref(ctypes.c_int(size)) for size in gemm[2:8])
+    scalars, item = np.array([alpha, beta]), alpha.dtype.itemsize
+    for at in range(0, gemm.batch * item, item):
+        factors = (a + at * gemm.stride_a, lda, b + at * gemm.stride_b, ldb)
+        result = (c + at * gemm.stride_c, ldc)
+        function(*flags, m, n, k, address(scalars), *factors, address(scalars) + item, *result)
+
+
+NUMPY = Library(np, address, fortran_gemm, nullcontext)
+
+
+def result_of(schedule, hardware, room=None):
+    """Each point sees only its own boxes, and those that it overwrites hold rubbish at first."""
+    program = for_gpus(schedule.nest, hardware)[1]
+    buffers = [np.ones(buffer.shape, buffer.dtype) for buffer in program.buffers]
+    for slot, tensor in enumerate(schedule.tensors):
+        if slot not in program.scratch:
+            buffers[slot][...] = tensor.numpy()
+    for launch in program.launches:
+        if room is not None:
+            work = (replace(w, room=room) if isinstance(w, LeafCalls) else w for w in launch.work)
+            launch = replace(launch, work=list(work))  # noqa: PLW2901
+        for point in range(launch.points):
+            tiles = []
+            for region in launch.regions:
+                lo, hi = region.boxes.lo[point].tolist(), region.boxes.hi[point].tolist()
+                box = buffers[region.buffer][tuple(map(slice, lo, hi))]
+                if region.mode is Mode.WRITE:
+                    box[...] = np.nan if box.dtype.kind in "fc" else 113
+                box.flags.writeable = region.mode is not Mode.READ
+                tiles.append(Tile(box, lo))
+            if room is not None and launch.work and isinstance(launch.work[-1], LeafCalls):
+                tiles[-1] = Tile(tiles[-1].array[:room], (0,))
+            for action in actions_of(launch, point, NUMPY if launch.on_gpus else None):
+                action(tiles, 0)
+    return buffers[0].reshape(schedule.tensors[0].shape)
+
+
+def gpus(count, framebuffer=1 << 30):
+    return Hardware(1, 2, count, framebuffer, has_cupy=True)
+
+
+@settings(max_examples=300)
+@given(generators)
+def test_any_schedule_resident_or_streamed_in_any_room(rng):
+    machine = random_machine(rng)
+    case = random_case(rng, machine)
+    schedule = random_schedule(rng, case, machine, most_calls=12)
+    hardware = gpus(rng.choice((1, 2, 4)), framebuffer=rng.choice((1, 1 << 30)))
+    result = result_of(schedule, hardware, rng.choice((None, 2048)))
+    np.testing.assert_array_equal(result, case.expected, str(schedule), strict=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_type_and_many_axes(dtype):
+    for number, subscripts in enumerate(PRODUCTS + WIDE):
+        schedule, _, expected = contraction(subscripts, dtype, adds=number % 2 and dtype != "?")
+        np.testing.assert_array_equal(result_of(schedule, gpus(2)), expected, strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "into"), [("f8", "f4"), ("i8", "i1"), ("i4", "c8"), ("f4", "f2")])
+def test_a_result_of_another_type(dtype, into):
+    for subscripts in ("ik,kj->ij", "ij->"):
+        schedule, _, expected = contraction(subscripts, dtype, into=into, adds=True)
+        np.testing.assert_array_equal(result_of(schedule, gpus(2), 256), expected, strict=True)
+
+
+@settings(max_examples=300)
+@given(generators)
+def test_a_product_of_any_layouts_stays_in_its_workspace(rng):
+    sizes = {label: rng.choice((1, 2, 3, 6, 9)) for label in "abcdef"}
+    dtype, numbers = rng.choice(("f4", "f8", "c8", "c16", "i4")), np.random.default_rng(0)
+
+    def operand(labels):
+        """Part of a larger array, as a tile is."""
+        step, pad = rng.choice((1, 1, 2)), rng.choice((0, 0, 1))
+        whole = numbers.integers(-2, 3, [sizes[x] * step + pad for x in labels]).astype(dtype)
+        key = (slice(0, sizes[x] * step, step) for x in labels)
+        return Labelled(whole[(*key, ...)], tuple(labels))
+
+    terms = ["".join(rng.sample("abcdef", rng.randint(0, 4))) for _ in range(rng.choice((3, 3, 4)))]
+    out, *factors = map(operand, terms)
+    alpha, beta = rng.choice((1, 1, -2)), rng.choice((0, 1, 3))
+    product = np.einsum(
+        f"{','.join(terms)}->{terms[0]}", np.ones_like(out.array), *(x.array for x in factors)
+    )
+    expected = alpha * product + beta * out.array
+    if beta == 0 and dtype != "i4":
+        out.array[...] = np.nan
+    algebra = Strided(NUMPY, np.empty(room := rng.choice((4096, 1 << 22)), np.uint8))
+    algebra.multiply(out, factors, alpha, beta)
+    np.testing.assert_array_equal(out.array, expected)
+    assert algebra.room == room
+
+
+def route(subscripts, extent):
+    inputs, output = subscripts.split("->")
+    layouts = tuple(
+        (tuple(x), (extent,) * len(x), tuple(8 * extent**n for n in reversed(range(len(x)))))
+        for x in (output, *inputs.split(","))
+    )
+    return route_of(np.dtype("f8"), layouts)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "extent", "expected"),
+    [
+        ("ik,kj->ij", 16384, "GEMM 16384x16384x16384"),
+        ("ki,jk->ij", 512, "GEMM 512x512x512"),
+        ("ijk,kl->ijl", 384, "GEMM 384x147456x384"),
+        ("ikj,kl->ilj", 384, "GEMM 384x384x384 in a strided batch of 384"),
+        ("bik,bkj->bij", 256, "GEMM 256x256x256 in a strided batch of 256"),
+        ("aibj,jcdi->abcd", 64, "GEMM 4096x4096x4096, transposing factor 1 and factor 2"),
+    ],
+)
+def test_a_transpose_is_made_only_where_strides_cannot_do(subscripts, extent, expected):
+    assert str(route(subscripts, extent)) == expected
