@@ -3,17 +3,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+WITH_CUPY := $(VENV)/.with-cupy
 
 # These variables pin NumPy's BLAS to older kernels, which would flatter every comparison.
 MEASURE := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
-.PHONY: demo test lint bench setup clean
+.PHONY: demo test test-gpu lint bench bench-gpu setup clean
 
 demo: setup
 	$(MEASURE) bench/demo.py
 
 test: lint
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+# Without a GPU its tests fail here, where under `make test` they skip.
+test-gpu: $(WITH_CUPY)
+	DISTAL_REQUIRE_GPU=1 $(BIN)/pytest tests/test_gpu*.py tests/test_cupynumeric_leaf.py \
+		tests/test_properties.py tests/test_algorithms.py $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -24,7 +30,14 @@ lint: setup
 bench: setup
 	$(MEASURE) bench/contractions.py $(BENCH_ARGS)
 
+bench-gpu: $(WITH_CUPY)
+	$(MEASURE) bench/gpu.py $(BENCH_ARGS)
+
 setup: $(INSTALLED)
+
+$(WITH_CUPY): $(INSTALLED)
+	$(BIN)/python -m pip install --editable '.[cluster,test,gpu]'
+	touch $@
 
 # The pip that comes with Python 3.11 cannot resolve cuPyNumeric 26.1.
 $(INSTALLED): pyproject.toml setup.py src/distal_legate/runtime/stand_in/libcuda.c

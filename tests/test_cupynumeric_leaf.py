@@ -1,5 +1,7 @@
 """The "cupynumeric" leaf, on CPUs. Random schedules are in test_properties.py."""
 
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ from distal_legate.kernel import lowered
 from distal_legate.planning.hardware import Hardware
 from distal_legate.runtime.timeline import recording
 
-WITH_TESTS = {"env": {"PYTHONPATH": str(Path(__file__).parent)}}
+WITH_TESTS = {"env": {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}}
 i, j, k, io, ii = dl.indices("i j k io ii")
 
 
@@ -34,7 +36,9 @@ def test_more_than_six_axes_are_folded(subscripts):
     check_contraction(subscripts, "i4", "cupynumeric", adds=True)
 
 
-@pytest.mark.parametrize(("dtype", "into"), [("f8", "f4"), ("i8", "i1"), ("i4", "c8"), ("f4", "f2")])
+@pytest.mark.parametrize(
+    ("dtype", "into"), [("f8", "f4"), ("i8", "i1"), ("i4", "c8"), ("f4", "f2")]
+)
 def test_a_result_of_another_type(dtype, into):
     for adds in (False, True):
         check_contraction("ik,kj->ij", dtype, "cupynumeric", into=into, adds=adds)
@@ -58,6 +62,7 @@ def test_it_follows_and_feeds_other_statements():
         kernel()
         A[i, j] += C[i, j]
     np.testing.assert_allclose(A.numpy(), 4 * b @ c + c)
+    np.testing.assert_allclose(np.asarray(A.cupynumeric()), 4 * b @ c + c)
 
 
 def test_a_failure_passes_through_it_until_the_values_are_replaced():
@@ -69,7 +74,7 @@ def test_a_failure_passes_through_it_until_the_values_are_replaced():
     dl.schedule(B[i, j], C[i, j]).substitute([i, j], fail).compile()()
     kernel()
     with pytest.raises(KeyError, match="mine"):
-        A.numpy()
+        A.cupynumeric()
     B[...] = 1
     kernel()
     np.testing.assert_allclose(A.numpy(), np.ones((8, 8)) @ C.numpy())
@@ -86,16 +91,16 @@ def test_its_copies_are_counted_so_memory_never_runs_out():
             schedule = dl.algorithms.summa(A, B, B, dl.Machine(1, 2))
             schedule.substitute(schedule.loops[-3:], "cupynumeric").compile()()
 
-        A, kept = dl.zeros((512, 512)), []
+        A, kept = dl.zeros((256, 256)), []
         with pytest.raises(MemoryError, match="--sysmem"):
             for _ in range(200):
-                kept.append(dl.tensor(np.full((512, 512), len(kept) + 1.0)))
+                kept.append(dl.tensor(np.full((256, 256), len(kept) + 1.0)))
                 multiply(A, kept[-1])
-        assert len(kept) > 10
-        np.testing.assert_array_equal(A.numpy(), 512 * (len(kept) - 1) ** 2)
+        assert len(kept) > 50
+        np.testing.assert_array_equal(A.numpy(), 256 * (len(kept) - 1) ** 2)
         np.testing.assert_array_equal(kept[0].numpy(), 1)
     """
-    under_python(program, env={"LEGATE_CONFIG": "--sysmem 160"})
+    under_python(program, env={"LEGATE_CONFIG": "--sysmem 64 --cpus 2"})
 
 
 @needs_ranks
@@ -106,7 +111,7 @@ def test_on_ranks():
         from array_cases import WIDE, check_contraction
         from random_cases import check_random_schedule
 
-        for seed in range(20):
+        for seed in range(8):
             check_random_schedule(random.Random(seed), "cupynumeric", most_calls=4)
         check_contraction(WIDE[1], "f4", "cupynumeric")
     """

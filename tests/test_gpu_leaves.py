@@ -12,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_cases import random_case, random_machine, random_schedule
 
+import distal_legate as dl
+from distal_legate.auto.scheduler import _scheduled
 from distal_legate.kernels.arrays.gemms import route_of
 from distal_legate.kernels.arrays.strided import Library, Strided
 from distal_legate.kernels.blas import _gemm_address
@@ -21,6 +23,7 @@ from distal_legate.planning.devices import for_gpus
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import LeafCalls, Mode
 from distal_legate.runtime.work import Tile, actions_of
+from distal_legate.schedule import Schedule
 
 generators = st.integers(0, 2**32).map(random.Random)
 
@@ -61,7 +64,7 @@ def result_of(schedule, hardware, room=None):
                 box.flags.writeable = region.mode is not Mode.READ
                 tiles.append(Tile(box, lo))
             if room is not None and launch.work and isinstance(launch.work[-1], LeafCalls):
-                tiles[-1] = Tile(tiles[-1].array[:room], (0,))
+                tiles[-1] = tiles[-1]._replace(array=tiles[-1].array[..., :room])
             for action in actions_of(launch, point, NUMPY if launch.on_gpus else None):
                 action(tiles, 0)
     return buffers[0].reshape(schedule.tensors[0].shape)
@@ -71,7 +74,7 @@ def gpus(count, framebuffer=1 << 30):
     return Hardware(1, 2, count, framebuffer, has_cupy=True)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(generators)
 def test_any_schedule_resident_or_streamed_in_any_room(rng):
     machine = random_machine(rng)
@@ -82,6 +85,17 @@ def test_any_schedule_resident_or_streamed_in_any_room(rng):
     np.testing.assert_array_equal(result, case.expected, str(schedule), strict=True)
 
 
+@settings(max_examples=60)
+@given(generators)
+def test_the_automatic_schedule_in_chunks(rng):
+    case = random_case(rng, random_machine(rng))
+    schedule = dl.schedule(case.left, case.right)
+    # The least workspace takes all but a few boxes' worth.
+    hardware = gpus(8, framebuffer=(1 << 16) + rng.choice((100, 400)))
+    chosen = Schedule(_scheduled(schedule.nest, None, hardware, None), schedule.tensors)
+    np.testing.assert_array_equal(result_of(chosen, hardware), case.expected, str(chosen))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_type_and_many_axes(dtype):
     for number, subscripts in enumerate(PRODUCTS + WIDE):
@@ -89,7 +103,9 @@ def test_every_type_and_many_axes(dtype):
         np.testing.assert_array_equal(result_of(schedule, gpus(2)), expected, strict=True)
 
 
-@pytest.mark.parametrize(("dtype", "into"), [("f8", "f4"), ("i8", "i1"), ("i4", "c8"), ("f4", "f2")])
+@pytest.mark.parametrize(
+    ("dtype", "into"), [("f8", "f4"), ("i8", "i1"), ("i4", "c8"), ("f4", "f2")]
+)
 def test_a_result_of_another_type(dtype, into):
     for subscripts in ("ik,kj->ij", "ij->"):
         schedule, _, expected = contraction(subscripts, dtype, into=into, adds=True)

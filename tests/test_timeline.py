@@ -1,4 +1,5 @@
 import numpy as np
+from programs import under_python
 
 import distal_legate as dl
 from distal_legate.runtime.timeline import recording
@@ -20,3 +21,19 @@ def test_a_recording_has_a_span_for_each_point_of_its_own_launches():
     assert label == "add partial results"
     assert max(span.end for span in computing) <= max(span.end for span in spans)
     assert all(span.start < span.end for span in spans)
+
+
+def test_legate_knows_a_task_by_its_statement_when_it_tracks_provenance():
+    program = """
+        import distal_legate as dl
+        from distal_legate.runtime import tasks
+
+        i, = dl.indices("i")
+        y, x = dl.zeros(4, name='"y"'), dl.random(4, name="x")
+        run = tasks.Job.run
+        tasks.Job.run = lambda job, context: (print(context.provenance), run(job, context))
+        y[i] = 2 * x[i]
+        dl.wait()
+    """
+    lines = under_python(program, env={"LEGATE_CONFIG": "--provenance"}).stdout.splitlines()
+    assert lines[-1] == '"y"[i] = 2 * x[i]'

@@ -1,5 +1,6 @@
 """Programs for GPUs, and for the leaf that cuPyNumeric runs on either kind of processor."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,8 @@ _MIB = 1 << 20
 _MOST_ON_A_CPU, _MOST_ON_A_GPU, _LEAST = 128 * _MIB, 2048 * _MIB, _MIB // 16
 #: The workspace takes no more than one part in this many of a framebuffer.
 _WORKSPACE_PARTS = 8
+#: A store has six axes, and the last of the workspace is its bytes.
+_MOST_SLOT_AXES = 5
 
 
 def kind_of(nest: Nest, machine: Machine | None = None) -> Kind | None:
@@ -76,7 +79,7 @@ def _finish(
         return Demand(on_gpus, {}, 0)
     room = _room(plan, most // -(-plan.points // memories.processors))
     if plan.method != CUPYNUMERIC:
-        _add_workspace(program, plan.points, room)
+        _add_workspace(program, plan.grid, room)
         return Demand(on_gpus, _claims(program, memories, on_gpus), 0)
     program.launches = [part for launch in program.launches for part in _apart(launch, room)]
     claims = _claims(program, memories, on_gpus)
@@ -89,20 +92,24 @@ def _finish(
 def _room(plan: Plan, most: int) -> int:
     """A power of two, so that one statement's workspace often serves the next."""
     statement = plan.statement
-    sources = (statement.target, *statement.temporaries, *(flow.use for flow in plan.reads))
-    largest = max(plan.calls.counts(source.indices, np.float64).max() for source in sources)
+    boxes = [flow.indices for flow in (*plan.reads, plan.write)]
+    boxes += [temporary.indices for temporary in statement.temporaries]
+    largest = max(plan.calls.counts(indices, np.float64).max() for indices in boxes)
     wanted = 2 * most_copies(statement) * int(largest) * working_dtype(statement.dtype).itemsize
     if statement.dtype.kind not in "fc":  # with no GEMM, products are spelled out and then summed
         wanted = max(wanted, int(plan.calls.counts(statement.indices, np.float64).max()) * 16)
-    return max(min(1 << wanted.bit_length(), 1 << most.bit_length() >> 1), _LEAST)
+    return max(min(1 << (wanted - 1).bit_length(), 1 << most.bit_length() >> 1), _LEAST)
 
 
-def _add_workspace(program: Program, points: int, room: int) -> None:
-    buffer = program.add_scratch((points * room,), np.dtype(np.uint8))
-    starts = np.arange(points)[:, None] * room
+def _add_workspace(program: Program, grid: tuple[int, ...], room: int) -> None:
+    """With an axis for each of the grid's, its slots are a tiling, and so allow one launch."""
+    slots = grid if len(grid) <= _MOST_SLOT_AXES else (math.prod(grid),)
+    buffer = program.add_scratch((*slots, room), np.dtype(np.uint8))
+    lo = np.indices((*slots, 1)).reshape(len(slots) + 1, -1).T
+    boxes = Boxes(lo, lo + np.array([*(1 for _ in slots), room]))
     for launch in program.launches:
         if calls := _calls_of(launch):
-            region = launch.add(buffer, Boxes(starts, starts + room), Mode.WRITE)
+            region = launch.add(buffer, boxes, Mode.WRITE)
             launch.work[-1] = replace(calls, workspace=region, room=room)
 
 

@@ -63,6 +63,11 @@ def hardware() -> Hardware:
     return _hardware(_size())
 
 
+def asks_for_gpus() -> bool:
+    """Whether the user gave `--gpus`, and not 0."""
+    return bool(_parse(_user_text()).gpus)
+
+
 def memory_budget() -> int:
     """The bytes of `--sysmem` that the runtime has, or will have, on this rank."""
     return _size().sysmem * _MIB

@@ -3,6 +3,7 @@
 Legion keeps such a copy for as long as it is valid, and aborts if a memory has no room for another.
 """
 
+import gc
 import itertools
 from collections.abc import Sequence
 
@@ -28,6 +29,7 @@ def claim(demand: Demand, bindings: Sequence[Store], framebuffer: int) -> None:
             pool.note_copy(allocation, key, size)
         return
     if _taken + missing() > framebuffer:
+        gc.collect()  # so that all ranks see the same stores
         pool.release_spare()
         held = [store.allocation for store in list(stores.live.values())]
         _taken = sum(sum(one.in_framebuffers.values()) for one in held)

@@ -28,8 +28,7 @@ def issue(launch: Launch, bindings: Sequence[Any], run: int) -> None:
     # They are kept to the end: a store that one point drops would make the next wait for it.
     algebras = [_Cupynumeric(launch, point, calls.room, run) for point in range(launch.points)]
     for point, algebra in enumerate(algebras):
-        leaf = partial(ArrayLeaf, algebra=algebra, room=calls.room)
-        leaf_calls(calls, point, _StoreWindow, lambda _, leaf=leaf: leaf)(stores, 0)
+        leaf_calls(calls, point, _StoreWindow, algebra.leaf_for)(stores, 0)
 
 
 def pass_on_failures(launches: Sequence[Launch], bindings: Sequence[Any], run: int) -> None:
@@ -70,6 +69,9 @@ class _Cupynumeric(Algebra):
         self._packer = tasks.processor_of(point, launch.points, self._packs_on_gpu)
         self._used: list[View] = []
         self._free: list[View] = []
+
+    def leaf_for(self, stores: Sequence[Store]) -> Callable[..., ArrayLeaf]:
+        return partial(ArrayLeaf, algebra=self, room=self.room)
 
     def empty(self, shape: Sequence[int], dtype: DType) -> View:
         self.room -= math.prod(shape) * dtype.itemsize
@@ -165,16 +167,16 @@ class _Cupynumeric(Algebra):
 
         An array is a view of its store if Legate has one. If not, it is packed into a temporary.
         """
-        operands = [out, *inputs]
+        operands: list[Any] = [out, *inputs]
         extents = {label: n for label, n in extents_of(operands).items() if n > 1}
         groups = _groups(list(extents), operands)
-        is_unpacked = [
+        needs_packing = [
             not x.array.is_box or any(len(group) > 1 for group in groups if group[0] in x.labels)
             for x in operands
         ]
         with self.frame():
             arrays, held = [], {}
-            for x, packs in zip(operands, is_unpacked, strict=True):
+            for x, packs in zip(operands, needs_packing, strict=True):
                 own = [group for group in groups if group[0] in x.labels]
                 if not packs:
                     held[id(x)] = x.array, [x.labels.index(group[0]) for group in own]
@@ -190,7 +192,7 @@ class _Cupynumeric(Algebra):
                 arrays.append(self._xp.asarray(view.logical(order, shape)))
             with access.legate().Scope(machine=self._processor):
                 function(groups, arrays)
-            if is_unpacked[0]:
+            if needs_packing[0]:
                 own = [group for group in groups if group[0] in out.labels]
                 self._pack(held[id(out)][0], out, own, Mode.UPDATE)
 

@@ -6,6 +6,7 @@ from distal_legate.notation.machine import Kind
 from distal_legate.planning.devices import fits
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Program
+from distal_legate.runtime import config
 from distal_legate.scheduling.nest import Method
 from distal_legate.scheduling.substitution import CUPYNUMERIC
 
@@ -23,7 +24,7 @@ def check(kind: Kind | None, hardware: Hardware, method: Method | None = None) -
     if hardware.gpus and needs_cupy and not hardware.has_cupy:
         if kind == "gpu":
             raise RuntimeError(_NO_CUPY)
-        if kind is None:
+        if kind is None and config.asks_for_gpus():
             warnings.warn(f"{_NO_CUPY} Running on CPUs, as with --gpus 0.", stacklevel=1)
 
 

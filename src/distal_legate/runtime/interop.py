@@ -6,7 +6,7 @@ import numpy as np
 
 from distal_legate.notation.dtypes import DType, storable
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import access, pool
+from distal_legate.runtime import access, execution, pool, tasks
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Allocation, Store, type_of
 
@@ -67,7 +67,11 @@ def logical_store(contents: Contents, *, is_kept: bool) -> Any:
     store = contents.store()
     store.allocation.is_shared |= is_kept
     # Another library would not know that a task had failed, so wait until that is known.
-    contents.visit(Mode.READ, lambda tile, lo: None)
+    if store.allocation.is_scattered:  # a visit would fetch the values from the GPUs
+        tasks.finish()
+        execution.raise_failure(store.health.failure)
+    else:
+        contents.visit(Mode.READ, lambda tile, lo: None)
     return store.logical if contents.shape else store.logical.project(0, 0)
 
 

@@ -44,10 +44,10 @@ def check_room(need: int, purpose: str) -> None:
     if _held + need > _usable():
         gc.collect()
         collect()
-        if copied := [allocation for allocation in _allocations() if allocation.copies]:
-            for allocation in copied:
-                bring_home(allocation)
-            tasks.fence()
+    if _held + need > _usable() and (copied := [one for one in _allocations() if one.copies]):
+        for allocation in copied:
+            bring_home(allocation)
+        tasks.fence()
     if _held + need > _usable():
         _refuse(need, purpose, f"tensors already take {_held / _MIB:,.0f} MiB of")
 

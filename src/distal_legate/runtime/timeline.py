@@ -32,7 +32,8 @@ def recording() -> Iterator[list[Span]]:
     Pending work is waited for on entry and on exit.
     """
     _wait()
-    _recordings.append(spans := [])
+    spans: list[Span] = []
+    _recordings.append(spans)
     try:
         yield spans
     finally:

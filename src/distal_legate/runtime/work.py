@@ -101,7 +101,8 @@ def _leaf(calls: LeafCalls, library: Library | None, tiles: Sequence[Tile]) -> C
     if library is None:
         return Leaf
     assert calls.workspace is not None
-    algebra = Strided(library, tiles[calls.workspace].array)
+    slot = tiles[calls.workspace].array
+    algebra = Strided(library, slot[(0,) * (slot.ndim - 1)])
     return partial(ArrayLeaf, algebra=algebra, room=calls.room)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from distal_legate.kernels.arrays.algebra import suits_gemm
 from distal_legate.kernels.blas import _gemms
@@ -82,7 +82,7 @@ def route_of(dtype: DType, layouts: tuple[Layout, ...]) -> Route:
     return best
 
 
-def described(dtype: DType, layouts: tuple[Layout, ...]) -> str:
+def described(dtype: DType, layouts: tuple[Any, ...]) -> str:
     """What a GPU does for the layouts of a result and of any factors."""
     long = [
         {x for x, n in zip(labels, shape, strict=True) if n > 1} for labels, shape, _ in layouts

@@ -35,8 +35,9 @@ class Strided(Algebra):
     def take(self, size: int) -> Any:
         """That many bytes of the workspace, or None if it has no room for them."""
         alignment = _ALIGNMENT if size >= 16 * _ALIGNMENT else _SMALL_ALIGNMENT
-        start = (self.room - size) // alignment * alignment
-        if start < 0 or self._workspace is None:
+        start = self.room - size
+        start -= (self.library.address(self._workspace) + start) % alignment
+        if start < 0:
             return None
         self.room = start
         return self._workspace[start : start + size]
@@ -60,7 +61,7 @@ class Strided(Algebra):
         array, labels = source
         axes = tuple(axis for axis, label in enumerate(labels) if label not in out.labels)
         with self.library.allocating_from(self):
-            total = array.any(axes) if array.dtype.kind == "b" else array.sum(axes, array.dtype)
+            total: Any = array.any(axes) if array.dtype == bool else array.sum(axes, array.dtype)
         self.copy(out, Labelled(total, tuple(label for label in labels if label in out.labels)))
 
     def contract(self, out: Labelled, x: Labelled, y: Labelled, alpha: Any, beta: Any) -> None:
