@@ -149,6 +149,6 @@ def _copy_block(
         if triangle in (None, "L" if row > column else "U"):
             out[...] = values
     elif triangle == "L":
-        out[...] = np.tril(values, row - column - 1) + np.eye(*out.shape, row - column)
+        out[...] = np.tril(values, row - column - 1) + np.eye(len(out), out.shape[1], row - column)
     else:
         out[...] = np.triu(values, row - column)
