@@ -1,0 +1,95 @@
+"""Pictures of machines, tensors, schedules, costs and runs: figures in a notebook, else tables.
+
+Drawing reads no tensor's values and does not start the runtime.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from distal_legate.creation import zeros
+from distal_legate.display.costs import compare, cost_content
+from distal_legate.display.grids import machine_content
+from distal_legate.display.movement import movement_content
+from distal_legate.display.ownership import dense_ownership, least_shape
+from distal_legate.display.picture import Content, Picture
+from distal_legate.display.spans import timeline
+from distal_legate.display.tiles import tiles_content
+from distal_legate.einsum.explanation import Explanation
+from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.machine import Machine
+from distal_legate.planning.cost import Cost
+from distal_legate.schedule import Schedule
+from distal_legate.tensor import Tensor
+
+__all__ = ["Picture", "compare", "draw", "timeline"]
+
+#: A schedule that calls its leaf more often takes seconds to plan, so it is drawn only on request.
+_MOST_CALLS_UNASKED = 2**19
+
+
+def draw(thing: Any, **options: Any) -> Picture:
+    """The picture of a machine, a distribution, a tensor, a schedule, a cost or an explanation.
+
+    A distribution takes `shape=`, that of a tensor to apply it to. A schedule takes `steps=`, the
+    numbers of up to 16 steps to show; by default they are the first few and the last.
+    """
+    make = _content_of(thing)
+    _, *known = inspect.signature(make).parameters
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(f"The picture of a {type(thing).__name__} has no option {unknown[0]!r}.")
+    content = make(thing, **options)
+    return Picture(lambda: content)
+
+
+def _distribution(distribution: Distribution, shape: Sequence[int] | None = None) -> Content:
+    if shape is not None:
+        return _tensor(zeros(shape, distribution=distribution))
+    ownership = dense_ownership(distribution, least_shape(distribution))
+    return tiles_content(repr(distribution), ownership, is_to_scale=False)
+
+
+def _tensor(tensor: Tensor) -> Content:
+    if tensor.distribution is None:
+        return Content(repr(tensor))
+    return tiles_content(repr(tensor), dense_ownership(tensor.distribution, tensor.shape))
+
+
+_CONTENTS: dict[type, Callable[..., Content]] = {
+    Machine: machine_content,
+    Distribution: _distribution,
+    Tensor: _tensor,
+    Schedule: movement_content,
+    Cost: cost_content,
+    Explanation: lambda plan: cost_content(plan.cost())._replace(heading=repr(plan)),
+}
+
+
+def _content_of(thing: object) -> Callable[..., Content]:
+    for kind, make in _CONTENTS.items():
+        if isinstance(thing, kind):
+            return make
+    kinds = ", ".join(kind.__name__ for kind in _CONTENTS)
+    raise TypeError(f"draw takes one of {kinds}, not {type(thing).__name__}.")
+
+
+def _unasked(thing: Any) -> Picture:
+    """What a notebook or rich shows for the thing itself."""
+
+    def content() -> Content:
+        if isinstance(thing, Schedule):
+            nest = thing.nest
+            calls = math.prod([*nest.grid, *(nest.extents[loop] for loop in nest.step_loops)])
+            if calls > _MOST_CALLS_UNASKED:
+                return Content(f"{thing}\n({calls:,} leaf calls: dl.draw plans and draws them)")
+        return _content_of(thing)(thing)
+
+    return Picture(content)
+
+
+for _kind in _CONTENTS:
+    _kind.__rich__ = lambda self: _unasked(self).__rich__()  # type: ignore[attr-defined]
+    _kind._repr_mimebundle_ = (  # type: ignore[attr-defined]
+        lambda self, **wanted: _unasked(self)._repr_mimebundle_(**wanted)
+    )
