@@ -1,4 +1,4 @@
-"""The command line: `python -m distal_legate run --ranks N prog.py [ARG...]`."""
+"""The command line: `python -m distal_legate [run --ranks N prog.py [ARG...]]`."""
 
 import argparse
 import json
@@ -10,10 +10,13 @@ from importlib.metadata import files
 from pathlib import Path
 from typing import NoReturn
 
+from distal_legate import self_check
 from distal_legate.runtime import cluster, config, resources, startup
 
 
 def main(arguments: list[str]) -> None:
+    if not arguments:
+        sys.exit(0 if self_check.report() else 1)
     parser = _parser()
     # As with the launcher, everything from the first .py file on belongs to the program.
     split = next((n for n, word in enumerate(arguments) if word.endswith(".py")), len(arguments))
@@ -34,7 +37,11 @@ def main(arguments: list[str]) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m distal_legate", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        prog="python -m distal_legate",
+        description="With no arguments, describe this installation and check that it works.",
+        allow_abbrev=False,
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
