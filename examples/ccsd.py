@@ -1,0 +1,143 @@
+"""Coupled cluster with singles and doubles (CCSD), in spin orbitals, on integrals from PySCF.
+
+This is an ordinary NumPy program in which only `einsum` is swapped. The equations are those of
+Stanton, Gauss, Watts and Bartlett (1991). i, j, m, n are occupied orbitals, and a, b, e, f virtual.
+"""
+
+import argparse
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from pyscf import ao2mo, cc, gto, lib, scf
+
+import distal_legate as dl
+
+Einsum = Callable[..., np.ndarray]
+Amplitudes = tuple[np.ndarray, np.ndarray]
+
+#: In angstroms.
+MOLECULES = {
+    "water": "O 0 0 0.1173; H 0 0.7572 -0.4692; H 0 -0.7572 -0.4692",
+    "ethylene": "C 0 0 0.6695; C 0 0 -0.6695; H 0 0.9289 1.2321; H 0 -0.9289 1.2321; "
+    "H 0 0.9289 -1.2321; H 0 -0.9289 -1.2321",
+}
+
+
+class Integrals(NamedTuple):
+    """The orbital energies, and blocks of <pq||rs> over occupied (o) and virtual (v) orbitals."""
+
+    occupied: np.ndarray
+    virtual: np.ndarray
+    oooo: np.ndarray
+    ooov: np.ndarray
+    oovv: np.ndarray
+    ovvo: np.ndarray
+    ovvv: np.ndarray
+    vvvv: np.ndarray
+
+
+def hartree_fock(molecule: str, basis: str) -> scf.hf.RHF:
+    # Every rank must get the same bits, and PySCF's threads add in no fixed order.
+    with lib.with_omp_threads(1):
+        return scf.RHF(gto.M(atom=MOLECULES[molecule], basis=basis, verbose=0)).run(conv_tol=1e-13)
+
+
+def integrals_of(field: scf.hf.RHF) -> Integrals:
+    """Spin orbital p is spatial orbital p // 2, with spin p % 2."""
+    count = len(field.mo_energy)
+    with lib.with_omp_threads(1):
+        spatial = ao2mo.restore(1, ao2mo.full(field.mol, field.mo_coeff), count)
+    o, v = np.split(np.arange(2 * count), [field.mol.nelectron])
+
+    def direct(*orbitals: np.ndarray) -> np.ndarray:
+        p, q, r, s = np.ix_(*orbitals)
+        return spatial[p // 2, r // 2, q // 2, s // 2] * (p % 2 == r % 2) * (q % 2 == s % 2)
+
+    def block(name: str) -> np.ndarray:
+        p, q, r, s = (o if letter == "o" else v for letter in name)
+        return np.ascontiguousarray(direct(p, q, r, s) - direct(p, q, s, r).swapaxes(2, 3))
+
+    energies = field.mo_energy.repeat(2)
+    return Integrals(energies[o], energies[v], *map(block, Integrals._fields[2:]))
+
+
+def swap_ij(x: np.ndarray) -> np.ndarray:
+    return x - x.swapaxes(0, 1)
+
+
+def swap_ab(x: np.ndarray) -> np.ndarray:
+    return x - x.swapaxes(2, 3)
+
+
+def right_sides(g: Integrals, t1: np.ndarray, t2: np.ndarray, einsum: Einsum) -> Amplitudes:
+    """The next amplitudes, times their energy denominators."""
+    pairs = einsum("ia,jb->ijab", t1, t1)
+    crossed = swap_ab(pairs)
+    tau, half_tau = t2 + crossed, t2 + 0.5 * crossed
+
+    Fae = einsum("mf,mafe->ae", t1, g.ovvv) - 0.5 * einsum("mnaf,mnef->ae", half_tau, g.oovv)
+    Fmi = einsum("ne,mnie->mi", t1, g.ooov) + 0.5 * einsum("inef,mnef->mi", half_tau, g.oovv)
+    Fme = einsum("nf,mnef->me", t1, g.oovv)
+
+    # Wabef is never formed. Its term in tau is in Wmnij, and the others are in `doubles`.
+    Wmnij = g.oooo + swap_ab(einsum("je,mnie->mnij", t1, g.ooov))
+    Wmnij += 0.5 * einsum("ijef,mnef->mnij", tau, g.oovv)
+    Wmbej = g.ovvo + einsum("jf,mbef->mbej", t1, g.ovvv)
+    Wmbej += einsum("nb,mnje->mbej", t1, g.ooov)
+    Wmbej -= einsum("jnfb,mnef->mbej", 0.5 * t2 + pairs, g.oovv)
+
+    singles = einsum("ie,ae->ia", t1, Fae) - einsum("ma,mi->ia", t1, Fmi)
+    singles += einsum("imae,me->ia", t2, Fme) + einsum("nf,nafi->ia", t1, g.ovvo)
+    singles -= 0.5 * einsum("imef,maef->ia", t2, g.ovvv)
+    singles += 0.5 * einsum("mnae,nmie->ia", t2, g.ooov)
+
+    in_ab = einsum("ijae,be->ijab", t2, Fae - 0.5 * einsum("mb,me->be", t1, Fme))
+    in_ab += 0.5 * einsum("mb,ijef,maef->ijab", t1, tau, g.ovvv)
+    in_ab -= einsum("ma,ijmb->ijab", t1, g.ooov)
+    in_ij = -einsum("imab,mj->ijab", t2, Fmi + 0.5 * einsum("je,me->mj", t1, Fme))
+    in_ij -= einsum("ie,jeab->ijab", t1, g.ovvv)
+    in_both = einsum("imae,mbej->ijab", t2, Wmbej) - einsum("ie,ma,mbej->ijab", t1, t1, g.ovvo)
+
+    doubles = g.oovv + swap_ab(in_ab + swap_ij(in_both)) + swap_ij(in_ij)
+    doubles += 0.5 * einsum("mnab,mnij->ijab", tau, Wmnij)
+    doubles += 0.5 * einsum("ijef,abef->ijab", tau, g.vvvv)
+    return singles, doubles
+
+
+def correlation_energy(g: Integrals, einsum: Einsum = dl.einsum, tolerance: float = 1e-9) -> float:
+    """Iterates from the MP2 amplitudes, with DIIS, until none changes by over `tolerance`."""
+    gap1 = g.occupied[:, None] - g.virtual
+    gap2 = gap1[:, None, :, None] + gap1[None, :, None, :]
+    t1, t2 = np.zeros_like(gap1), g.oovv / gap2
+    diis = lib.diis.DIIS(incore=True)
+    for _ in range(200):
+        singles, doubles = right_sides(g, t1, t2, einsum)
+        new = np.append(singles / gap1, doubles / gap2)
+        if abs(new - np.append(t1, t2)).max() < tolerance:
+            energy = einsum("ijab,ijab->", g.oovv, t2) / 4
+            return float(energy + einsum("ijab,ia,jb->", g.oovv, t1, t1) / 2)
+        mixed = diis.update(new)
+        t1, t2 = mixed[: t1.size].reshape(t1.shape), mixed[t1.size :].reshape(t2.shape)
+    raise RuntimeError("CCSD did not converge.")
+
+
+def pyscf_energy(field: scf.hf.RHF) -> float:
+    return cc.CCSD(field).run(conv_tol=1e-11, conv_tol_normt=1e-9, max_cycle=200).e_corr
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--molecule", choices=MOLECULES, default="water")
+    parser.add_argument("--basis", default="cc-pvdz")
+    options = parser.parse_args()
+
+    field = hartree_fock(options.molecule, options.basis)
+    energy, expected = correlation_energy(integrals_of(field)), pyscf_energy(field)
+    print(f"Correlation energy {energy:.10f} hartree, and PySCF's {expected:.10f}")
+    if not abs(energy - expected) < 1e-8:
+        raise SystemExit("The energies differ.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""CP decomposition of a dense tensor by alternating least squares, checked against TensorLy.
+
+The tensor stays in Legate. The factors are small, so NumPy solves for them.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+from tensorly.decomposition import parafac
+
+import distal_legate as dl
+
+Factors = list[np.ndarray]
+
+
+def sweeps(X: Any, start: Factors, einsum: Callable[..., Any] = dl.einsum) -> Iterator[float]:
+    """Updates the three factors in `start` for ever, giving the fit after each sweep.
+
+    The fit is 1 - |X - model| / |X|.
+    """
+    A, B, C = start
+    squared_norm = float(einsum("ijk,ijk->", X, X))
+    while True:
+        # C is the same for the first two updates, so they share one pass over X.
+        XC = einsum("ijk,kr->ijr", X, C)
+        A[...] = solved(einsum("ijr,jr->ir", XC, B), B, C)
+        B[...] = solved(einsum("ijr,ir->jr", XC, A), A, C)
+        projected = np.asarray(einsum("ijk,ir,jr->kr", X, A, B))
+        C[...] = solved(projected, A, B)
+        error = squared_norm - 2 * np.vdot(projected, C) + np.sum(gram(A) * gram(B) * gram(C))
+        yield 1 - np.sqrt(abs(error) / squared_norm)
+
+
+def gram(factor: np.ndarray) -> np.ndarray:
+    return factor.T @ factor
+
+
+def solved(projected: Any, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The least-squares factor, given the other two and the tensor's projection on them."""
+    return np.linalg.solve(gram(one) * gram(other), np.asarray(projected).T).T
+
+
+def noisy_problem(size: int, rank: int) -> tuple[np.ndarray, Factors]:
+    """A cube of this rank with a tenth as much noise, and factors to start from."""
+    numbers = np.random.default_rng(0)
+    hidden, start = numbers.standard_normal((2, 3, size, rank))
+    x = np.einsum("ir,jr,kr->ijk", *hidden, optimize=True, order="C")
+    x += numbers.normal(scale=0.1 * np.sqrt(rank), size=x.shape)
+    return np.ascontiguousarray(x), list(start)
+
+
+def tensorly_fit(x: np.ndarray, start: Factors, count: int) -> float:
+    rank = start[0].shape[1]
+    init = np.ones(rank), [factor.copy() for factor in start]
+    return 1 - parafac(x, rank, count, init=init, tol=0, return_errors=True)[1][-1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=200)
+    parser.add_argument("--rank", type=int, default=16)
+    parser.add_argument("--sweeps", type=int, default=20)
+    options = parser.parse_args()
+
+    x, start = noisy_problem(options.size, options.rank)
+    expected = tensorly_fit(x, start, options.sweeps)
+    fits = islice(sweeps(dl.tensor(x), start), options.sweeps)
+    console = Console(stderr=True)
+    *_, fit = track(
+        fits, "Sweeps", options.sweeps, console=console, disable=not console.is_terminal
+    )
+    print(f"Fit {fit:.10f}, and TensorLy's {expected:.10f}")
+    if not abs(fit - expected) < 1e-8:
+        raise SystemExit("The fits differ.")
+
+
+if __name__ == "__main__":
+    main()

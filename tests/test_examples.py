@@ -1,0 +1,80 @@
+"""Each example's `main` compares its answer with its reference, and exits if they differ."""
+
+import importlib
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from programs import needs_ranks, on_ranks
+
+import distal_legate as dl
+
+pytest.importorskip("pyscf", reason="the examples extra has it")
+pytest.importorskip("tensorly", reason="the examples extra has it")
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+#: Small problems, each with a threshold that sends its largest calls through the compiler.
+RUNS = {
+    "ccsd": ("--basis sto-3g", 5e5),
+    "cp_als": ("--size 20 --rank 3 --sweeps 2", 0),
+    "circuit": ("--rows 3 --columns 3 --depth 8 --budget 512", 3000),
+}
+
+
+@pytest.fixture
+def example(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    return importlib.import_module
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_an_example_matches_its_reference(name, example, monkeypatch, capsys):
+    arguments, threshold = RUNS[name]
+    monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
+    with dl.options(delegate_below=threshold), dl.timeline() as run:
+        example(name).main()
+    assert "compute" in str(run)
+    assert not capsys.readouterr().err  # progress is for terminals
+
+
+def test_every_term_of_ccsd_is_numpys(example, compiled):
+    ccsd = example("ccsd")
+    integrals = ccsd.integrals_of(ccsd.hartree_fock("water", "sto-3g"))
+    numbers = np.random.default_rng(0)
+    amplitudes = numbers.random((10, 4)), numbers.random((10, 10, 4, 4))
+    found, expected = (ccsd.right_sides(integrals, *amplitudes, m.einsum) for m in (dl, np))
+    assert all(map(np.allclose, found, expected))
+
+
+def test_a_circuits_intermediates_keep_to_the_budget(example, monkeypatch):
+    circuit = example("circuit")
+    network = circuit.network_of(circuit.random_circuit(3, 3, 8))
+    order, sizes = circuit.order_of(network, 512), []
+
+    def tensordot(*arguments, **keywords):
+        product = np.tensordot(*arguments, **keywords)
+        sizes.append(product.nbytes)
+        return product
+
+    backend = SimpleNamespace(tensordot=tensordot, transpose=np.transpose, einsum=np.einsum)
+    monkeypatch.setitem(sys.modules, "measuring", backend)
+    circuit.amplitude(network, order, "measuring")
+    assert max(sizes) == order.largest <= 512 < circuit.order_of(network, np.inf).largest
+
+
+@needs_ranks
+@pytest.mark.slow
+def test_the_examples_run_on_two_ranks():
+    program = f"""
+        import runpy, sys
+        import distal_legate as dl
+
+        for name, (arguments, threshold) in {RUNS!r}.items():
+            sys.argv = [name, *arguments.split()]
+            with dl.options(delegate_below=threshold):
+                runpy.run_path({str(EXAMPLES)!r} + f"/{{name}}.py", run_name="__main__")
+    """
+    printed = on_ranks(2, program, env={"OMP_NUM_THREADS": "1"}, timeout=240).stdout
+    assert [printed.count(word) for word in ("PySCF's", "TensorLy's", "vector's")] == [2, 2, 2]
