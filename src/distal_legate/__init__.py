@@ -3,6 +3,7 @@
 from distal_legate import algorithms, linalg
 from distal_legate.auto import automatic
 from distal_legate.creation import from_coordinates, from_function, random, tensor, zeros
+from distal_legate.display import compare, draw, timeline
 from distal_legate.einsum import einsum, einsum_path, explain, matmul, tensordot, transpose
 from distal_legate.io import read, write
 from distal_legate.notation.distribution import Distribution
@@ -42,7 +43,9 @@ __all__ = [
     "algorithms",
     "antisymmetrize",
     "automatic",
+    "compare",
     "conj",
+    "draw",
     "einsum",
     "einsum_path",
     "explain",
@@ -59,6 +62,7 @@ __all__ = [
     "symmetrize",
     "tensor",
     "tensordot",
+    "timeline",
     "transpose",
     "wait",
     "write",

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-import cupy  # type: ignore[import-not-found]
+import cupy
 import numpy as np
 
 from distal_legate.kernels.arrays.gemms import Gemm
