@@ -95,7 +95,11 @@ def _on_gpus(
     sizes = [one.size for one in ([machine] if machine else machines_of(start.nest))]
     points = max(sizes, default=count)
     if not sizes and hardware.ranks == 1:
-        points = max(estimator.worthwhile_points(count * _CORES_PER_GPU) // _CORES_PER_GPU, 1)
+        points = max(
+            worthwhile_points(estimator.seconds_in_one_memory({}), count * _CORES_PER_GPU)
+            // _CORES_PER_GPU,
+            1,
+        )
     elif not machine:
         points = max(points, count)
     grid = _by_traffic(start, _options(estimator, points))[0]

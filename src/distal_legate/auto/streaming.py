@@ -2,7 +2,7 @@
 
 import math
 
-from distal_legate.auto.commands import _new_loops
+from distal_legate.auto.commands import new_loops
 from distal_legate.auto.estimates import Cuts, Estimator
 from distal_legate.notation.index import Index
 from distal_legate.planning.devices import fits, for_gpus, workspace_on_a_gpu
@@ -50,7 +50,7 @@ def _chunked(schedule: Schedule, chunks: Cuts) -> Schedule:
     outers: dict[Index, Index] = {}
     for index in (index for index, pieces in chunks.items() if pieces > 1):
         (loop,) = nest.descendants(index) - {*nest.distributed}
-        outers[index], inner = _new_loops(schedule, loop)
+        outers[index], inner = new_loops(schedule, loop)
         schedule = schedule.divide(loop, outers[index], inner, chunks[index])
     placed = (*nest.distributed, *outers.values())
     schedule = schedule.reorder(*placed, *(loop for loop in schedule.loops if loop not in placed))
