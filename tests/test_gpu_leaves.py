@@ -1,13 +1,12 @@
 """The GPU leaves' logic and programs, on NumPy's arrays and the CPU's BLAS. No GPU is involved."""
 
-import ctypes
 import random
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from array_cases import DTYPES, PRODUCTS, WIDE, contraction
+from host_cuda import NUMPY
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_cases import random_case, random_machine, random_schedule
@@ -15,10 +14,8 @@ from random_cases import random_case, random_machine, random_schedule
 import distal_legate as dl
 from distal_legate.auto.scheduler import _scheduled
 from distal_legate.kernels.arrays.gemms import route_of
-from distal_legate.kernels.arrays.strided import Library, Strided
-from distal_legate.kernels.blas import _gemm_address
+from distal_legate.kernels.arrays.strided import Strided
 from distal_legate.kernels.product import Labelled
-from distal_legate.kernels.records import address
 from distal_legate.planning.devices import for_gpus
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import LeafCalls, Mode
@@ -26,21 +23,6 @@ from distal_legate.runtime.work import Tile, actions_of
 from distal_legate.schedule import Schedule
 
 generators = st.integers(0, 2**32).map(random.Random)
-
-
-def fortran_gemm(gemm, alpha, beta, c, a, b):
-    """cuBLAS takes Fortran's arguments, and strides from one GEMM of a batch to the next."""
-    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 13)(_gemm_address(alpha.dtype.name))
-    flags = [ctypes.c_char_p(b"T" if flag else b"N") for flag in gemm[:2]]
-    m, n, k, lda, ldb, ldc = (ctypes.byref(ctypes.c_int(size)) for size in gemm[2:8])
-    scalars, item = np.array([alpha, beta]), alpha.dtype.itemsize
-    for at in range(0, gemm.batch * item, item):
-        factors = (a + at * gemm.stride_a, lda, b + at * gemm.stride_b, ldb)
-        result = (c + at * gemm.stride_c, ldc)
-        function(*flags, m, n, k, address(scalars), *factors, address(scalars) + item, *result)
-
-
-NUMPY = Library(np, address, fortran_gemm, nullcontext)
 
 
 def result_of(schedule, hardware, room=None):

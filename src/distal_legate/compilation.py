@@ -10,8 +10,10 @@ from distal_legate.notation.statement import TARGET
 from distal_legate.packing.arrangement import is_arranged
 from distal_legate.packing.kernel import arranged_cost, arranged_kernel
 from distal_legate.planning.cost import Cost, cost_of
+from distal_legate.planning.devices import kind_of
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import lower
+from distal_legate.runtime import access, gpus
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
 from distal_legate.sparse_kernel.kernel import SparseKernel
@@ -46,10 +48,12 @@ class Compiled:
 
 
 def _kernel(nest: Nest, tensors: Sequence[Any], tune: int) -> Callable[[], None]:
-    if not any(map(is_arranged, nest.statement.operands)):
-        return (
-            SparseKernel(nest, tensors) if nest.statement.is_sparse else Kernel(nest, tensors, tune)
-        )
+    is_plain = not any(map(is_arranged, nest.statement.operands))
+    if is_plain and not nest.statement.is_sparse:
+        return Kernel(nest, tensors, tune)
+    gpus.check(kind_of(nest), access.hardware(), nest.method)
+    if is_plain:
+        return SparseKernel(nest, tensors)
     if nest.statement.is_sparse:
         return partial(_run_on_dense_copies, nest, tensors)
     return arranged_kernel(nest, tensors, tune)

@@ -36,7 +36,8 @@ def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
         return scheduler.automatic(schedule, machine)
     hardware = access.hardware()
     memory = config.memory_budget() if hardware.ranks > 1 else None
-    return Schedule(_scheduled(schedule.nest, machine, hardware, memory), schedule.tensors)
+    chosen = Schedule(_scheduled(schedule.nest, machine, hardware, memory), schedule.tensors)
+    return scheduler.of_kind(chosen, machine.kind if machine else None)
 
 
 @lru_cache(maxsize=1024)

@@ -12,13 +12,14 @@ from distal_legate.auto.sparse import sparse_schedule
 from distal_legate.auto.streaming import streamed
 from distal_legate.auto.traffic import launch_traffic
 from distal_legate.notation.machine import Kind, Machine
-from distal_legate.planning.devices import kind_of
+from distal_legate.planning.devices import kind_of, memories_of
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.plan import machines_of
 from distal_legate.runtime import access, config
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
+from distal_legate.sparse_kernel.choice import runs_on_gpus
 
 _MOST_FACTORINGS = 6
 #: Bounds the search of smaller grids, each of which costs about the square of the indices.
@@ -34,9 +35,20 @@ def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
     """
     hardware = access.hardware()
     if schedule.nest.statement.is_sparse:
-        return sparse_schedule(schedule, _points(schedule.nest, machine, hardware), hardware)
+        return _sparse(schedule, machine, hardware)
     memory = config.memory_budget() if hardware.ranks > 1 else None
     return Schedule(_scheduled(schedule.nest, machine, hardware, memory), schedule.tensors)
+
+
+def _sparse(schedule: Schedule, machine: Machine | None, hardware: Hardware) -> Schedule:
+    """With a point for each GPU, if the statement then runs on them."""
+    nest, kind = schedule.nest, kind_of(schedule.nest, machine)
+    if hardware.gpus and hardware.prefers_gpus(kind):
+        points = _points(nest, machine, memories_of(hardware)) or 1
+        chosen = of_kind(sparse_schedule(schedule, points, hardware), kind)
+        if runs_on_gpus(chosen.nest, chosen.tensors, hardware):
+            return chosen
+    return of_kind(sparse_schedule(schedule, _points(nest, machine, hardware), hardware), kind)
 
 
 def _points(nest: Nest, machine: Machine | None, hardware: Hardware) -> int | None:
@@ -61,7 +73,7 @@ def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware, memory: 
     if hardware.prefers_gpus(kind):
         return _on_gpus(start, estimator, machine, hardware)
     chosen = _on_cpus(start, estimator, machine, hardware, memory)
-    return _of_kind(Schedule(chosen, start.tensors), kind).nest if kind else chosen
+    return of_kind(Schedule(chosen, start.tensors), kind).nest
 
 
 def _on_cpus(
@@ -103,14 +115,14 @@ def _on_gpus(
     elif not machine:
         points = max(points, count)
     grid = _by_traffic(start, _options(estimator, points))[0]
-    chosen = distributed(start, grid)
-    if kind := kind_of(start.nest, machine):
-        chosen = _of_kind(chosen, kind)
+    chosen = of_kind(distributed(start, grid), kind_of(start.nest, machine))
     return (streamed(chosen, cuts_of(grid), hardware) if hardware.gpus else chosen).nest
 
 
-def _of_kind(schedule: Schedule, kind: Kind) -> Schedule:
+def of_kind(schedule: Schedule, kind: Kind | None) -> Schedule:
     """A kind is said by a machine, so a schedule with none gets one of one point."""
+    if kind is None:
+        return schedule
     if schedule.nest.machine is None:
         schedule = distributed(schedule, ((schedule.loops[0], 1),))
     machine = Machine(*schedule.nest.grid, kind=kind)

@@ -19,7 +19,7 @@ from distal_legate.notation.dtypes import DType, storable, working_dtype
 from distal_legate.notation.machine import Machine
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
-from distal_legate.runtime import access, pool
+from distal_legate.runtime import access, gpus, pool
 from distal_legate.tensor import Tensor
 
 #: The depth at which one layer's product runs at full speed.
@@ -50,6 +50,7 @@ def lu(
     """
     kind, pivots, A = kind_of(A), _pivots(pivot), _matrix(A)
     layers = _layers(A.shape, _dtype(A), machine, block)
+    _check_kinds(machine, A)
     (height, width), rank = A.shape, min(A.shape)
     L, U = (_result(shape, layers.dtype, kind, A) for shape in ((height, rank), (rank, width)))
     if rank:
@@ -78,6 +79,7 @@ def solve(
     # b rides along as further columns, so elimination leaves only the back substitution to do.
     shape = (n, n + math.prod(b.shape[1:]))
     layers = _layers(shape, np.result_type(_dtype(A), _dtype(b)), machine, block)
+    _check_kinds(machine, A, b)
     x = _result(b.shape, layers.dtype, kind, b)
     if n:
         run(layers, [Columns(A), Columns(b, n)], [Columns(x, n)], pivots=pivots, solves=True)
@@ -114,6 +116,13 @@ def _pivots(pivot: object) -> bool:
     if pivot is not None and not (isinstance(pivot, str) and pivot == "tournament"):
         raise ValueError(f'pivot is "tournament" or None, not {pivot!r}.')
     return pivot is not None
+
+
+def _check_kinds(machine: Machine | None, *given: Any) -> None:
+    """LU runs on CPUs whatever the kind, but GPUs that are asked for must exist."""
+    homes = (x.distribution.machine for x in given if isinstance(x, Tensor) and x.distribution)
+    kind = next((one.kind for one in (machine, *homes) if one and one.kind), None)
+    gpus.check_present(kind, access.hardware())
 
 
 def _operand(values: Any) -> Any:

@@ -76,7 +76,9 @@ def _copy(into: Operand, source: Operand, sign: int, points: int) -> Nest:
     terms, sizes = (Term(sign, (Factor(Use(1, axes)),)),), tuple(zip(axes, into.shape, strict=True))
     copy = Statement((into, source), Use(TARGET, axes), 0, terms, sizes, into.dtype)
     nest = with_bundles(Nest.of(replace(copy, is_automatic=True)))
-    return divide_and_distribute(nest, nest.loops[0], Index("o"), Index("i"), Machine(points))
+    # The comparison runs on CPUs, and this copy has no chunks in which to pass through a GPU.
+    machine = Machine(points, kind="cpu")
+    return divide_and_distribute(nest, nest.loops[0], Index("o"), Index("i"), machine)
 
 
 def tolerance(dtypes: Iterable[DType]) -> float:

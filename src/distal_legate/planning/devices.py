@@ -11,7 +11,7 @@ from distal_legate.planning.boxes import Boxes, Ints, row_keys, totals
 from distal_legate.planning.footprint import most_copies
 from distal_legate.planning.hardware import Hardware, respace
 from distal_legate.planning.iterations import Ranges
-from distal_legate.planning.launches import Claim, Demand, Launch, LeafCalls, Mode, Program
+from distal_legate.planning.launches import Claim, Demand, Launch, LeafCalls, Mode, Program, Routine
 from distal_legate.planning.plan import Plan, lower, machines_of
 from distal_legate.planning.program import program_of
 from distal_legate.scheduling.nest import Nest
@@ -37,13 +37,18 @@ def uses_gpus(nest: Nest, hardware: Hardware) -> bool:
     return hardware.prefers_gpus(kind_of(nest), needs_cupy=nest.method != CUPYNUMERIC)
 
 
+def memories_of(hardware: Hardware) -> Hardware:
+    """Each GPU is planned as a memory of its own, as a rank is."""
+    return Hardware(hardware.gpus, hardware.gpus)
+
+
 def for_gpus(nest: Nest, hardware: Hardware) -> tuple[Plan, Program]:
     """With the tensors in the framebuffers if they fit there, else streamed from the host.
 
     The demand of the second may be too large as well.
     """
     plan = lower(nest, hardware.gpus)
-    memories = Hardware(hardware.gpus, hardware.gpus)
+    memories = memories_of(hardware)
     workspace = workspace_on_a_gpu(hardware.framebuffer)
     for streams in (False, True):
         program = program_of(plan, memories, streams=streams)
@@ -56,6 +61,21 @@ def for_gpus(nest: Nest, hardware: Hardware) -> tuple[Plan, Program]:
         for launch in program.launches:
             launch.on_gpus &= launch.is_issued_to_cupynumeric or not launch.work
     return plan, program
+
+
+def sparse_for_gpus(program: Program, hardware: Hardware, rooms: Ints | None = None) -> Program:
+    """Adapts a program. With `rooms`, each point's leaf gets that many bytes as a last array."""
+    for launch in program.launches:
+        launch.on_gpus = True
+        if launch.work and isinstance(leaf := launch.work[-1], Routine):
+            regions = leaf.regions
+            if rooms is not None:
+                buffer = program.add_scratch((int(rooms.sum()),), np.dtype(np.uint8))
+                ends = np.cumsum(rooms)[:, None]
+                regions += (launch.add(buffer, Boxes(ends - rooms[:, None], ends), Mode.WRITE),)
+            launch.work[-1] = Routine(regions, leaf.function, takes_library=True)
+    program.demand = Demand(True, _claims(program, memories_of(hardware), True), 0)
+    return program
 
 
 def for_cupynumeric(plan: Plan, program: Program, hardware: Hardware) -> None:

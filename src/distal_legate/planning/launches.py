@@ -109,6 +109,8 @@ class Routine:
 
     regions: tuple[int, ...]
     function: Callable[..., object]
+    #: Whether it is given the library of its arrays first.
+    takes_library: bool = False
 
 
 @dataclass(eq=False)

@@ -60,8 +60,18 @@ def run_on_stores(program: Program, slots: Sequence[Store | None], tune: int) ->
             buffer.shape, type_of(buffer.dtype), buffer.nbytes // ranks
         )
     if program.demand:
+        bindings = [_stored(one) if isinstance(one, HostBuffer) else one for one in bindings]
         copies.claim(program.demand, bindings, access.hardware().framebuffer)
     launch(program.launches, bindings, tune)
+
+
+def _stored(borrowed: HostBuffer) -> Store:
+    """A copy of an operand, since neither a GPU nor cuPyNumeric can reach the caller's array."""
+    array = borrowed.tile.array
+    pool.check_room(array.nbytes, f"A copy of an array of shape {array.shape}")
+    store = pool.new_store(array.shape, type_of(array.dtype), array.nbytes)
+    launch([placement.fill((1,), Boxes.whole(array.shape), 0, 1)], [store, borrowed])
+    return store
 
 
 def run_on_arrays(program: Program, arrays: Sequence[np.ndarray]) -> None:

@@ -14,12 +14,16 @@ _MIB = 1 << 20
 _NO_CUPY = "Leaves on GPUs need CuPy, which is not installed: the gpu extra has it."
 
 
-def check(kind: Kind | None, hardware: Hardware, method: Method | None = None) -> None:
+def check_present(kind: Kind | None, hardware: Hardware) -> None:
     if kind == "gpu" and not hardware.gpus:
         raise RuntimeError(
             "The machine is of kind 'gpu', but Legate has no GPUs: this process can see none, or "
             "--gpus is 0. A machine with no kind runs on whichever processors there are."
         )
+
+
+def check(kind: Kind | None, hardware: Hardware, method: Method | None = None) -> None:
+    check_present(kind, hardware)
     needs_cupy = method != CUPYNUMERIC and not callable(method)
     if hardware.gpus and needs_cupy and not hardware.has_cupy:
         if kind == "gpu":

@@ -44,7 +44,7 @@ def actions_of(launch: Launch, point: int, library: Library | None = None) -> li
                 window = partial(Window, xp=library.xp if library else np)
                 actions.append(leaf_calls(work, point, window, partial(_leaf, work, library)))
             case Routine():
-                actions.append(_routine(work, launch, point))
+                actions.append(_routine(work, launch, point, library))
     return actions
 
 
@@ -115,10 +115,12 @@ def _visit(visits: Visits, row: int) -> Action:
     return run
 
 
-def _routine(routine: Routine, launch: Launch, point: int) -> Action:
+def _routine(routine: Routine, launch: Launch, point: int, library: Library | None) -> Action:
     boxes = [launch.regions[region].boxes[point] for region in routine.regions]
     ends = [list(zip(box.lo.tolist(), box.hi.tolist(), strict=True)) for box in boxes]
     regions, function = routine.regions, routine.function
+    if routine.takes_library:
+        function = partial(function, library)
 
     def view(tile: Tile, box: list[tuple[int, int]]) -> Array | None:
         if any(hi <= lo for lo, hi in box):

@@ -1,23 +1,18 @@
-"""Plans a sparse statement for the patterns that its tensors have, and keeps the plan meanwhile."""
+"""Runs a sparse statement on the patterns that its tensors have."""
 
-import weakref
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from distal_legate.notation.statement import TARGET, Use
+from distal_legate.planning.devices import uses_gpus
 from distal_legate.planning.sparse.trees import Storage
-from distal_legate.runtime import access, agreement
+from distal_legate.runtime import access
 from distal_legate.runtime.sparse import SparseContents
 from distal_legate.scheduling.nest import Nest
-from distal_legate.scheduling.printing import schedule_text
-from distal_legate.sparse_kernel.results import Assembled, Scattered
+from distal_legate.sparse_kernel.choice import chosen
 from distal_legate.sparse_kernel.sources import Sources
-
-_MOST_PLANS = 256
-_plans: OrderedDict[object, Assembled | Scattered] = OrderedDict()
 
 
 class SparseKernel:
@@ -25,6 +20,7 @@ class SparseKernel:
 
     def __init__(self, nest: Nest, tensors: Sequence[Any]) -> None:
         self._nest, self._tensors = nest, tensors
+        self._wants_gpus = uses_gpus(nest, access.hardware())
 
     def __call__(self) -> None:
         """Launches and returns, though a result with a new pattern waits until that is counted."""
@@ -33,28 +29,14 @@ class SparseKernel:
             return
         access.legate()
         sources = Sources(self._nest, self._tensors)
+        planned = chosen(sources, access.hardware(), self._wants_gpus).planned
         computed = sources.nest.statement.operands[TARGET]
         if computed.format and computed.shape != target.shape:
             diagonal = SparseContents(Storage.uncut(computed.shape, computed.format), target.dtype)
-            _planned(sources).run(sources, diagonal)
+            planned.run(sources, diagonal)
             _replace_diagonal(target, statement.target, diagonal)
         else:
-            _planned(sources).run(sources, target)
-
-
-def _planned(sources: Sources) -> Assembled | Scattered:
-    hardware, nest = access.hardware(), sources.nest
-    key = (nest, hardware, *map(weakref.ref, sources.patterns.values()))
-    planned = _plans.pop(key, None)
-    if planned is None:
-        shapes = [(o.shape, o.dtype, o.distribution, o.format) for o in nest.statement.operands]
-        agreement.check_same(f"The statement {nest.statement}", (schedule_text(nest), shapes))
-        plan = sources.plan(sources.trees(), hardware.processors, hardware.ranks == 1)
-        planned = (Scattered if plan.ordering.merged is None else Assembled)(plan, hardware)
-    _plans[key] = planned
-    if len(_plans) > _MOST_PLANS:
-        _plans.popitem(last=False)
-    return planned
+            planned.run(sources, target)
 
 
 def _replace_diagonal(target: SparseContents, use: Use, diagonal: SparseContents) -> None:

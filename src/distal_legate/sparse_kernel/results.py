@@ -4,7 +4,7 @@ import math
 import weakref
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,44 +17,83 @@ from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.homes import Home
 from distal_legate.planning.launches import Buffer, Program
 from distal_legate.planning.sparse import program as programs
-from distal_legate.planning.sparse.assembly import assembler_of, laid_out
+from distal_legate.planning.sparse.assembly import Assembly, assembler_of, laid_out
 from distal_legate.planning.sparse.homes import slabs_near
 from distal_legate.planning.sparse.plan import SparsePlan
-from distal_legate.planning.sparse.shares import shares_of, target_shape
+from distal_legate.planning.sparse.shares import Shares, shares_of, target_shape
 from distal_legate.runtime import config, execution, pool
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.sparse import Pattern, SparseContents, Vector
 from distal_legate.sparse_kernel.sources import Sources
 
+Outputs: TypeAlias = Sequence[tuple[Buffer, Boxes]]
 
-class Scattered:
+
+class _Planned:
     def __init__(self, plan: SparsePlan, hardware: Hardware) -> None:
-        self.plan, self.hardware, self.shape = plan, hardware, target_shape(plan)
+        self.plan, self.hardware, self.execute = plan, hardware, execution.run_on_stores
+
+    def _launch(
+        self, program: Program, sources: Sources, outputs: Sequence[tuple[Contents, Home]]
+    ) -> None:
+        plan, hardware = self.plan, self.hardware
+        arrays = {
+            number: (sources.array(part), held.home)
+            for number, (part, held) in enumerate(plan.held.items())
+            if part.slot not in plan.copies
+        } | dict(enumerate(outputs, start=len(plan.held)))
+        new = {id(contents): contents.unallocated_bytes(home) for contents, home in arrays.values()}
+        scratch = (
+            sum(program.buffers[number].nbytes for number in program.scratch) // hardware.ranks
+        )
+        fetched = 0
+        if hardware.ranks > 1:
+            sizes = (
+                read.boxes.volumes * plan.held[read.part].dtype.itemsize for read in plan.reads
+            )
+            fetched = int(np.max(sum(sizes, np.zeros(1))))
+        pool.check_room(sum(new.values()) + scratch + fetched, "The statement")
+        is_replaced = plan.statement.overwrites and plan.statement.snapshot is None
+        stores: list[Any] = [None] * (len(plan.held) + len(outputs))
+        # A dense target comes last, so that it is untouched if an operand is refused.
+        for number, (contents, home) in sorted(arrays.items(), reverse=True):
+            is_target = contents is sources.contents[TARGET]
+            is_new = number >= len(plan.held) or (is_target and is_replaced)
+            stores[number] = contents.store(home, overwritten=is_new)
+        self.execute(program, stores, 0)
+
+
+class Scattered(_Planned):
+    def __init__(self, plan: SparsePlan, hardware: Hardware) -> None:
+        super().__init__(plan, hardware)
+        self.shape = target_shape(plan)
         if 0 not in self.shape:
             shares = shares_of(plan, self.shape)
-            self.program = programs.scattering(plan, shares, ScatterLeaf(plan, shares), hardware)
+            self.program = self._scattering(shares)
             self.home = slabs_near(shares.own, self.shape)
 
     def run(self, sources: Sources, target: Any) -> None:
         mask = self.plan.ordering.mask
         if mask is None:
-            _launch(self.plan, self.program, sources, [], self.hardware)
+            self._launch(self.program, sources, [])
             return
         pattern = sources.patterns[mask.slot].top(self.plan.storages[TARGET])
         values = _room_for_values(sources, target, pattern)
         if values.nbytes:
-            _launch(self.plan, self.program, sources, [(values, self.home)], self.hardware)
+            self._launch(self.program, sources, [(values, self.home)])
         target.take(pattern, values)
 
+    def _scattering(self, shares: Shares) -> Program:
+        return programs.scattering(self.plan, shares, ScatterLeaf(self.plan, shares), self.hardware)
 
-class Assembled:
+
+class Assembled(_Planned):
     """While the operands' patterns stay, so does the result's, and only its values are computed."""
 
     def __init__(self, plan: SparsePlan, hardware: Hardware) -> None:
-        self.plan, self.hardware, self.assembler = plan, hardware, assembler_of(plan)
-        memory = config.memory_budget() * hardware.ranks
-        _check_dense_indices(plan, memory)
-        self.leaf = AssemblyLeaf(plan, self.assembler, memory)
+        super().__init__(plan, hardware)
+        self.assembler = assembler_of(plan)
+        self.leaf = self._leaf()
         self._refill: tuple[weakref.ref[Pattern], Program, Home] | None = None
 
     def run(self, sources: Sources, target: SparseContents) -> None:
@@ -62,10 +101,18 @@ class Assembled:
             target.clear()
         elif self._refill and (pattern := self._refill[0]()):
             values = _room_for_values(sources, target, pattern)
-            _launch(self.plan, self._refill[1], sources, [(values, self._refill[2])], self.hardware)
+            self._launch(self._refill[1], sources, [(values, self._refill[2])])
             target.take(pattern, values)
         else:
             self._assemble(sources, target)
+
+    def _leaf(self) -> Any:
+        memory = config.memory_budget() * self.hardware.ranks
+        _check_dense_indices(self.plan, memory)
+        return AssemblyLeaf(self.plan, self.assembler, memory)
+
+    def _writing(self, leaf: programs.Leaf, outputs: Outputs) -> Program:
+        return programs.writing(self.plan, leaf, outputs)
 
     def _assemble(self, sources: Sources, target: SparseContents) -> None:
         plan, storage = self.plan, self.assembler.storage
@@ -73,38 +120,45 @@ class Assembled:
         if not assembly.sizes[-1]:
             target.clear()
             return
-        arrays, outputs, buffers = {}, [], []
-        for name, spans in assembly.spans.items():
-            dtype, length = target.dtype, int(spans.hi.max())
-            if name:
-                is_pos = name[1] == "pos"
-                dtype = np.dtype(np.int64) if is_pos else coordinate_dtype(storage.extents[name[0]])
-            arrays[name] = Vector(length, dtype)
-            outputs.append((arrays[name], slabs_near(spans, (length,))))
-            buffers.append((Buffer((length,), dtype), spans))
+        arrays, outputs, buffers = {}, [], self._filled(assembly)
+        for name, (buffer, spans) in zip(assembly.spans, buffers, strict=True):
+            arrays[name] = Vector(buffer.shape[0], buffer.dtype)
+            outputs.append((arrays[name], slabs_near(spans, buffer.shape)))
         fill = partial(self.leaf.fill, assembly)
-        _launch(plan, programs.writing(plan, fill, buffers), sources, outputs, self.hardware)
+        self._launch(self._writing(fill, buffers), sources, outputs)
         pattern = Pattern(storage, assembly.sizes, {n: one for n, one in arrays.items() if n})
         if self.assembler.is_loose:
             target.take_entries(pattern.coordinates(), arrays[None].read())
             return
         target.take(pattern, arrays[None])
         if not self.leaf.drops_zeros:
-            refill = programs.writing(plan, fill, buffers[:1])
+            refill = self._writing(fill, buffers[:1])
             self._refill = weakref.ref(pattern), refill, outputs[0][1]
 
-    def _tallies(self, sources: Sources) -> Any:
+    def _filled(self, assembly: Assembly) -> Outputs:
+        """The values, and then the pattern's arrays."""
+        buffers, extents = [], self.assembler.storage.extents
+        for name, spans in assembly.spans.items():
+            dtype = self.plan.statement.operands[TARGET].dtype
+            if name:
+                is_pos = name[1] == "pos"
+                dtype = np.dtype(np.int64) if is_pos else coordinate_dtype(extents[name[0]])
+            buffers.append((Buffer((int(spans.hi.max()),), dtype), spans))
+        return buffers
+
+    def _counted(self) -> tuple[Buffer, Boxes]:
+        """A state for each call."""
         plan, blank = self.plan, self.assembler.blank_states()
         ends = np.searchsorted([call.point for call in plan.calls], np.arange(plan.points + 1))
         spans = Boxes(ends[:-1, None] * blank[0].size, ends[1:, None] * blank[0].size)
-        tallies = Vector(blank.size, blank.dtype)
-        program = programs.writing(
-            plan, self.leaf.count, [(Buffer(tallies.shape, blank.dtype), spans)]
-        )
-        _launch(
-            plan, program, sources, [(tallies, slabs_near(spans, tallies.shape))], self.hardware
-        )
-        return tallies.read().reshape(blank.shape)
+        return Buffer((blank.size,), blank.dtype), spans
+
+    def _tallies(self, sources: Sources) -> Any:
+        buffer, spans = self._counted()
+        tallies = Vector(buffer.shape[0], buffer.dtype)
+        program = self._writing(self.leaf.count, [(buffer, spans)])
+        self._launch(program, sources, [(tallies, slabs_near(spans, tallies.shape))])
+        return tallies.read().reshape(self.assembler.blank_states().shape)
 
 
 def _check_dense_indices(plan: SparsePlan, memory: int) -> None:
@@ -125,32 +179,3 @@ def _room_for_values(sources: Sources, target: SparseContents, pattern: Pattern)
     if target.has(pattern) and not any(target is one for one in sources.contents[1:]):
         return target.values
     return Vector(pattern.sizes[-1], target.dtype)
-
-
-def _launch(
-    plan: SparsePlan,
-    program: Program,
-    sources: Sources,
-    outputs: Sequence[tuple[Contents, Home]],
-    hardware: Hardware,
-) -> None:
-    arrays = {
-        number: (sources.array(part), held.home)
-        for number, (part, held) in enumerate(plan.held.items())
-        if part.slot not in plan.copies
-    } | dict(enumerate(outputs, start=len(plan.held)))
-    new = {id(contents): contents.unallocated_bytes(home) for contents, home in arrays.values()}
-    scratch = sum(program.buffers[number].nbytes for number in program.scratch) // hardware.ranks
-    fetched = 0
-    if hardware.ranks > 1:
-        sizes = (read.boxes.volumes * plan.held[read.part].dtype.itemsize for read in plan.reads)
-        fetched = int(np.max(sum(sizes, np.zeros(1))))
-    pool.check_room(sum(new.values()) + scratch + fetched, "The statement")
-    is_replaced = plan.statement.overwrites and plan.statement.snapshot is None
-    stores: list[Any] = [None] * (len(plan.held) + len(outputs))
-    # A dense target comes last, so that it is untouched if an operand is refused.
-    for number, (contents, home) in sorted(arrays.items(), reverse=True):
-        is_target = contents is sources.contents[TARGET]
-        is_new = number >= len(plan.held) or (is_target and is_replaced)
-        stores[number] = contents.store(home, overwritten=is_new)
-    execution.run_on_stores(program, stores, 0)

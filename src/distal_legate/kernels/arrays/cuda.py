@@ -13,6 +13,8 @@ from distal_legate.kernels.arrays.strided import Library, Strided
 
 #: The values of `cudaDataType`.
 _DATA_TYPES = {"float32": 0, "float64": 1, "complex64": 4, "complex128": 5}
+#: Past this many blocks, a thread takes several turns.
+_BLOCK, _MOST_BLOCKS = 256, 1 << 20
 
 
 class _Stream(NamedTuple):
@@ -24,7 +26,8 @@ class _Stream(NamedTuple):
 
 @cache
 def library(tf32: bool) -> Library:
-    return Library(cupy, lambda array: array.data.ptr, partial(_gemm, tf32), _allocating_from)
+    gemm = partial(_gemm, tf32)
+    return Library(cupy, lambda array: array.data.ptr, gemm, _allocating_from, _run_kernel)
 
 
 @contextmanager
@@ -44,6 +47,17 @@ def _allocating_from(algebra: Strided) -> AbstractContextManager[None]:
         return cupy.get_default_memory_pool().malloc(size) if taken is None else taken.data
 
     return cupy.cuda.using_allocator(allocate)
+
+
+def _run_kernel(text: str, threads: int, arguments: Any) -> None:
+    """On the current stream. CuPy passes a NumPy array of one element by value."""
+    _kernel(text)((min(-(-threads // _BLOCK), _MOST_BLOCKS),), (_BLOCK,), (arguments,))
+
+
+@cache
+def _kernel(text: str) -> Any:
+    """NVRTC compiles it at its first call on each GPU, and CuPy caches the result on disk."""
+    return cupy.RawKernel(text, "entry")
 
 
 def _gemm(tf32: bool, gemm: Gemm, alpha: Any, beta: Any, c: int, a: int, b: int) -> None:

@@ -23,6 +23,9 @@ class Library(NamedTuple):
     gemm: Callable[[Gemm, Any, Any, int, int, int], None]
     #: Inside this, what the library allocates by itself comes from an algebra's workspace.
     allocating_from: "Callable[[Strided], AbstractContextManager[object]]"
+    #: `run_kernel(text, threads, arguments)` starts the function `entry` of a CUDA source, whose
+    #: one parameter is the structure in a NumPy array.
+    run_kernel: Callable[[str, int, Any], None]
 
 
 class Strided(Algebra):

@@ -1,0 +1,1 @@
+"""Sparse leaves as generated CUDA, with threads over stored positions."""
