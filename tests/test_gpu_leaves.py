@@ -16,6 +16,7 @@ from distal_legate.auto.scheduler import _scheduled
 from distal_legate.kernels.arrays.gemms import route_of
 from distal_legate.kernels.arrays.strided import Strided
 from distal_legate.kernels.product import Labelled
+from distal_legate.notation.index import Index
 from distal_legate.planning.devices import for_gpus
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import LeafCalls, Mode
@@ -120,6 +121,13 @@ def test_a_product_of_any_layouts_stays_in_its_workspace(rng):
     algebra.multiply(out, factors, alpha, beta)
     np.testing.assert_array_equal(out.array, expected)
     assert algebra.room == room
+
+
+def test_a_real_scale_leaves_the_parts_of_an_infinity_apart():
+    i, values = Index("i"), np.full(4, complex(np.inf, 1))
+    A, B = dl.tensor(values), dl.tensor(-values)
+    result = result_of(dl.schedule(A[i], 2 * A[i] - B[i]), gpus(1))
+    np.testing.assert_array_equal(result, complex(np.inf, 3))
 
 
 def route(subscripts, extent):

@@ -85,6 +85,13 @@ def test_which_processors_run_a_leaf(kind, leaf, has_cupy, expected):
     assert (computing.on_gpus, adding.on_gpus) == (expected, expected and has_cupy)
 
 
+def test_a_statement_of_scalars_stays_on_cpus():
+    a, b = dl.zeros(()), dl.zeros(())
+    schedule, machine = dl.schedule(a[()], 2 * b[()]), dl.Machine(1, kind="cpu")
+    (launch,) = automatic_program(schedule, gpus(1, GIB), machine).launches
+    assert not launch.on_gpus
+
+
 def test_a_machine_of_gpus_needs_cupy():
     nest = product(64).distribute([i], [io], [ii], dl.Machine(2, kind="gpu")).nest
     with pytest.raises(RuntimeError, match="need CuPy"):

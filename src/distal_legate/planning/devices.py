@@ -32,7 +32,8 @@ def kind_of(nest: Nest, machine: Machine | None = None) -> Kind | None:
 
 
 def uses_gpus(nest: Nest, hardware: Hardware) -> bool:
-    if callable(nest.method):
+    # A statement of scalars has no loop to distribute, and so no machine to say its kind.
+    if callable(nest.method) or not nest.loops:
         return False
     return hardware.prefers_gpus(kind_of(nest), needs_cupy=nest.method != CUPYNUMERIC)
 

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from distal_legate.kernels.arrays.algebra import Algebra, Labels, element
 from distal_legate.kernels.arrays.gemms import Gemm, route_of
 from distal_legate.kernels.product import Labelled
@@ -57,6 +59,15 @@ class Strided(Algebra):
         self.library.xp.copyto(out.array, aligned(source, out.labels), "unsafe")
 
     def apply(self, ufunc: str, out: Labelled, *inputs: Any, dtype: DType | None = None) -> None:
+        last = inputs[-1]
+        if ufunc == "multiply" and isinstance(last, np.complexfloating) and not last.imag:
+            # Part by part, since an imaginary 0 times an infinity would be NaN.
+            for name in ("real", "imag"):
+                parts = {
+                    id(x): Labelled(getattr(x.array, name), x.labels) for x in (inputs[0], out)
+                }
+                self.apply(ufunc, parts[id(out)], parts[id(inputs[0])], last.real)
+            return
         arguments = (aligned(x, out.labels) if isinstance(x, Labelled) else x for x in inputs)
         getattr(self.library.xp, ufunc)(*arguments, out=out.array, dtype=dtype, casting="unsafe")
 
