@@ -5,12 +5,16 @@ import random
 
 import numpy as np
 import pytest
+import scipy.sparse
 from array_cases import DTYPES, PRODUCTS, WIDE, check_contraction
+from gpu_cases import random_gpu_case
 from programs import under_python
 from random_cases import check_automatic_schedule, check_random_schedule
+from sparse_cases import check_named_kernels, check_random_sparse_statement, named_kernels
 
 import distal_legate as dl
 from distal_legate.runtime import access
+from distal_legate.sparse_kernel.choice import runs_on_gpus
 
 HARDWARE = access.hardware()
 pytestmark = pytest.mark.skipif(
@@ -87,3 +91,62 @@ def test_more_than_the_framebuffer_holds():
         assert [T.numpy().mean() for T in doubled] == list(range(0, 80, 2))
     """
     under_python(program, env={"LEGATE_CONFIG": "--gpus 1 --fbmem 128"})
+
+
+@pytest.mark.parametrize("by_rows", [False, True])
+def test_the_sparse_benchmarks_kernels(by_rows):
+    check_named_kernels(dl.Machine(3, kind="gpu"), by_rows)
+
+
+def test_sparse_statements_go_to_gpus_by_default():
+    kernels = named_kernels(dl.Machine(1), lambda ndim: f"{'xyz'[:ndim]}->x")
+    for name, (left, right, _, expected) in kernels.items():
+        schedule = dl.automatic(dl.schedule(left, right))
+        on_gpus = runs_on_gpus(schedule.nest, schedule.tensors, HARDWARE)
+        assert on_gpus == (name not in ("SpGEMM", "SpTTV into CSR"))
+        schedule.compile()()
+        np.testing.assert_array_equal(left.tensor.numpy(), expected, name)
+
+
+def test_random_sparse_statements():
+    for seed in range(100):
+        case, schedule = random_gpu_case(seed)
+        schedule.compile()()
+        case.check()
+        check_random_sparse_statement(seed)
+
+
+def test_scipys_arrays_in_many_blocks_of_threads():
+    b = scipy.sparse.random_array((20_000, 20_000), density=0.002, format="csr", rng=0)
+    x, u = np.random.default_rng(0).random((2, 20_000, 8))
+    np.testing.assert_allclose(dl.einsum("ij,jk->ik", b, x), b @ x)
+    np.testing.assert_allclose(dl.einsum("ij,jk,kl->il", b, x, u[:8]), b @ x @ u[:8])
+    total = dl.tensor(b) + dl.tensor(b.T.tocsr())
+    assert (total.scipy() != b + b.T).nnz == 0
+
+
+def test_a_sparse_statement_that_does_not_fit_runs_on_cpus():
+    program = """
+        import numpy as np
+        import scipy.sparse
+        import distal_legate as dl
+
+        b, x = scipy.sparse.eye_array(8_000_000, format="csr"), dl.random(8_000_000)
+        y = dl.tensor(b) @ x
+        np.testing.assert_array_equal(y.numpy(), x.numpy())
+        assert not y.contents.store().allocation.in_framebuffers
+    """
+    under_python(program, env={"LEGATE_CONFIG": "--gpus 1 --fbmem 128"})
+
+
+def test_work_on_cpus_sees_what_gpus_wrote(tmp_path):
+    B = dl.random((96, 96))
+    b, A = B.numpy(), B @ B
+    perm, L, U = dl.linalg.lu(A, GPUS)
+    np.testing.assert_allclose((L @ U).numpy(), (b @ b)[perm])
+    S = dl.zeros((96, 96), symmetry=[dl.Symmetric(0, 1)])
+    S[i, j] = A[i, j] + A[j, i]
+    cyclic = dl.tensor(b, distribution=dl.Distribution("xy->x", GPUS, block=(1, 1)))
+    dl.write(tmp_path / "a.npy", (S + S) @ cyclic)
+    read = dl.read(tmp_path / "a.npy", distribution=dl.Distribution("xy->x", GPUS))
+    np.testing.assert_allclose((2 * read).numpy(), 4 * (b @ b + (b @ b).T) @ b)

@@ -1,6 +1,5 @@
-"""The sparse GPU leaves' own text and plans, run by CPU tasks on real stores. No GPU is involved."""
+"""The sparse GPU leaves' text and plans, run by CPU tasks on real stores. No GPU is involved."""
 
-import random
 import shutil
 import subprocess
 from dataclasses import replace
@@ -10,8 +9,8 @@ import host_cuda
 import numpy as np
 import pytest
 import scipy.sparse
-from random_cases import random_case, random_machine
-from sparse_cases import any_tensor, by_positions, named_kernels, random_sparse_schedule
+from gpu_cases import random_gpu_case
+from sparse_cases import by_positions, check_stored_in_order, named_kernels
 
 import distal_legate as dl
 from distal_legate.auto.scheduler import _sparse
@@ -124,26 +123,30 @@ def test_only_a_zero_that_is_not_stored_annihilates_infinity():
     np.testing.assert_array_equal(y.numpy(), b @ x)
 
 
+@needs_cxx
+def test_a_real_scale_leaves_the_parts_of_an_infinity_apart():
+    B, y = dl.tensor(np.array([[complex(np.inf, 1)]]), format=dl.CSR), dl.zeros(1, "c16")
+    as_on_gpus(dl.schedule(y[i], -B[i, j]), gpus(1))()
+    assert y.numpy() == complex(-np.inf, -1)
+
+
 def check_random_statement(seed):
     """Whether GPUs would run it."""
-    rng = random.Random(seed)
-    machine = random_machine(rng)
-    case = random_case(rng, machine, ("f8", "f8", "f4", "i8", "c16"), any_tensor)
-    schedule = random_sparse_schedule(rng, case, machine)
-    statement = schedule.nest.statement
-    is_diagonal = statement.target.axes != statement.target.indices
-    if not statement.is_sparse or is_diagonal or not case.target.size:
+    case, schedule = random_gpu_case(seed)
+    if not schedule.nest.statement.is_sparse:
         return False
-    if isinstance(run := as_on_gpus(schedule, gpus(rng.choice((1, 2, 4)))), str):
+    if isinstance(run := as_on_gpus(schedule, gpus(1 + seed % 3)), str):
         return False
     run()
     np.testing.assert_array_equal(case.target.numpy(), case.expected, f"{seed}\n{schedule}")
+    if case.target.format:
+        check_stored_in_order(case.target)
     return True
 
 
 @needs_cxx
 def test_any_formats_and_schedules():
-    assert sum(map(check_random_statement, range(150))) >= 20
+    assert sum(map(check_random_statement, range(50))) >= 30
 
 
 @needs_cxx
@@ -157,10 +160,10 @@ def test_the_kernels_compile_for_a_gpu(tmp_path):
     as_on_gpus(dl.schedule(C[i, j], B[i, j] + C[i, j]), gpus(1))()
     dl.wait()
     assert len(host_cuda.BUILT) == 7
-    texts = (
+    texts = [
         f"namespace n{n} {{{text.replace('void entry', f'void entry{n}')}}}"
         for n, text in enumerate(host_cuda.BUILT)
-    )
+    ]
     host_cuda.BUILT.update(earlier)
     (source := tmp_path / "all.cu").write_text("\n".join(texts))
     subprocess.run(["nvcc", "--ptx", "-std=c++17", source], cwd=tmp_path, check=True)
@@ -203,8 +206,8 @@ def test_the_reason_for_cpus_is_given():
         (y[i], B[i, j] * C[i, j], "it multiplies sparse tensors"),
         (D[i, j], B[i, j] + C[i, j], "its result's pattern is not"),
         (A[i, j], B[i, j] + E[i, j], "its result's pattern is not"),
-        (y[i], S[i, j], "it computes in int16"),
-        (y[i], matrix(0, "f4")[0][i, j], "it computes in float32 for a result of float64"),
+        (dl.zeros(60, "i2")[i], S[i, j], "it computes in int16"),
+        (dl.zeros(60, "f4")[i], B[i, j], "it computes in float64 for a result of float32"),
         (y[i], B[i, j] * dl.zeros(50, "f2")[j], "it converts float16"),
         (square[i, i], B[i, j], "it writes a diagonal"),
         (y[i], B[i, j] + E[i, j], "it has a sum with no sparse factor"),

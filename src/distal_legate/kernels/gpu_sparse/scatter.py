@@ -66,8 +66,8 @@ class _Product:
             lines.append(f"rest /= {count};")
         lines.append(f"const Int first = {source.word(lo)} + rest * {source.word(run)};")
         lines.append(f"const Int end = least(first + {source.word(run)}, {source.word(hi)});")
-        for depth, (start, _) in enumerate(self.call.windows[sparse].spans if sparse else []):
-            lines.append(f"Int p{depth} = {source.word(start)};")
+        for depth, span in enumerate(self.call.windows[sparse].spans if sparse else []):
+            lines.append(f"Int p{depth} = {source.word(span[0])};")
         flush = f"if (into) add(into, {source.scaled(term.coefficient, 'sum')});"
         lines += ["T sum = T(), *into = 0;", "for (Int p = first; p < end; ++p) {"]
         if sparse:

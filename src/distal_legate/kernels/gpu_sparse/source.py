@@ -29,6 +29,7 @@ template <class R> struct Complex {
   __device__ Complex operator*(Complex z) const {
     return Complex(re * z.re - im * z.im, re * z.im + im * z.re);
   }
+  __device__ Complex operator*(R x) const { return Complex(re * x, im * x); }
   __device__ Complex conjugate() const { return Complex(re, -im); }
 };
 
@@ -113,7 +114,9 @@ class Source:
         if coefficient == 1:
             return value
         self._scales.append(element(coefficient, self.dtype))
-        return f"a.scale[{len(self._scales) - 1}] * {value}"
+        # An imaginary 0 times an infinity would be NaN.
+        is_real = self.dtype.kind == "c" and not coefficient.imag
+        return f"{value} * a.scale[{len(self._scales) - 1}]{'.re' * is_real}"
 
     def vector(self, part: Part) -> str:
         """A pointer to where position 0 would be."""

@@ -148,7 +148,7 @@ class _Union:
         source.run(len(rows))
 
     def _searching(self) -> Source:
-        """Finds the thread's `row` and `column`, and where those are or would be in each operand."""
+        """Finds the thread's `row` and `column`, and where each operand has or would have them."""
         source = Source(self.library, self.dtype)
         lines, rows = source.lines, source.words(self.rows.start, self.rows.stop)
         pos, crd = (list(map(source.vector, parts)) for parts in (self.pos, self.crd))
