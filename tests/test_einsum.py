@@ -3,7 +3,6 @@
 import numpy as np
 import opt_einsum
 import pytest
-import scipy.sparse
 
 import distal_legate as dl
 
@@ -135,11 +134,6 @@ def test_a_machine_must_be_a_machine():
     assert_same(dl.einsum("ij,jk", a, a, machine=dl.Machine(2, 2)), a @ a)
     with pytest.raises(TypeError, match=r"Machine.*\(2, 2\)"):
         dl.einsum("ij,jk", a, a, machine=(2, 2))
-
-
-def test_sparse_operands_are_refused():
-    with pytest.raises(TypeError, match="csr_array"):
-        dl.einsum("ij,j", scipy.sparse.csr_array(np.eye(3)), np.ones(3))
 
 
 def unaligned(array):

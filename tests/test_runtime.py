@@ -1,4 +1,4 @@
-"""Tensors in Legate: their values over time, failures, memory, threads and forks."""
+"""Tensors in Legate: their values over time, failures, memory and forks."""
 
 import gc
 import threading
@@ -98,7 +98,7 @@ def test_summa_is_one_manual_launch_over_the_grid(monkeypatch):
     kernel = dl.algorithms.summa(A, B, C, m).compile()
     kernel()
     grids, create = [], tasks.create
-    monkeypatch.setattr(tasks, "create", lambda grid: grids.append(grid) or create(grid))
+    monkeypatch.setattr(tasks, "create", lambda *given: grids.append(given[0]) or create(*given))
     kernel()
     assert grids == [(2, 2)]
     assert_allclose(A.numpy(), b @ b)
@@ -164,26 +164,6 @@ def test_results_are_the_same_from_run_to_run():
     kernel = dl.algorithms.johnson(A, B, C, dl.Machine(1, 2, 7)).compile()
     results = {kernel() or A.numpy().tobytes() for _ in range(10)}
     assert len(results) == 1
-
-
-def test_other_threads_get_answers_for_arrays_and_an_error_for_tensors():
-    x, outcomes = np.ones((4, 4)), []
-    T = dl.tensor(x)
-    T[i, j] += T[i, j]
-
-    def use(tensors):
-        with dl.options(delegate_below=0):
-            outcomes.append(dl.einsum("ik,kj->ij", x, x).sum())
-        with pytest.raises(RuntimeError, match="main thread"):
-            tensors[0].numpy()
-        outcomes.append(tensors.pop() is not None)
-
-    thread = threading.Thread(target=use, args=([T],))
-    del T
-    thread.start()
-    thread.join()
-    dl.wait()
-    assert outcomes == [64, True]
 
 
 def test_a_forked_child_computes_on_arrays_and_refuses_tensors():

@@ -12,6 +12,7 @@ from distal_legate.packing.kernel import arranged_cost, arranged_kernel
 from distal_legate.planning.cost import Cost, cost_of
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import lower
+from distal_legate.runtime.threads import on_main_thread
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
 from distal_legate.sparse_kernel.kernel import SparseKernel
@@ -35,6 +36,7 @@ class Compiled:
         self._nest = current(nest, tensors)
         self._run = _kernel(self._nest, tensors, tune)
 
+    @on_main_thread
     def __call__(self) -> None:
         """Launches and returns, unless a symmetry must be checked or a new pattern counted."""
         if (nest := current(self._nest, self._tensors)) is not self._nest:

@@ -7,15 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.creation import tensor, zeros
+from distal_legate.creation import zeros
+from distal_legate.einsum.binding import result_shape
+from distal_legate.einsum.operands import is_sparse
 from distal_legate.einsum.problem import Problem
-from distal_legate.einsum.steps import Placeholder, schedules_of
+from distal_legate.einsum.sparse import held, sparse_schedules
+from distal_legate.einsum.steps import Placeholder, schedules_of, symmetry_of
 from distal_legate.kernels.arrays.gemms import described
 from distal_legate.kernels.methods import ranked
 from distal_legate.kernels.product import contraction_of_layouts
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.machine import Machine
-from distal_legate.notation.statement import Temporary, Use
+from distal_legate.notation.statement import TARGET, Temporary, Use
+from distal_legate.packing.arrangement import is_arranged
+from distal_legate.packing.frames import frame_of, with_bundles
 from distal_legate.planning import devices
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.iterations import iterations
@@ -33,29 +38,31 @@ class Explanation:
     ) -> None:
         self._out = out if isinstance(out, Tensor) else None
         self._problem, self._operands, self._machine = problem, operands, machine
-        self._shape = tuple(problem.sizes[label] for label in problem.output)
-        stand_ins = {
-            id(x): x if isinstance(x, Tensor) else Placeholder(x.shape, np.dtype(x.dtype))
-            for x in operands
-        }
-        named = _named([stand_ins[id(x)] for x in operands])
-        result = Placeholder(
-            self._shape, self.result.dtype, self.result.distribution, self.result.name
-        )
-        self._planned = schedules_of(problem, named, result, machine, Placeholder)
+        if any(map(is_sparse, (*operands, out))):
+            self._planned = self.schedules
+        else:
+            result = _stand_in(self.result, "out")
+            self._planned = schedules_of(problem, _named(operands), result, machine, Placeholder)
 
     @cached_property
     def result(self) -> Tensor:
         """The tensor that the last of `schedules` writes."""
-        return (
-            zeros(self._shape, self._problem.dtype, name="out") if self._out is None else self._out
+        if self._out is not None:
+            return self._out
+        if any(map(is_sparse, self._operands)):
+            return self.schedules[-1].tensors[TARGET]
+        symmetry = symmetry_of(self._problem, _named(self._operands))
+        return zeros(
+            result_shape(self._problem), self._problem.dtype, name="out", symmetry=symmetry
         )
 
     @cached_property
     def schedules(self) -> list[Schedule]:
         """To edit, and to compile and run in order. Operands that are not tensors are copied."""
-        held = [x if isinstance(x, Tensor) else tensor(x) for x in self._operands]
-        return schedules_of(self._problem, held, self.result, self._machine, zeros)
+        tensors = held(self._operands, may_borrow=False)
+        if any(tensor is not None and tensor.format for tensor in (*tensors, self._out)):
+            return list(sparse_schedules(self._problem, tensors, self._out, self._machine))
+        return schedules_of(self._problem, tensors, self.result, self._machine, zeros)
 
     def cost(self, network: Network | None = None) -> Cost:
         """Of all statements together."""
@@ -64,23 +71,37 @@ class Explanation:
         return Cost(**totals | {"peak_bytes": max(cost.peak_bytes for cost in costs)})
 
     def __repr__(self) -> str:
-        lines = [f"order: {list(self._problem.path)}"]
+        is_dense = not any(schedule.nest.statement.is_sparse for schedule in self._planned)
+        lines, unknown = [f"order: {list(self._problem.path)}"] * is_dense, list[Tensor]()
         for number, schedule in enumerate(self._planned, start=1):
-            nest = schedule.nest
+            nest, (target, *sources) = schedule.nest, schedule.tensors
             details = [f"grid: {' x '.join(map(str, nest.grid))}", str(schedule)]
-            details += [*_processors(schedule), *_leaves(schedule), f"cost: {schedule.cost()}"]
+            details += _sparse_leaf(schedule) if nest.statement.is_sparse else _leaves(schedule)
+            if waits := [x.name for x in sources if any(x is one for one in unknown)]:
+                details += [f"grid and cost: not known until {waits[0]} has its pattern"]
+            else:
+                details += [f"cost: {schedule.cost()}"]
+            unknown += [target] * bool(target.format)
             lines += [f"step {number}: {nest.statement}", indent("\n".join(details), "  ")]
         return "\n".join(lines)
+
+
+def _stand_in(x: Any, name: str) -> Placeholder:
+    if isinstance(x, Tensor):
+        return Placeholder(x.shape, x.dtype, x.distribution, x.name or name, None, x.symmetry)
+    return Placeholder(x.shape, np.dtype(x.dtype), None, name)
 
 
 def _named(operands: Sequence[Any]) -> list[Placeholder]:
     """Under names that stay the same from one statement to the next."""
     named: dict[int, Placeholder] = {}
     for number, x in enumerate(operands):
-        named.setdefault(
-            id(x), Placeholder(x.shape, x.dtype, x.distribution, x.name or f"X{number}")
-        )
+        named.setdefault(id(x), _stand_in(x, f"X{number}"))
     return [named[id(x)] for x in operands]
+
+
+def _sparse_leaf(schedule: Schedule) -> list[str]:
+    return ["leaf: generated loops"]
 
 
 def _processors(schedule: Schedule) -> list[str]:
@@ -102,6 +123,11 @@ def _processors(schedule: Schedule) -> list[str]:
 def _leaves(schedule: Schedule) -> list[str]:
     """The kernel that the model picks for each product on the first point, for C-order operands."""
     statement = schedule.nest.statement
+    if any(map(is_arranged, statement.operands)):
+        frame = frame_of(with_bundles(schedule.nest))
+        if not frame.is_direct:
+            return ["leaf: the dense leaves, on CPUs, with blocks unpacked as they are needed"]
+        return _leaves(Schedule(frame.nest, frame.nest.statement.operands))
     block = {index: int(r.size[0]) for index, r in iterations(schedule.nest, 1).ranges.items()}
     dtype = working_dtype(statement.dtype)
 
@@ -111,7 +137,7 @@ def _leaves(schedule: Schedule) -> list[str]:
         strides = np.cumprod([dtype.itemsize, *(stored[index] for index in axes[:0:-1])])[::-1]
         return axes, tuple(block[index] for index in axes), tuple(strides.tolist()[: len(axes)])
 
-    lines = []
+    lines = _processors(schedule)
     for term, into, _ in statement.products():
         layouts = tuple(map(layout, (into, *(factor.source for factor in term.factors))))
         if devices.uses_gpus(schedule.nest, access.hardware()):

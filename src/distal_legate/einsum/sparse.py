@@ -41,7 +41,7 @@ class _Factor(NamedTuple):
 
 def held(operands: Sequence[Any], may_borrow: bool) -> list[Tensor]:
     """Each different operand as a tensor. Borrowed arrays are read where they are."""
-    may_borrow &= access.hardware().ranks == 1
+    may_borrow &= access.hardware().ranks == 1 and not access.hardware().gpus
 
     def as_tensor(x: Any) -> Tensor:
         if isinstance(x, Tensor):

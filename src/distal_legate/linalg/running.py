@@ -18,6 +18,7 @@ from distal_legate.planning.launches import Buffer, Mode
 from distal_legate.runtime import access, agreement, execution, pool
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import type_of
+from distal_legate.runtime.threads import on_main_thread
 
 
 class Columns(NamedTuple):
@@ -28,6 +29,7 @@ class Columns(NamedTuple):
     triangle: str | None = None
 
 
+@on_main_thread
 def run(
     layers: Layers,
     given: Sequence[Columns],

@@ -6,7 +6,7 @@ import threading
 from typing import Any
 
 from distal_legate.planning.hardware import Hardware
-from distal_legate.runtime import config, startup
+from distal_legate.runtime import config, startup, threads
 
 _orphaned = False
 
@@ -30,7 +30,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 def available() -> bool:
     """Whether this thread can launch tasks."""
-    return not _orphaned and threading.current_thread() is threading.main_thread()
+    return not _orphaned and threads.is_main()
 
 
 def legate() -> Any:
@@ -42,9 +42,8 @@ def legate() -> Any:
         )
     if not available():
         raise RuntimeError(
-            "Legate takes work from the main thread alone, so tensors cannot be computed or read "
-            f"in {threading.current_thread().name}. Launches do not block: issue them all from "
-            "the main thread."
+            "The arrays and stores of Legate's other libraries can be used from the main thread "
+            f"alone, and not from {threading.current_thread().name}."
         )
     startup.start()
     import legate.core

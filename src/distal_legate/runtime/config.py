@@ -13,6 +13,7 @@ from typing import NamedTuple, NoReturn
 
 from distal_legate.planning.hardware import Hardware
 from distal_legate.runtime import cluster, driver, resources
+from distal_legate.runtime.threads import on_main_thread
 
 _MIB = 1 << 20
 _MEMORY_FRACTION = 0.8  # as in Legate's own configuration: the rest is for Python and NumPy
@@ -99,6 +100,7 @@ def legate_config(gpus: int) -> str:
     return " ".join([*gaps, text, "--logging", ",".join(logging)])
 
 
+@on_main_thread
 def record_running() -> _Size:
     """Fix the counts at those of the runtime, which started from the present `LEGATE_CONFIG`."""
     global _running  # noqa: PLW0603

@@ -17,6 +17,7 @@ from distal_legate.planning.launches import Launch, Mode
 from distal_legate.runtime import access, agreement, execution, instances, pool, startup, tasks
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import Store, type_of
+from distal_legate.runtime.threads import on_main_thread
 
 #: In one process, a copy is split among the cores in pieces of at least this many bytes.
 _WORTH_A_CORE = 1 << 20
@@ -48,6 +49,7 @@ class Contents:
             return self.nbytes
         return self.home(preferred).largest_share(hardware) * self.dtype.itemsize
 
+    @on_main_thread
     def store(self, preferred: Home | None = None, *, overwritten: bool = False) -> Store:
         """The values in Legate. They are not put there if they are about to be `overwritten`."""
         if self._store is not None:
@@ -64,6 +66,7 @@ class Contents:
         self._store, self._waiting = store, None
         return store
 
+    @on_main_thread
     def upload(self, array: np.ndarray) -> None:
         """Take the values that `array` has now."""
         hardware = access.hardware()
@@ -79,6 +82,7 @@ class Contents:
             self.check_same(array)
             _fill(self.store(overwritten=True), self.home(), HostBuffer(array))
 
+    @on_main_thread
     def download(self) -> np.ndarray:
         """A new array. On several ranks every rank must ask, and each gets the whole."""
         if self._store is None:
@@ -122,6 +126,7 @@ class Contents:
         """Whether the values lie on particular ranks, so that a new home means moving them."""
         return self._store is not None and access.hardware().ranks > 1
 
+    @on_main_thread
     def visit(self, mode: Mode, function: Callable[[Any, tuple[int, ...]], object]) -> None:
         """Call `function(tile, lo)` once for each tile, where the tile lives, and wait."""
         if not self.nbytes:

@@ -194,7 +194,12 @@ class _Cupynumeric(Algebra):
                 function(groups, arrays)
             if needs_packing[0]:
                 own = [group for group in groups if group[0] in out.labels]
-                self._pack(held[id(out)][0], out, own, Mode.UPDATE)
+                self._pack(
+                    held[id(out)][0],
+                    out,
+                    own,
+                    Mode.WRITE if operands[0].array.is_box else Mode.UPDATE,
+                )
 
     def _pack(self, packed: View, x: Labelled, groups: list[Labels], mode: Mode) -> None:
         """Copy a view to its packed form, or back. Only our own task can reach its elements."""

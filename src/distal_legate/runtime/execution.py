@@ -17,10 +17,12 @@ from distal_legate.runtime import access, copies, delegated, failures, pool, sta
 from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.launcher import Binding, HostBuffer, issue
 from distal_legate.runtime.stores import Store, type_of
+from distal_legate.runtime.threads import on_main_thread
 
 _runs = itertools.count(1)
 
 
+@on_main_thread
 def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 0) -> None:
     """Legion orders launches by their stores. It cannot see host arrays, so those block."""
     access.legate()
@@ -72,6 +74,7 @@ def run_on_arrays(program: Program, arrays: Sequence[np.ndarray]) -> None:
     raise_failure(bindings[0].health.failure)
 
 
+@on_main_thread
 def wait() -> None:
     """Block until all launched work is done. An exception that a task raised is raised here."""
     if startup.started():
@@ -80,6 +83,7 @@ def wait() -> None:
         raise_failure(failures.unreported())
 
 
+@on_main_thread
 def raise_failure(failure: Failure | None) -> None:
     """On several ranks this is collective, and all raise if any has a failure."""
     if access.hardware().ranks > 1:

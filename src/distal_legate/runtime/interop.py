@@ -53,17 +53,14 @@ def is_foreign(value: object) -> bool:
 
 def logical_store(contents: Contents, *, is_kept: bool) -> Any:
     """The store itself, in the tensor's own shape. `is_kept`: whether the taker holds on to it."""
+    core = access.legate()
     if len(contents.shape) > MAX_DIMENSIONS:
         raise ValueError(
             f"Legate's other libraries take at most {MAX_DIMENSIONS} dimensions, and this tensor "
             f"has shape {contents.shape}. Use .numpy()."
         )
     if not contents.nbytes:
-        return (
-            access.legate()
-            .get_legate_runtime()
-            .create_store(type_of(contents.dtype), contents.shape)
-        )
+        return core.get_legate_runtime().create_store(type_of(contents.dtype), contents.shape)
     store = contents.store()
     store.allocation.is_shared |= is_kept
     # Another library would not know that a task had failed, so wait until that is known.

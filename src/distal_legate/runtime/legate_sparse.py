@@ -18,6 +18,9 @@ from distal_legate.runtime.launcher import HostBuffer
 from distal_legate.runtime.sparse import Vector
 from distal_legate.runtime.stores import Allocation, Store
 
+#: NumPy sees a tile of ranges as records with no fields, of which it copies nothing.
+_RANGE = np.dtype("i8, i8")
+
 
 def is_csr_array(value: object) -> bool:
     return all(interop.is_foreign(getattr(value, name, None)) for name in ("pos", "crd", "vals"))
@@ -32,7 +35,7 @@ def entries(array: Any) -> tuple[list[NDArray[Any]], NDArray[Any]]:
         ranks = access.hardware().ranks
 
         def read(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
-            ranges[...] = np.frombuffer(tile.tobytes(), np.int64).reshape(-1, 2)
+            ranges.view(_RANGE)[:, 0] = tile.view(_RANGE)
 
         store = Store(Allocation(array.pos, size=0), (len(ranges),))
         _visit(store, Boxes.whole((len(ranges),), ranks), Mode.READ, read)
@@ -51,7 +54,7 @@ def stores(pos: NDArray[Any], crd: NDArray[Any], values: NDArray[Any]) -> tuple[
     ranges = np.stack([pos[:-1], pos[1:] - 1], axis=1, dtype=np.int64)
 
     def write(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
-        tile[...] = ranges[lo[0] : lo[0] + len(tile)].view(tile.dtype).ravel()
+        tile.view(_RANGE)[...] = ranges[lo[0] : lo[0] + len(tile)].view(_RANGE).ravel()
 
     kind = core.types.rect_type(1)
     if rows:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from distal_legate.runtime import access, config, instances, stores, tasks
 from distal_legate.runtime.stores import Allocation, Store, folded
+from distal_legate.runtime.threads import on_main_thread
 
 _MIB = 1 << 20
 #: Smaller stores are left to Legate when they are dropped.
@@ -39,6 +40,7 @@ def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
     return Store(allocation, shape)
 
 
+@on_main_thread
 def check_room(need: int, purpose: str) -> None:
     collect()
     if _held + need > _usable():

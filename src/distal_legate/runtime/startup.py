@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from functools import cache
 
 from distal_legate.runtime import cluster, config, driver
+from distal_legate.runtime.threads import on_main_thread
 
 # Legate writes these behind os.environ's back, and a child's runtime would add them to its own.
 _WRITTEN_BY_LEGATE = ("LEGION_DEFAULT_ARGS", "REALM_DEFAULT_ARGS")
 
 
+@on_main_thread
 def start() -> None:
     """Start the Legate runtime, unless it is running.
 

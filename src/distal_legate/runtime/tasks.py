@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.planning.hardware import respace
-from distal_legate.runtime import access, collector
+from distal_legate.runtime import access, collector, threads
 
 _MOST_PENDING = 128
 _numbers = itertools.count(1)
@@ -106,6 +106,7 @@ def _task_id(on_gpus: bool) -> Any:
 
 
 def _run(context: Any) -> None:
+    threads.local.is_task = True
     _jobs[context.scalars[0].value()].run(context)
 
 
