@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import distal_legate as dl
+from distal_legate.auto.arranged import _scheduled
+from distal_legate.planning.hardware import Hardware
 
 i, j, k = dl.indices("i j k")
 GRID = dl.Machine(2, 3)
@@ -77,6 +79,31 @@ def test_summa_moves_no_more_on_cyclic_matrices(grid):
         np.testing.assert_array_equal(A.numpy(), b @ b.T)
         costs.append((summa.cost().flops, summa.cost().bytes_moved))
     assert costs[0] == costs[1]
+
+
+def test_the_scheduler_replicates_operands_unless_memory_is_short():
+    A, B, C = (dl.zeros((600, 600), distribution=CYCLIC) for _ in range(3))
+    product, summa = dl.schedule(A[i, j], B[i, k] * C[k, j]), dl.algorithms.summa(A, B, C, GRID)
+    for memory, is_chunked in ((10**9, False), (3 * 10**6, True)):
+        nest = _scheduled(product.nest, None, Hardware(6, 6), memory)
+        cost = dl.Schedule(nest, product.tensors).cost()
+        assert (nest.grid, bool(nest.step_loops)) == ((2, 3), is_chunked)
+        assert cost.peak_bytes <= memory
+        assert cost.bytes_moved == summa.cost().bytes_moved
+
+
+@pytest.mark.parametrize(("text", "copies"), [("x->xx", 1), ("x->*x", 0)])
+def test_the_scheduler_brings_an_unfolded_vector_to_the_matrix(text, copies):
+    A, B = (dl.zeros((600, 600), distribution=CYCLIC) for _ in range(2))
+    x = dl.zeros(600, distribution=dl.Distribution(text, GRID, block=1))
+    moved = dl.automatic(dl.schedule(A[i, j], B[i, j] * x[j])).cost().bytes_moved
+    assert copies * x.nbytes <= moved <= copies * GRID.size * x.nbytes
+
+
+def test_a_group_with_more_dimensions_than_the_grid_has_even_pieces():
+    home = dl.Distribution("xyz->xy", GRID, block=1)
+    sizes = dl.zeros((300,) * 3, symmetry=dl.Symmetric(0, 1, 2), distribution=home).piece_sizes()
+    assert np.abs(sizes / sizes.mean() - 1).max() < 0.01
 
 
 def test_a_change_of_layout_is_costed():

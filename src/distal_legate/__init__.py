@@ -16,6 +16,7 @@ from distal_legate.notation.symmetry import Antisymmetric, Symmetric
 from distal_legate.options import options
 from distal_legate.planning.network import Network
 from distal_legate.projection import antisymmetrize, symmetrize
+from distal_legate.runtime.exchange import rank, rank_count
 from distal_legate.runtime.execution import wait
 from distal_legate.runtime.startup import start
 from distal_legate.schedule import Schedule, schedule
@@ -56,6 +57,8 @@ __all__ = [
     "matmul",
     "options",
     "random",
+    "rank",
+    "rank_count",
     "read",
     "schedule",
     "start",

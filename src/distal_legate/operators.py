@@ -4,7 +4,7 @@ import copy
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, reduce
+from functools import reduce
 from numbers import Number
 from typing import Any
 
@@ -20,9 +20,11 @@ from distal_legate.notation.symmetry import Symmetry
 from distal_legate.runtime import interop
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.substitution import UfuncLeaf
 from distal_legate.sparse_arrays import is_sparse_array
 
-#: The NumPy functions that run here when they are given a tensor. `einsum` fills this in.
+#: The NumPy functions that run here when they are given a tensor. They may decline with
+#: `NotImplemented`. `einsum` and `library` fill this in.
 OVERRIDES: dict[object, Callable[..., Any]] = {}
 
 IN_INDEX_NOTATION: dict[np.ufunc, Callable[..., Any]] = {
@@ -34,16 +36,6 @@ IN_INDEX_NOTATION: dict[np.ufunc, Callable[..., Any]] = {
     np.conjugate: operator.methodcaller("conj"),
 }
 _CPU = (1, 0)  # in DLPack's numbering
-
-
-@cache
-def _leaf(function: np.ufunc) -> Callable[..., None]:
-    def apply(out: np.ndarray, *inputs: np.ndarray) -> None:
-        with np.errstate(all="ignore"):
-            function(*inputs, out=out)
-
-    apply.__name__ = function.__name__
-    return apply
 
 
 def _methods(function: np.ufunc) -> tuple[Callable[[Any, Any], Any], ...]:
@@ -118,10 +110,14 @@ class Operators:
         return out if len(outs) == 1 else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        if function in OVERRIDES:
-            return OVERRIDES[function](*args, **keywords)
+        result = OVERRIDES[function](*args, **keywords) if function in OVERRIDES else NotImplemented
+        if result is not NotImplemented:
+            return result
         if function in (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj):
             return function(*map(_without_values, args), **keywords)
+        return self._on_a_copy(function, args, keywords)
+
+    def _on_a_copy(self, function: Any, args: Any, keywords: Any) -> Any:
         return _on_the_host(function, args, keywords)
 
     def __dlpack__(self: Any, *, copy: bool | None = None, **keywords: Any) -> Any:
@@ -133,9 +129,9 @@ class Operators:
         return _CPU
 
 
-def assign(out: Any, source: Any) -> None:
-    """`out[...] = source` for two tensors, with broadcasting."""
-    _schedule(out, [source], operator.pos, out.dtype).compile()()
+def assign(out: Any, source: Any, unproven: Symmetry | None = None) -> None:
+    """`out[...] = source` for two tensors, with broadcasting. `unproven` is what to check."""
+    _schedule(out, [source], operator.pos, out.dtype, unproven).compile()()
 
 
 def broadcast_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
@@ -181,7 +177,7 @@ def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: A
     schedule = _schedule(out, tensors, lambda *xs: reduce(operator.mul, xs), dtype, unproven)
     nest = schedule.nest
     inner = [loop for loop in nest.loops if loop not in (*nest.distributed, *nest.step_loops)]
-    schedule.substitute(inner, _leaf(function)).compile()()
+    schedule.substitute(inner, UfuncLeaf(function)).compile()()
     return out
 
 

@@ -184,9 +184,7 @@ class SparseTensor(Tensor):
                 return result if out is None else out
         raise _would_be_dense(f"numpy.{function.__name__}")
 
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        if function in OVERRIDES or function in (np.shape, np.ndim, np.size, np.result_type):
-            return super().__array_function__(function, types, args, keywords)
+    def _on_a_copy(self, function: Any, args: Any, keywords: Any) -> Any:
         raise _would_be_dense(f"numpy.{function.__name__}")
 
 

@@ -1,15 +1,17 @@
 """Tensors: values in Legate, with a name and a distribution."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from distal_legate.auto import automatic
 from distal_legate.kernels.conversion import unbroadcast
+from distal_legate.library import mapping, pairs, reductions
 from distal_legate.notation.distribution import Distribution, check_fits
-from distal_legate.notation.dtypes import DType, storable
+from distal_legate.notation.dtypes import DType, given_dtype, storable
 from distal_legate.notation.expression import Access, Expression
 from distal_legate.notation.formats import Format
 from distal_legate.notation.symmetry import Groups, Symmetry, checked_symmetry
@@ -162,6 +164,40 @@ class Tensor(Operators):
         dense = self.dense()
         return interop.to_cupynumeric(dense.contents, copy=dense is self)
 
+    def write_pairs(self, ranks: ArrayLike, values: ArrayLike, add: bool = False) -> None:
+        """Set, or add to, the elements with these global ranks: flat indices in C order.
+
+        All processes must call it, each with its own pairs. Repeated ranks are summed if `add`,
+        and otherwise the last value of the last process wins.
+        """
+        pairs.write(self, ranks, values, add=add)
+
+    def read_pairs(self, ranks: ArrayLike) -> NDArray[Any]:
+        """The elements with these global ranks. All processes must call it, each with its own."""
+        return pairs.read(self, ranks)
+
+    def local_pairs(self) -> tuple[NDArray[np.int64], NDArray[Any]]:
+        """The ascending global ranks of what this process stores, and the values. All must call."""
+        return pairs.local(self)
+
+    def map(self, function: Callable[..., Any]) -> "Tensor":
+        """A new tensor of `function(x)` for every element. It is called on vectors of them."""
+        return mapping.mapped(self, function)
+
+    def sum(self, axis: int | tuple[int, ...] | None = None, dtype: DTypeLike | None = None) -> Any:
+        """A NumPy number, or with `axis` a tensor."""
+        return reductions.total(self, axis, dtype)
+
+    def min(self) -> Any:
+        return reductions.extreme(self, np.min)
+
+    def max(self) -> Any:
+        return reductions.extreme(self, np.max)
+
+    def norm(self, ord: float = 2) -> Any:
+        """The norm of order 1, 2 or `inf` of all elements, as one vector."""
+        return reductions.norm(self, ord)
+
     def __getitem__(self, key: Any) -> Any:
         return self if key is Ellipsis else Access(self, key)
 
@@ -188,10 +224,8 @@ class Tensor(Operators):
     def _checked_array(self, value: Any) -> NDArray[Any]:
         """In this tensor's type, and a shape that broadcasts to its own."""
         array = np.asarray(value)
-        # Python's numbers, alone or in lists, have a kind but no size.
-        is_weak = not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "iu"
-        self._check_takes(array.shape, np.result_type(0, self.dtype) if is_weak else array.dtype)
-        return np.require(value if is_weak else unbroadcast(array), self.dtype, "A")
+        self._check_takes(array.shape, kind := given_dtype(value, array, self.dtype))
+        return np.require(unbroadcast(array) if kind == array.dtype else value, self.dtype, "A")
 
     def _copy(self, value: Any) -> None:
         if value is self:
@@ -212,8 +246,8 @@ class Tensor(Operators):
     def _check_takes(self, shape: tuple[int, ...], dtype: DType) -> None:
         if not np.can_cast(dtype, self.dtype, "same_kind"):
             raise TypeError(f"{self} cannot take {dtype} values.")
-        pairs = zip(shape[::-1], self.shape[::-1], strict=False)
-        if len(shape) > self.ndim or any(given not in (1, own) for given, own in pairs):
+        extents = zip(shape[::-1], self.shape[::-1], strict=False)
+        if len(shape) > self.ndim or any(given not in (1, own) for given, own in extents):
             raise ValueError(f"{self} cannot take values of shape {shape}.")
 
     def __copy__(self) -> "Tensor":

@@ -1,7 +1,7 @@
 """Evaluates a statement on one box: its terms and their temporaries, in slices if need be."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -152,9 +152,7 @@ class Leaf:
         is_plain = term.coefficient == 1
         total = out.array if is_plain else np.empty_like(out.array)
         accumulate(total, None, beta * is_plain)
-        returned = self.method(total, *(np.broadcast_to(x, x.shape) for x, _ in factors))
-        if isinstance(returned, np.ndarray) and not np.may_share_memory(returned, total):
-            raise TypeError("The kernel returned a new array. It must add its product to `out`.")
+        _call(self.method, total, [x for x, _ in factors])
         if not is_plain:
             multiply(out, [Labelled(total, out.labels)], term.coefficient, beta)
 
@@ -176,6 +174,19 @@ class Leaf:
         result = self._empty([self.extents[index] for index in source.indices])
         self._add_terms(source.terms, Labelled(result, source.indices), 0)
         return result
+
+
+def _call(kernel: Callable[..., object], out: Array, factors: list[Array]) -> None:
+    """Numba's written signatures take no read-only array, and may take no strided one."""
+    if getattr(kernel, "_can_compile", True):
+        into, factors = out, [np.broadcast_to(x, x.shape) for x in factors]
+    else:
+        into, factors = np.asarray(out, order="C"), [x.copy() for x in factors]
+    returned = kernel(into, *factors)
+    if isinstance(returned, np.ndarray) and not np.may_share_memory(returned, into):
+        raise TypeError("The kernel returned a new array. It must add its product to `out`.")
+    if into is not out:
+        out[...] = into
 
 
 def _sliced(array: Array, labels: tuple[Any, ...], key: Mapping[Index, slice]) -> Array:

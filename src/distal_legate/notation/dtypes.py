@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -30,3 +30,9 @@ def storable(dtype: DTypeLike) -> DType:
     if not is_supported(wanted):
         raise TypeError(f"A tensor cannot hold {wanted}. It can hold: {', '.join(_NAMES.split())}.")
     return np.dtype(wanted.name)
+
+
+def given_dtype(value: object, array: NDArray[Any], target: DType) -> DType:
+    """The type of `array`, made from `value`. Python's integers have a kind but no size."""
+    is_weak = not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "iu"
+    return np.result_type(0, target) if is_weak else array.dtype

@@ -1,15 +1,19 @@
 """How a tensor's symmetry and distribution turn its dimensions into the axes of its store."""
 
+import itertools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distal_legate.notation.distribution import Distribution, Layout, Partitioned
 from distal_legate.notation.expression import Indexable
 from distal_legate.notation.statement import Operand
 from distal_legate.notation.symmetry import Symmetry
-from distal_legate.packing.orders import Deal, Order, order_of
+from distal_legate.packing.orders import Deal, Order, multiplicities, order_of
 from distal_legate.planning.boxes import Ints
 
 
@@ -43,6 +47,27 @@ class Arrangement:
         for axes, order, along in zip(self.axes, self.orders, positions, strict=False):
             found.update(zip(axes, order.coordinates(along), strict=True))
         return [found[axis] for axis in sorted(found)]
+
+    def positions(self, coordinates: Sequence[Ints]) -> tuple[list[Ints], NDArray[np.int8]]:
+        """Where elements lie on each stored axis, and their signs: 0 if they are not stored."""
+        found, signs = [], np.ones(len(coordinates[0]), np.int8)
+        for axes, order in zip(self.axes, self.orders, strict=True):
+            members = [coordinates[axis] for axis in axes]
+            for a, b in itertools.combinations(members, 2) if order.sign < 0 else ():
+                signs *= np.sign(a - b)
+            found.append(order.positions(list(np.sort(members, axis=0)[::-1])))
+        return found, signs
+
+    def multiplicities(self, lo: tuple[int, ...], shape: tuple[int, ...]) -> Ints:
+        """How many elements each value in a box of the store stands for. It broadcasts."""
+        counts = np.ones((1,) * len(shape), np.int64)
+        for axis, (order, at, n) in enumerate(zip(self.orders, lo, shape, strict=True)):
+            if order.sign < 0:
+                counts = counts * math.factorial(order.members)
+            elif order.members > 1:
+                along = multiplicities(order, range(at, at + n)).astype(np.int64)
+                counts = counts * along.reshape(n, *[1] * (len(shape) - axis - 1))
+        return counts
 
 
 def is_arranged(tensor: Indexable | Operand) -> bool:

@@ -15,13 +15,12 @@ from distal_legate.notation.statement import TARGET, Factor, Operand, Statement,
 from distal_legate.notation.symmetry import Symmetric, Symmetry, images
 from distal_legate.packing.frames import with_bundles
 from distal_legate.packing.transfer import Array
-from distal_legate.planning.boxes import Boxes
-from distal_legate.planning.launches import Launch, Mode, Routine
+from distal_legate.planning.launches import Mode
 from distal_legate.runtime import execution
 from distal_legate.runtime.contents import Contents
-from distal_legate.runtime.launcher import HostBuffer
 from distal_legate.scheduling.machine_commands import divide_and_distribute
 from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.substitution import is_users_own
 
 _SLAB = 1 << 16
 
@@ -53,8 +52,7 @@ class Check:
 def check_of(nest: Nest) -> Check | None:
     statement = nest.statement
     target, *operands = statement.operands
-    is_opaque = callable(nest.method) and not statement.is_automatic  # the user's own kernel
-    groups = target.symmetry if is_opaque else statement.unproven
+    groups = target.symmetry if is_users_own(nest.method) else statement.unproven
     if not groups:
         return None
     # An image keeps the diagonal of an antisymmetric group, which must turn out to be zero.
@@ -98,20 +96,11 @@ class Comparison:
 
     def add_stores(self, values: Contents, image: Contents, sign: int) -> None:
         """Each point compares its tiles. This waits for it."""
-        if not values.nbytes:
-            return
-        home, done = values.home(), HostBuffer(np.empty(1))
+        values.visit_with(image, Mode.READ, lambda a, b: self.add(a, b, sign))
+        self.share()
 
-        def compare(point: int, a: Array | None, b: Array) -> None:
-            if a is not None:
-                self.add(a, b, sign)
-
-        launch = Launch(home.layout.grid)
-        regions = tuple(launch.add(buffer, home.originals, Mode.READ) for buffer in (0, 1))
-        launch.add(2, Boxes.whole((1,), home.points), Mode.WRITE)
-        launch.work.append(Routine(regions, compare))
-        execution.launch([launch], [values.store(), image.store(), done])
-        execution.raise_failure(done.health.failure)
+    def share(self) -> None:
+        """Let every rank know what all have seen."""
         # Numbers that are not negative are ordered as their bits are.
         own = np.max(self._seen, axis=0).view(np.int64)
         gap, size = np.array([max(execution.gather(int(bits))) for bits in own]).view(np.float64)

@@ -1,6 +1,7 @@
 """The order of the values along one stored axis, which stands for a dimension or for a group."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -105,6 +106,17 @@ class Order:
     def piece_of(self, coordinate: Ints) -> Ints:
         """For an order of one member."""
         return coordinate // (self.deals[0].block or 1) % self.pieces
+
+    def positions(self, coordinates: Sequence[Ints]) -> Ints:
+        """Where these tuples are, which must descend."""
+        if self.members == 1:
+            piece = self.piece_of(coordinates[0])
+            return self.edges[piece] + self.below(piece, coordinates[0])
+        piece = np.zeros_like(coordinates[0])
+        for deal, phases, column in zip(self.deals, self.phases, coordinates, strict=True):
+            piece = piece * deal.hands + phases[column]
+        tables = zip(self.counts, coordinates, strict=True)
+        return sum((table[piece % len(table), c] for table, c in tables), self.edges[piece])
 
     def coordinates(self, positions: Ints) -> list[Ints]:
         """For each member, its coordinate at these positions."""

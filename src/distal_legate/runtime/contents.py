@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from distal_legate.notation.dtypes import DType
 from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.homes import Home, home_of, spread_layout
-from distal_legate.planning.launches import Launch, Mode
+from distal_legate.planning.launches import Launch, Mode, Routine
 from distal_legate.runtime import access, agreement, execution, instances, pool, startup, tasks
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import Store, type_of
@@ -127,12 +127,28 @@ class Contents:
         if not self.nbytes:
             return
         store, home = self.store(overwritten=mode is Mode.WRITE), self.home()
-        errors = HostBuffer(np.empty(1))
         launch = placement.visit(home.layout.grid, home.originals, mode, function)
-        launch.add(1, Boxes.whole((1,), home.points), Mode.WRITE)
-        refreshes = mode is not Mode.READ and access.hardware().ranks > 1
-        execution.launch([launch, *placement.replicate(home, 0) * refreshes], [store, errors])
-        execution.raise_failure(errors.health.failure)
+        _run_and_wait(launch, home, mode, [store])
+
+    def visit_with(
+        self, other: "Contents", mode: Mode, function: Callable[[Any, Any], object]
+    ) -> None:
+        """Call `function(tile, others)` with each tile to read, and the same box of `other`."""
+        if not self.nbytes:
+            return
+        store, home = self.store(), self.home()
+
+        @wraps(function)
+        def routine(point: int, tile: Any, others: Any) -> None:
+            if tile is not None:
+                function(tile, others)
+
+        launch = Launch(home.layout.grid)
+        regions = launch.add(1, home.originals, Mode.READ), launch.add(0, home.originals, mode)
+        launch.work.append(Routine(regions, routine))
+        _run_and_wait(
+            launch, home, mode, [other.store(home, overwritten=mode is Mode.WRITE), store]
+        )
 
     def check_same(self, array: np.ndarray) -> None:
         agreement.check_same(
@@ -140,6 +156,15 @@ class Contents:
             (array.shape, self.dtype, unbroadcast(array).shape),
             unbroadcast(array),
         )
+
+
+def _run_and_wait(launch: Launch, home: Home, mode: Mode, stores: list[Store]) -> None:
+    """`mode` is that of the first store."""
+    errors = HostBuffer(np.empty(1))
+    launch.add(len(stores), Boxes.whole((1,), home.points), Mode.WRITE)
+    refreshes = mode is not Mode.READ and access.hardware().ranks > 1
+    execution.launch([launch, *placement.replicate(home, 0) * refreshes], [*stores, errors])
+    execution.raise_failure(errors.health.failure)
 
 
 def _fill(store: Store, home: Home, source: Binding | None) -> None:

@@ -21,8 +21,9 @@ from distal_legate.runtime.work import Action, Array, Tile, actions_of
 class HostBuffer:
     """An array of this process, which tasks reach directly: attaching it would copy it twice."""
 
-    def __init__(self, array: Array) -> None:
-        self.tile = Tile(array if array.ndim else array[None], (0,) * max(array.ndim, 1))
+    def __init__(self, array: Array, start: int = 0) -> None:
+        """`start` is where the array begins along the first axis of its buffer."""
+        self.tile = Tile(array if array.ndim else array[None], (start, *[0] * (array.ndim - 1)))
         self.health = Health()
 
 
