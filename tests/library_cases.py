@@ -7,7 +7,7 @@ from symmetric_cases import GRIDS, orders, random_groups, random_layout, with_sy
 import distal_legate as dl
 
 KINDS = ("dense", "packed", "sparse")
-FORMATS = (dl.CSR, dl.CSC, dl.DCSR, dl.COO)
+FORMATS = (dl.CSR, dl.CSC, dl.DCSR, dl.COO, dl.Format(dl.Compressed, dl.Dense))
 FUNCTIONS = (lambda x: x * x * x, np.abs, lambda x: x * x + x, lambda x: x != 0)
 
 

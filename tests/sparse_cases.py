@@ -45,7 +45,9 @@ def any_tensor(rng, array, machine):
     kept = numbers.random(array.shape) < rng.choice((0, 0.1, 0.3, 0.3, 0.7, 0.7, 1))
     array = (array * kept * (numbers.random((len(array), *[1] * (array.ndim - 1))) < 0.8)).copy()
     where = random_sparse_distribution(rng, array.ndim, machine) if rng.random() < 0.5 else None
-    return dl.tensor(array, format=random_format(rng, array.ndim), distribution=where), array
+    tensor = dl.tensor(array, format=random_format(rng, array.ndim), distribution=where)
+    np.testing.assert_array_equal(tensor.numpy(), array, repr(tensor))
+    return tensor, array
 
 
 def by_positions(schedule, access, depth, names):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from programs import needs_ranks, on_ranks, under_python
@@ -33,6 +33,7 @@ def by_nonzeros(schedule, access, machine):
 
 @settings(max_examples=80)
 @given(st.integers(0, 2**32))
+@example(1035)  # a target that is both added to and read, cut by its non-zeros
 def test_any_expression_in_any_formats_under_any_schedule(seed):
     check_random_sparse_statement(seed)
 

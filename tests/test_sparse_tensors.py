@@ -47,6 +47,13 @@ def test_coordinates_are_narrow_where_they_fit():
     assert sizes[1] - sizes[0] == 9 * 4
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_tiles_hold_each_value_once(format):
+    T = dl.tensor(b, format=format, distribution=dl.Distribution("xy->xy", dl.Machine(2, 3)))
+    assert_array_equal(T.numpy(), b)
+    assert T.piece_sizes().sum() == T.nnz == dl.tensor(b, format=format).nnz
+
+
 def test_a_tensor_keeps_its_own_values():
     array = scipy.sparse.csr_array(b)
     T = dl.tensor(array)

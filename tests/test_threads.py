@@ -25,6 +25,7 @@ def compute(seed):
     assert_allclose(a @ dl.linalg.solve(a, a[0]), a[0])
     with dl.options(delegate_below=0):
         assert_allclose(dl.einsum("ik,kj", a, a), a @ a)
+    assert_allclose(A.map(np.exp).sum(), np.exp(a).sum())
     dl.wait()
     return seed
 

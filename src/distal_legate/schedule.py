@@ -66,7 +66,9 @@ class Schedule:
         def pos(nest: Nest, whole: object, new: object, given: object) -> Nest:
             if not isinstance(given, Access):
                 raise IllegalError("it takes a sparse tensor with its indices, such as B[i, j].")
-            use = Use(self._slots(given.tensor)[-1], given.indices)
+            first, *snapshot = (Use(slot, given.indices) for slot in self._slots(given.tensor))
+            is_accumulated = nest.statement.beta and first == nest.statement.target
+            use = first if is_accumulated or not snapshot else snapshot[0]
             tensor = self.tensors[use.slot]
             return positions.pos(nest, whole, new, use, lambda: tensor.contents.pattern.sizes)
 

@@ -135,6 +135,7 @@ class Contents:
         launch = placement.visit(home.layout.grid, home.originals, mode, function)
         _run_and_wait(launch, home, mode, [store])
 
+    @on_main_thread
     def visit_with(
         self, other: "Contents", mode: Mode, function: Callable[[Any, Any], object]
     ) -> None:

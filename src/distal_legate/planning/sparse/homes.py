@@ -11,6 +11,7 @@ from distal_legate.notation.distribution import (
     Layout,
     Partitioned,
     Replicated,
+    Rule,
     Shared,
 )
 from distal_legate.notation.formats import Format
@@ -61,7 +62,7 @@ def storage_of(shape: tuple[int, ...], format: Format, where: Distribution | Non
         )
     if where is None or 0 in shape:
         return Storage.uncut(shape, format)
-    tiles = _blocks(shape, where.layout)
+    tiles = _blocks(shape, _adapted(where.layout, format))
     held = tiles.lo[(tiles.extents > 0).all(axis=1)]
     lower = (tuple(np.unique(held[:, axis]).tolist()) for axis in format.order[1:])
     return Storage(shape, format, ((0,), *lower))
@@ -69,7 +70,7 @@ def storage_of(shape: tuple[int, ...], format: Format, where: Distribution | Non
 
 def owned(trees: Trees, layout: Layout) -> list[Window]:
     """Each point's part of the trees: blocks of coordinates first, then shares of positions."""
-    storage = trees.storage
+    storage, layout = trees.storage, _adapted(layout, trees.storage.format)
     order, tiles = list(storage.format.order), _blocks(storage.shape, layout)
     nothing = Window(-1, [(0, 0)] * len(order))
     share, shares, depth = _shares(layout, order)
@@ -101,6 +102,13 @@ def _around(trees: Trees, depth: int, span: Span) -> Window:
     (root, _), *above = trees.preimage(depth, np.array([span[0], span[1] - 1]))
     spans = [(int(first), int(last) + 1) for first, last in above]
     return Window(int(root), spans + trees.image(depth, span))
+
+
+def _adapted(layout: Layout, format: Format) -> Layout:
+    """Dense levels at the bottom store whole runs, so they are shared out and not cut."""
+    last = max(depth for depth, level in enumerate(format.levels) if not level.is_full)
+    runs: dict[Rule, Rule] = {Partitioned(a): Shared(a, (a,)) for a in format.order[last + 1 :]}
+    return replace(layout, rules=tuple(runs.get(rule, rule) for rule in layout.rules))
 
 
 def _blocks(shape: tuple[int, ...], layout: Layout) -> Boxes:
