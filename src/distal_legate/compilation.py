@@ -14,6 +14,7 @@ from distal_legate.planning.devices import kind_of
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import lower
 from distal_legate.runtime import access, gpus
+from distal_legate.runtime.threads import on_main_thread
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
 from distal_legate.sparse_kernel.kernel import SparseKernel
@@ -37,6 +38,7 @@ class Compiled:
         self._nest = current(nest, tensors)
         self._run = _kernel(self._nest, tensors, tune)
 
+    @on_main_thread
     def __call__(self) -> None:
         """Launches and returns, unless a symmetry must be checked or a new pattern counted."""
         if (nest := current(self._nest, self._tensors)) is not self._nest:
