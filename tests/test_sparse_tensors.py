@@ -57,8 +57,9 @@ def test_tiles_hold_each_value_once(format):
 def test_a_tensor_keeps_its_own_values():
     array = scipy.sparse.csr_array(b)
     T = dl.tensor(array)
+    product = dl.einsum("ij,j->ij", array, dl.tensor(np.ones(8)))
     array.data[:], array.indices[:] = 0, 0
-    for twin in (T, copy.copy(T), pickle.loads(pickle.dumps(T))):
+    for twin in (T, product, copy.copy(T), pickle.loads(pickle.dumps(T))):
         assert_array_equal(twin.numpy(), b)
     T.redistribute(dl.Distribution("xy->xy", dl.Machine(2, 2)))
     assert_array_equal(T.piece_sizes(), (b != 0).reshape(2, 4, 2, 4).sum(axis=(1, 3)))

@@ -68,7 +68,7 @@ def _with_sparse(
         return contract_sparse(problem, operands, out, machine)
     dense = None if out is None and kind is not Kind.CUPYNUMERIC else result_shape(problem)
     into = None if dense is None else Tensor(dense, problem.dtype)
-    result = contract_sparse(problem, operands, into, machine)
+    result = contract_sparse(problem, operands, into, machine, may_borrow=kind is Kind.SPARSE)
     if out is not None or kind is not Kind.SPARSE:
         return _delivered(result, kind, out)
     if not result.format:

@@ -27,6 +27,7 @@ from distal_legate.planning.iterations import iterations
 from distal_legate.planning.network import Network
 from distal_legate.runtime import access
 from distal_legate.schedule import Schedule
+from distal_legate.sparse_kernel import choice
 from distal_legate.tensor import Tensor
 
 
@@ -76,7 +77,7 @@ class Explanation:
         for number, schedule in enumerate(self._planned, start=1):
             nest, (target, *sources) = schedule.nest, schedule.tensors
             details = [f"grid: {' x '.join(map(str, nest.grid))}", str(schedule)]
-            details += _sparse_leaf(schedule) if nest.statement.is_sparse else _leaves(schedule)
+            details += _leaves(schedule)
             if waits := [x.name for x in sources if any(x is one for one in unknown)]:
                 details += [f"grid and cost: not known until {waits[0]} has its pattern"]
             else:
@@ -100,10 +101,6 @@ def _named(operands: Sequence[Any]) -> list[Placeholder]:
     return [named[id(x)] for x in operands]
 
 
-def _sparse_leaf(schedule: Schedule) -> list[str]:
-    return ["leaf: generated loops"]
-
-
 def _processors(schedule: Schedule) -> list[str]:
     """Which kind, unless CPUs are all that there is and all that was asked for."""
     nest, hardware = schedule.nest, access.hardware()
@@ -123,6 +120,8 @@ def _processors(schedule: Schedule) -> list[str]:
 def _leaves(schedule: Schedule) -> list[str]:
     """The kernel that the model picks for each product on the first point, for C-order operands."""
     statement = schedule.nest.statement
+    if statement.is_sparse:
+        return choice.described(schedule.nest, schedule.tensors, access.hardware())
     if any(map(is_arranged, statement.operands)):
         frame = frame_of(with_bundles(schedule.nest))
         if not frame.is_direct:

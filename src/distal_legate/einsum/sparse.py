@@ -41,7 +41,7 @@ class _Factor(NamedTuple):
 
 def held(operands: Sequence[Any], may_borrow: bool) -> list[Tensor]:
     """Each different operand as a tensor. Borrowed arrays are read where they are."""
-    may_borrow &= access.hardware().ranks == 1 and not access.hardware().gpus
+    may_borrow &= access.hardware().ranks == 1
 
     def as_tensor(x: Any) -> Tensor:
         if isinstance(x, Tensor):
@@ -74,12 +74,17 @@ def sparse_schedules(
 
 
 def contract_sparse(
-    problem: Problem, operands: Sequence[Any], out: Tensor | None, machine: Machine | None
+    problem: Problem,
+    operands: Sequence[Any],
+    out: Tensor | None,
+    machine: Machine | None,
+    *,
+    may_borrow: bool = False,
 ) -> Tensor:
-    """It blocks if an operand is not a tensor, since the caller may then change that."""
-    for schedule in sparse_schedules(problem, held(operands, True), out, machine):
+    """With `may_borrow` it blocks, and the result may share an operand's own arrays."""
+    for schedule in sparse_schedules(problem, held(operands, may_borrow), out, machine):
         schedule.compile()()
-    if not all(isinstance(x, Tensor) for x in operands):
+    if may_borrow:
         execution.wait()
     result: Tensor = schedule.tensors[0]
     return result
