@@ -4,11 +4,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 WITH_CUPY := $(VENV)/.with-cupy
+WITH_JUPYTER := $(VENV)/.with-jupyter
 
 # These variables pin NumPy's BLAS to older kernels, which would flatter every comparison.
 MEASURE := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
-.PHONY: demo test test-gpu lint bench bench-gpu setup clean
+.PHONY: demo test test-gpu lint bench bench-gpu notebooks docs setup clean
 
 demo: setup
 	$(MEASURE) bench/demo.py
@@ -33,7 +34,17 @@ bench: setup
 bench-gpu: $(WITH_CUPY)
 	$(MEASURE) bench/gpu.py $(BENCH_ARGS)
 
+notebooks: $(WITH_JUPYTER)
+	$(BIN)/jupyter lab notebooks $(JUPYTER_ARGS)
+
+docs: setup
+	$(BIN)/mkdocs build --strict --site-dir build/manual
+
 setup: $(INSTALLED)
+
+$(WITH_JUPYTER): $(INSTALLED)
+	$(BIN)/python -m pip install --editable '.[cluster,notebooks]'
+	touch $@
 
 $(WITH_CUPY): $(INSTALLED)
 	$(BIN)/python -m pip install --editable '.[cluster,test,gpu]'

@@ -1,10 +1,14 @@
-"""Times each program of examples/ beside the same program on NumPy. Needs the examples extra."""
+"""Times each program of examples/ beside the same program on NumPy, SciPy or TensorLy.
+
+Needs the examples extra. Files are read beforehand, and the first round also compiles the kernels.
+"""
 
 import argparse
 import sys
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from rich.console import Console
@@ -16,8 +20,11 @@ import distal_legate as dl
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 
 import ccsd
+import ccsd_packed
 import circuit
 import cp_als
+import pagerank
+import sparse_cp_als
 
 numpy_einsum = partial(np.einsum, optimize=True)
 
@@ -27,10 +34,12 @@ def coupled_cluster(options):
     integrals = ccsd.integrals_of(field)
     calls = {
         "ours": partial(ccsd.correlation_energy, integrals, dl.einsum),
+        "ours, packed": partial(ccsd_packed.correlation_energy, integrals),
         "NumPy": partial(ccsd.correlation_energy, integrals, numpy_einsum),
     }
     title = f"CCSD of {options.molecule} in {2 * len(field.mo_energy)} spin orbitals"
-    return title, calls, ccsd.pyscf_energy(field), 1e-8
+    expected = ccsd.pyscf_energy(field)
+    return title, calls, lambda found, _: abs(found - expected) < 1e-8
 
 
 def decomposition(options):
@@ -47,7 +56,42 @@ def decomposition(options):
         "TensorLy": partial(cp_als.tensorly_fit, x, start, options.sweeps),
     }
     title = f"CP-ALS of {options.size}^3 at rank {options.rank}, {options.sweeps} sweeps"
-    return title, calls, calls["TensorLy"](), 1e-8
+    return title, calls, has_tensorlys_fit
+
+
+def sparse_decomposition(options):
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "random.tns")
+        sparse_cp_als.write_random(path, options.sparse_size, options.entries)
+        X = dl.read(path)
+    x, start = sparse_cp_als.pydata_array(X), sparse_cp_als.start_for(X, options.sparse_rank)
+    count = options.sparse_sweeps
+    calls = {
+        "ours": lambda: list(islice(sparse_cp_als.sweeps(X, list(start)), count))[-1],
+        "TensorLy": partial(sparse_cp_als.tensorly_fit, x, start, count),
+    }
+    title = (
+        f"Sparse CP-ALS of {X.nnz:,} values in {options.sparse_size}^3 "
+        f"at rank {options.sparse_rank}, {count} sweeps"
+    )
+    return title, calls, has_tensorlys_fit
+
+
+def has_tensorlys_fit(found, results):
+    return abs(found - results["TensorLy"]) < 1e-8
+
+
+def ranking(options):
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "random.mtx")
+        pagerank.write_random(path, options.pages, options.links)
+        A = dl.read(path, format=dl.CSC)
+    calls = {
+        "ours": partial(pagerank.pagerank, A),
+        "SciPy": partial(pagerank.scipy_pagerank, A.scipy()),
+    }
+    title = f"PageRank of {options.pages:,} pages and {A.nnz:,} links, {pagerank.STEPS} steps"
+    return title, calls, lambda found, results: np.allclose(found, results["SciPy"], 1e-9, 0)
 
 
 def tensor_network(options):
@@ -58,20 +102,31 @@ def tensor_network(options):
         "ours": partial(circuit.amplitude, network, order, "distal_legate"),
         "NumPy": partial(circuit.amplitude, network, order, "numpy"),
     }
-    expected = calls["NumPy"]()
     title = f"An amplitude of {len(gates)} gates, in {2 ** len(order.sliced)} slices"
-    return title, calls, expected, 1e-9 * abs(expected)
+    return title, calls, lambda found, results: np.isclose(found, results["NumPy"], 1e-9, 0)
 
 
-WORKLOADS = {"ccsd": coupled_cluster, "cp": decomposition, "circuit": tensor_network}
+#: Each gives a title, the calls to time, and a check of one call's result given all of them.
+WORKLOADS = {
+    "ccsd": coupled_cluster,
+    "cp": decomposition,
+    "sparse-cp": sparse_decomposition,
+    "pagerank": ranking,
+    "circuit": tensor_network,
+}
 
 
 def measure(workload, options):
-    title, calls, expected, tolerance = workload(options)
-    for name, call in calls.items():  # which also compiles the kernels
-        if not abs((found := call()) - expected) < tolerance:
-            raise SystemExit(f"{title}: {name} gives {found}, and the reference is {expected}.")
-    best = interleaved(calls, options.rounds)
+    title, calls, is_right = workload(options)
+    results = {}
+
+    def run(name):
+        results[name] = calls[name]()
+
+    best = interleaved({name: partial(run, name) for name in calls}, options.rounds)
+    for name, found in results.items():
+        if not is_right(found, results):
+            raise SystemExit(f"{title}: {name} differs from the reference, in {results}.")
     print(title)
     for name, seconds in best.items():
         print(f"  {name:<20}{seconds:8.3f} s{seconds / best['ours']:7.2f} times ours")
@@ -80,12 +135,18 @@ def measure(workload, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--molecule", choices=ccsd.MOLECULES, default="ethylene")
     parser.add_argument("--basis", default="cc-pvdz")
-    parser.add_argument("--size", type=int, default=400)
+    parser.add_argument("--size", type=int, default=320)
     parser.add_argument("--rank", type=int, default=32)
     parser.add_argument("--sweeps", type=int, default=20)
+    parser.add_argument("--sparse-size", type=int, default=1000)
+    parser.add_argument("--entries", type=int, default=1_000_000)
+    parser.add_argument("--sparse-rank", type=int, default=16)
+    parser.add_argument("--sparse-sweeps", type=int, default=5)
+    parser.add_argument("--pages", type=int, default=300_000)
+    parser.add_argument("--links", type=int, default=3_000_000)
     parser.add_argument("--qubits", type=int, nargs=2, default=(5, 5), metavar=("ROWS", "COLUMNS"))
     parser.add_argument("--depth", type=int, default=12)
     parser.add_argument("--budget", type=float, default=2**26, help="bytes of an intermediate")

@@ -6,6 +6,7 @@ Stanton, Gauss, Watts and Bartlett (1991). i, j, m, n are occupied orbitals, and
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -105,18 +106,22 @@ def right_sides(g: Integrals, t1: np.ndarray, t2: np.ndarray, einsum: Einsum) ->
     return singles, doubles
 
 
-def correlation_energy(g: Integrals, einsum: Einsum = dl.einsum, tolerance: float = 1e-9) -> float:
+def correlation_energy(g: Integrals, einsum: Einsum = dl.einsum) -> float:
+    return solve(g, partial(right_sides, g, einsum=einsum))
+
+
+def solve(g: Integrals, step: Callable[..., Amplitudes], tolerance: float = 1e-9) -> float:
     """Iterates from the MP2 amplitudes, with DIIS, until none changes by over `tolerance`."""
     gap1 = g.occupied[:, None] - g.virtual
     gap2 = gap1[:, None, :, None] + gap1[None, :, None, :]
     t1, t2 = np.zeros_like(gap1), g.oovv / gap2
     diis = lib.diis.DIIS(incore=True)
     for _ in range(200):
-        singles, doubles = right_sides(g, t1, t2, einsum)
+        singles, doubles = step(t1, t2)
         new = np.append(singles / gap1, doubles / gap2)
         if abs(new - np.append(t1, t2)).max() < tolerance:
-            energy = einsum("ijab,ijab->", g.oovv, t2) / 4
-            return float(energy + einsum("ijab,ia,jb->", g.oovv, t1, t1) / 2)
+            tau = t2 + 2 * t1[:, None, :, None] * t1[None, :, None, :]
+            return float(np.vdot(g.oovv, tau)) / 4
         mixed = diis.update(new)
         t1, t2 = mixed[: t1.size].reshape(t1.shape), mixed[t1.size :].reshape(t2.shape)
     raise RuntimeError("CCSD did not converge.")
@@ -126,14 +131,14 @@ def pyscf_energy(field: scf.hf.RHF) -> float:
     return cc.CCSD(field).run(conv_tol=1e-11, conv_tol_normt=1e-9, max_cycle=200).e_corr
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(method: Callable[[Integrals], float] = correlation_energy, about: str = __doc__) -> None:
+    parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--molecule", choices=MOLECULES, default="water")
     parser.add_argument("--basis", default="cc-pvdz")
     options = parser.parse_args()
 
     field = hartree_fock(options.molecule, options.basis)
-    energy, expected = correlation_energy(integrals_of(field)), pyscf_energy(field)
+    energy, expected = method(integrals_of(field)), pyscf_energy(field)
     print(f"Correlation energy {energy:.10f} hartree, and PySCF's {expected:.10f}")
     if not abs(energy - expected) < 1e-8:
         raise SystemExit("The energies differ.")

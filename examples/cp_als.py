@@ -4,7 +4,8 @@ The tensor stays in Legate. The factors are small, so NumPy solves for them.
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -19,10 +20,7 @@ Factors = list[np.ndarray]
 
 
 def sweeps(X: Any, start: Factors, einsum: Callable[..., Any] = dl.einsum) -> Iterator[float]:
-    """Updates the three factors in `start` for ever, giving the fit after each sweep.
-
-    The fit is 1 - |X - model| / |X|.
-    """
+    """Updates the three factors in `start` for ever, giving the fit after each sweep."""
     A, B, C = start
     squared_norm = float(einsum("ijk,ijk->", X, X))
     while True:
@@ -32,17 +30,32 @@ def sweeps(X: Any, start: Factors, einsum: Callable[..., Any] = dl.einsum) -> It
         B[...] = solved(einsum("ijr,ir->jr", XC, A), A, C)
         projected = np.asarray(einsum("ijk,ir,jr->kr", X, A, B))
         C[...] = solved(projected, A, B)
-        error = squared_norm - 2 * np.vdot(projected, C) + np.sum(gram(A) * gram(B) * gram(C))
-        yield 1 - np.sqrt(abs(error) / squared_norm)
+        yield fit_of(squared_norm, projected, start)
 
 
-def gram(factor: np.ndarray) -> np.ndarray:
-    return factor.T @ factor
+def gram(factors: Iterable[np.ndarray]) -> np.ndarray:
+    """That of the factors' Khatri-Rao product."""
+    return math.prod(factor.T @ factor for factor in factors)
 
 
-def solved(projected: Any, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """The least-squares factor, given the other two and the tensor's projection on them."""
-    return np.linalg.solve(gram(one) * gram(other), np.asarray(projected).T).T
+def solved(projected: Any, *others: np.ndarray) -> np.ndarray:
+    """The least-squares factor, given the others and the tensor's projection on them."""
+    return np.asarray(projected) @ np.linalg.inv(gram(others))
+
+
+def fit_of(squared_norm: float, projected: np.ndarray, factors: Factors) -> float:
+    """1 - |X - model| / |X|, given the projection that the last factor was solved from."""
+    error = squared_norm - 2 * np.vdot(projected, factors[-1]) + gram(factors).sum()
+    return 1 - math.sqrt(abs(error) / squared_norm)
+
+
+def last_fit(fits: Iterator[float], count: int) -> float:
+    """After this many sweeps, with a bar on a terminal."""
+    console = Console(stderr=True)
+    shown = track(
+        islice(fits, count), "Sweeps", count, console=console, disable=not console.is_terminal
+    )
+    return list(shown)[-1]
 
 
 def noisy_problem(size: int, rank: int) -> tuple[np.ndarray, Factors]:
@@ -69,11 +82,7 @@ def main() -> None:
 
     x, start = noisy_problem(options.size, options.rank)
     expected = tensorly_fit(x, start, options.sweeps)
-    fits = islice(sweeps(dl.tensor(x), start), options.sweeps)
-    console = Console(stderr=True)
-    *_, fit = track(
-        fits, "Sweeps", options.sweeps, console=console, disable=not console.is_terminal
-    )
+    fit = last_fit(sweeps(dl.tensor(x), start), options.sweeps)
     print(f"Fit {fit:.10f}, and TensorLy's {expected:.10f}")
     if not abs(fit - expected) < 1e-8:
         raise SystemExit("The fits differ.")

@@ -1,3 +1,5 @@
+import itertools
+import random
 import re
 from html import unescape
 from xml.etree import ElementTree
@@ -5,15 +7,19 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from programs import under_python
+from random_cases import random_machine
 from rich.console import Console
+from sparse_cases import random_format, random_sparse_distribution
 
 import distal_legate as dl
 from distal_legate.display import canvas, picture
 from distal_legate.display.grids import Sheet
-from distal_legate.display.ownership import dense_ownership
+from distal_legate.display.ownership import Ownership
+from distal_legate.display.pattern import Pattern
 from distal_legate.display.spans import spans_content
 from distal_legate.display.text import seconds_text, size_text
 from distal_legate.display.traffic import streams_of
+from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.plan import lower
 from distal_legate.runtime.timeline import Span
 
@@ -53,22 +59,141 @@ def drawn_axes(paint):
         return figure.axes
 
 
+def element_owners(T):
+    elements = np.indices(T.shape or (1,)).reshape(-1, T.size).T
+    return Ownership(T).owners(Boxes(elements, elements + 1)).reshape(T.shape or (1,))
+
+
+def owned_counts(T):
+    owners, holders = element_owners(T), Ownership(T).holders
+    counts = np.bincount(owners[owners >= 0], minlength=len(holders.sizes) + 1)
+    return counts[holders.original].tolist()
+
+
+def mesh_of(thing):
+    return drawn_axes(dl.draw(thing)._content().paint)[0].collections[0].get_array()
+
+
 @pytest.mark.parametrize(("shape", "text", "machine"), PLACEMENTS)
 def test_each_element_has_the_owner_whose_piece_holds_it(shape, text, machine):
     T = dl.zeros(shape, distribution=dl.Distribution(text, machine))
-    ownership = dense_ownership(T.distribution, shape)
-    owners = ownership.owner(np.indices(shape or (1,)).reshape(-1, T.size))
-    counts = np.append(np.bincount(owners, minlength=machine.size), 0)
-    assert counts[ownership.original].tolist() == T.piece_sizes().ravel().tolist()
+    assert owned_counts(T) == T.piece_sizes().ravel().tolist()
     assert "machine" in figure_texts(T)
 
 
 def test_tiles_have_their_owners_colours_and_names():
     machine = dl.Machine(2, 3)
     T = dl.zeros((5, 4), distribution=dl.Distribution("xy->yx", machine))
-    (mesh, *_) = drawn_axes(dl.draw(T)._content().paint)[0].collections
-    assert np.allclose(mesh.get_array(), Sheet(machine).colours[[[0, 3], [1, 4], [2, 5]]])
+    assert np.allclose(mesh_of(T), Sheet(machine).colours[[[0, 3], [1, 4], [2, 5]]])
     assert {"0,*", "1,*"} <= set(figure_texts(dl.Distribution("xy->x*", machine)))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_each_drawn_cell_of_a_cyclic_or_packed_tensor_has_one_owner(seed):
+    rng = random.Random(seed)
+    machine, ndim = random_machine(rng), rng.randint(2, 4)
+    texts = random_sparse_distribution(rng, ndim, machine).texts
+    where = dl.Distribution(texts, machine, [rng.choice([None, 1, 2]) for _ in range(ndim)])
+    group = rng.choice([dl.Symmetric, dl.Antisymmetric])(
+        *rng.sample(range(ndim), rng.randint(2, ndim))
+    )
+    T = dl.zeros((7,) * ndim, distribution=where, symmetry=rng.choice([group, group, None]))
+    assert owned_counts(T) == T.piece_sizes().ravel().tolist()
+    ownership, owners = Ownership(T), element_owners(T)
+    spans = [
+        list(itertools.pairwise([*ownership.cuts(a), ownership.shown[a]])) for a in range(ndim)
+    ]
+    boxes = np.array(list(itertools.product(*spans)))
+    for box, owner in zip(
+        boxes, ownership.owners(Boxes(boxes[..., 0], boxes[..., 1])), strict=True
+    ):
+        assert {*owners[tuple(slice(*span) for span in box)].flat} - {-1} == {owner} - {-1}
+
+
+def test_a_cyclic_triangle_has_its_owners_and_no_diagonal():
+    where = dl.Distribution("xy->yx", dl.Machine(2, 3), block=(1, 2))
+    T = dl.zeros((9, 9), distribution=where, symmetry=dl.Antisymmetric(0, 1))
+    x, y = np.indices(T.shape)
+    colours = Sheet(where.machine).colours[y // 2 % 2 * 3 + x % 3]
+    assert np.allclose(mesh_of(T), colours * (x > y)[..., None])
+    assert cells(T)[4][:2] == ["1,1", "x 1:2 every 3, y 2:4 every 4, where x > y"]
+
+
+def test_a_long_cyclic_axis_shows_its_start_with_every_point():
+    T = dl.zeros(2**40, distribution=dl.Distribution("x->x", dl.Machine(4), block=8))
+    assert np.allclose(mesh_of(T)[0], Sheet(dl.Machine(4)).colours[np.arange(24) % 4])
+    assert "only x 0:192 is shown" in html(T)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_small_pattern_is_drawn_exactly(seed):
+    rng, numbers = random.Random(seed), np.random.default_rng(seed)
+    where = random_sparse_distribution(rng, 2, random_machine(rng))
+    format = rng.choice([dl.CSR, dl.CSC, dl.DCSR, dl.COO])
+    T = dl.tensor(stored := numbers.random((9, 14)) < 0.3, format=format, distribution=where)
+    count, owner, is_mixed = (pattern := Pattern(T)).cells()
+    assert np.array_equal(count, stored)
+    assert not is_mixed
+    counts = np.bincount(owner[stored], minlength=where.machine.size + 1)
+    assert counts[pattern.holders.original].tolist() == T.piece_sizes().ravel().tolist()
+
+
+def test_shares_of_non_zeros_cut_inside_a_row():
+    where = dl.Distribution("xy->~(xy)", dl.Machine(2))
+    T = dl.tensor([[1, 1, 1], [0, 0, 0], [0, 1, 0]], format=dl.CSR, distribution=where)
+    assert Pattern(T).cells().owner.tolist() == [[0, 0, 1], [-1, -1, -1], [-1, 1, -1]]
+    assert cells(T)[1] == ["1", "[0, 2] to [2, 1]", "2"]
+    assert [row[1] for row in cells(where)] == ["x 0:1, y 0:1", "x 1:2, y 0:1"]
+
+
+def test_a_large_pattern_is_sampled_and_a_vast_one_keeps_its_corners():
+    where = dl.Distribution("xyz->z", dl.Machine(2))
+    vast = dl.from_coordinates([[0, 2**60 - 1]] * 3, [1, 2], (2**60,) * 3, distribution=where)
+    owner = Pattern(vast).cells().owner
+    assert (owner[0, 0], owner[-1, -1], (owner >= 0).sum()) == (0, 1, 2)
+    assert {"x", "z", "1.15e+18"} <= set(figure_texts(vast))
+    rows = np.arange(2**18).repeat(2)
+    two_lines = dl.from_coordinates([rows, rows * (np.arange(2**19) % 2)], rows, (2**18,) * 2)
+    count = Pattern(two_lines).cells().count
+    assert count[:, 0].all()
+    assert count.diagonal().all()
+    assert "A sample of" in html(two_lines)
+
+
+def test_a_format_draws_its_levels():
+    assert cells(dl.CSC) == [
+        ["0", "1", "Dense", "nothing"],
+        ["1", "0", "Compressed", "pos and crd"],
+    ]
+    assert {"pos 0 2 3 3 6", "crd 0 3 1 0 1 3"} <= set(figure_texts(dl.CSR))
+    assert [row[2] for row in cells(dl.COO)] == ["Compressed", "Singleton", "Singleton"]
+    for ndim in range(1, 6):
+        assert ("<svg" in html(random_format(random.Random(ndim), ndim))) == (ndim < 5)
+
+
+def test_a_sparse_schedule_shows_each_points_work_and_the_costs_traffic():
+    i, j, f, p, outer, inner = dl.indices("i j f p outer inner")
+    B, m = dl.tensor(np.tri(8), format=dl.CSR), dl.Machine(2)
+    product = dl.schedule(dl.zeros(8)[i], B[i, j] * dl.zeros(8)[j])
+    rows = product.distribute([i], [outer], [inner], m)
+    shares = product.fuse(i, j, f).pos(f, p, B[i, j]).distribute([p], [outer], [inner], m)
+    for schedule, work in ((rows, ["10", "26", "36"]), (shares, ["18", "18", "36"])):
+        assert [row[1] for row in cells(schedule)] == work
+        assert cells(schedule)[-1][2:] == [size_text(schedule.cost().bytes_moved)] * 2
+    assert [row[2] for row in cells(rows)][:2] == ["8 B", "32 B"]
+    assert {"products", "26"} <= set(figure_texts(rows))
+    with pytest.raises(ValueError, match="takes no steps"):
+        dl.draw(rows, steps=[0])
+
+
+@pytest.mark.parametrize("block", [None, 1, 2])
+def test_a_packed_schedules_steps_add_up_to_its_cost(block):
+    m, (A, B, _) = dl.Machine(2, 2), matrices()
+    where = dl.Distribution("xy->xy", m, block)
+    S = dl.zeros((12, 12), symmetry=dl.Symmetric(0, 1), distribution=where, name="S")
+    cost = (summa := dl.algorithms.summa(A, S, B, m)).cost()
+    assert cells(summa)[-1][1:] == [str(cost.messages), size_text(cost.bytes_moved)]
+    assert "2 mirror images" in str(dl.draw(dl.algorithms.summa(S, A, B, m)))
 
 
 def test_a_tensors_table_shows_replicas_and_empty_points():
@@ -199,6 +324,7 @@ def test_odd_things_draw():
     hollow = dl.zeros((0, 3), distribution=dl.Distribution("xy->x", dl.Machine(2)))
     assert "16 of 32 slices" in html(many)
     assert "nothing" in html(hollow)
+    assert "nothing" in html(dl.zeros((3, 3), format=dl.CSR, distribution=hollow.distribution))
     assert "0 messages" in html(dl.algorithms.summa(A, B, C, dl.Machine(2, 2)))
     assert "for i, j" in html(dl.schedule(A[i, j], 2 * A[i, j]))
     assert "dl.draw" in html(dl.algorithms.summa(*matrices(1024), dl.Machine(64, 64), chunk=1))
@@ -242,7 +368,8 @@ def test_large_grids_stay_small_and_start_nothing():
         A, B, C = (dl.zeros((2**20, 2**20), distribution=tiles) for _ in "ABC")
         assert A._repr_mimebundle_(include=["text/plain"]) == {}
         assert not {"matplotlib", "rich"} & set(sys.modules)
-        for thing in (dl.Machine(512, 512), A, dl.algorithms.cannon(A, B, C, m)):
+        S = dl.from_coordinates([[5, 2**19]] * 2, [1, 2], A.shape, distribution=tiles)
+        for thing in (dl.Machine(512, 512), A, S, dl.algorithms.cannon(A, B, C, m)):
             picture = dl.draw(thing)
             assert 1000 < len(picture._repr_mimebundle_()["text/html"]) < 1_000_000
             assert len(str(picture).splitlines()) < 50

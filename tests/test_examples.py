@@ -18,18 +18,22 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 #: Small problems, each with a threshold that sends its largest calls through the compiler.
 RUNS = {
     "ccsd": ("--basis sto-3g", 5e5),
+    "ccsd_packed": ("--basis sto-3g", 0),
+    "sparse_cp_als": ("--size 12 --entries 300 --rank 3 --sweeps 2", 0),
+    "pagerank": ("--pages 100 --links 300", 0),
     "cp_als": ("--size 20 --rank 3 --sweeps 2", 0),
     "circuit": ("--rows 3 --columns 3 --depth 8 --budget 512", 3000),
 }
 
 
 @pytest.fixture
-def example(monkeypatch):
+def example(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(EXAMPLES)
     return importlib.import_module
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [name for name in RUNS if name != "ccsd_packed"])
 def test_an_example_matches_its_reference(name, example, monkeypatch, capsys):
     arguments, threshold = RUNS[name]
     monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
@@ -46,6 +50,32 @@ def test_every_term_of_ccsd_is_numpys(example, compiled):
     amplitudes = numbers.random((10, 4)), numbers.random((10, 10, 4, 4))
     found, expected = (ccsd.right_sides(integrals, *amplitudes, m.einsum) for m in (dl, np))
     assert all(map(np.allclose, found, expected))
+
+
+@pytest.mark.slow
+def test_packed_ccsd_has_numpys_terms_and_pyscfs_energy(example):
+    ccsd, packed = example("ccsd"), example("ccsd_packed")
+    field, numbers = ccsd.hartree_fock("water", "sto-3g"), np.random.default_rng(0)
+    integrals = ccsd.integrals_of(field)
+    amplitudes = numbers.random((10, 4)), ccsd.swap_ij(ccsd.swap_ab(numbers.random((10, 10, 4, 4))))
+    step = packed.compiled_right_sides(integrals)
+    assert all(
+        map(np.allclose, step(*amplitudes), ccsd.right_sides(integrals, *amplitudes, np.einsum))
+    )
+    assert abs(ccsd.solve(integrals, step) - ccsd.pyscf_energy(field)) < 1e-8
+
+
+def test_pagerank_takes_a_file_and_solves_its_equation(example, monkeypatch, capsys):
+    """Page 3 has no links, and a weight's sign does not count."""
+    banner = "%%MatrixMarket matrix coordinate integer general"
+    Path("web.mtx").write_text(f"{banner}\n3 3 3\n1 2 1\n1 3 -3\n2 1 5\n")
+    monkeypatch.setattr(sys, "argv", ["pagerank", "web.mtx"])
+    example("pagerank").main()
+    walk = np.array([[0, 1, 1 / 3], [1 / 4, 0, 1 / 3], [3 / 4, 0, 1 / 3]])
+    ranks = np.linalg.solve(np.eye(3) - 0.85 * walk, np.full(3, 0.05))
+    assert (
+        f"Page {ranks.argmax() + 1} has the top rank {ranks.max():.10f}" in capsys.readouterr().out
+    )
 
 
 def test_a_circuits_intermediates_keep_to_the_budget(example, monkeypatch):
@@ -71,10 +101,12 @@ def test_the_examples_run_on_two_ranks():
         import runpy, sys
         import distal_legate as dl
 
+        sys.path.insert(0, {str(EXAMPLES)!r})
         for name, (arguments, threshold) in {RUNS!r}.items():
             sys.argv = [name, *arguments.split()]
             with dl.options(delegate_below=threshold):
                 runpy.run_path({str(EXAMPLES)!r} + f"/{{name}}.py", run_name="__main__")
     """
     printed = on_ranks(2, program, env={"OMP_NUM_THREADS": "1"}, timeout=240).stdout
-    assert [printed.count(word) for word in ("PySCF's", "TensorLy's", "vector's")] == [2, 2, 2]
+    references = "PySCF's", "TensorLy's", "SciPy's", "vector's"
+    assert [printed.count(word) for word in references] == [4, 4, 2, 2]

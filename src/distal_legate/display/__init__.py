@@ -1,23 +1,27 @@
-"""Pictures of machines, tensors, schedules, costs and runs: figures in a notebook, else tables.
+"""Pictures of machines, formats, tensors, schedules, costs and runs: figures, or else tables.
 
-Drawing reads no tensor's values and does not start the runtime.
+Drawing reads a sparse tensor's pattern, but no tensor's values, and does not start the runtime.
 """
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from distal_legate.creation import zeros
+from distal_legate.display.balance import balance_content
 from distal_legate.display.costs import compare, cost_content
 from distal_legate.display.grids import machine_content
+from distal_legate.display.levels import format_content
 from distal_legate.display.movement import movement_content
-from distal_legate.display.ownership import dense_ownership, least_shape
+from distal_legate.display.ownership import Ownership, least_shape
+from distal_legate.display.pattern import pattern_content
 from distal_legate.display.picture import Content, Picture
 from distal_legate.display.spans import timeline
 from distal_legate.display.tiles import tiles_content
 from distal_legate.einsum.explanation import Explanation
-from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.distribution import Distribution, Shared
+from distal_legate.notation.formats import Format
 from distal_legate.notation.machine import Machine
 from distal_legate.planning.cost import Cost
 from distal_legate.schedule import Schedule
@@ -26,14 +30,14 @@ from distal_legate.tensor import Tensor
 __all__ = ["Picture", "compare", "draw", "timeline"]
 
 #: A schedule that calls its leaf more often takes seconds to plan, so it is drawn only on request.
-_MOST_CALLS_UNASKED = 2**19
+_MOST_CALLS_UNASKED, _MOST_SPARSE_CALLS_UNASKED = 2**19, 2**12
 
 
 def draw(thing: Any, **options: Any) -> Picture:
-    """The picture of a machine, a distribution, a tensor, a schedule, a cost or an explanation.
+    """The picture of a machine, distribution, format, tensor, schedule, cost or explanation.
 
-    A distribution takes `shape=`, that of a tensor to apply it to. A schedule takes `steps=`, the
-    numbers of up to 16 steps to show; by default they are the first few and the last.
+    A distribution takes `shape=`, that of a tensor to apply it to. A schedule that is not sparse
+    takes `steps=`, the numbers of up to 16 steps to show: by default the first few and the last.
     """
     make = _content_of(thing)
     _, *known = inspect.signature(make).parameters
@@ -46,21 +50,37 @@ def draw(thing: Any, **options: Any) -> Picture:
 def _distribution(distribution: Distribution, shape: Sequence[int] | None = None) -> Content:
     if shape is not None:
         return _tensor(zeros(shape, distribution=distribution))
-    ownership = dense_ownership(distribution, least_shape(distribution))
-    return tiles_content(repr(distribution), ownership, is_to_scale=False)
+    blocks = distribution.block and [size and 1 for size in distribution.block]
+    in_tiles = Distribution(distribution.texts, distribution.machine, blocks)
+    ownership = Ownership(zeros(least_shape(distribution), distribution=in_tiles))
+    heading = repr(distribution)
+    if any(isinstance(rule, Shared) for rule in distribution.layout.rules):
+        heading += "\n(on a dense tensor: a sparse one is cut into even shares of what it stores)"
+    return tiles_content(heading, ownership, is_to_scale=False)
 
 
 def _tensor(tensor: Tensor) -> Content:
-    if tensor.distribution is None:
+    if tensor.format:
+        return pattern_content(tensor)
+    if not (tensor.distribution or tensor.symmetry):
         return Content(repr(tensor))
-    return tiles_content(repr(tensor), dense_ownership(tensor.distribution, tensor.shape))
+    return tiles_content(repr(tensor), Ownership(tensor))
+
+
+def _schedule(schedule: Schedule, steps: Iterable[int] | None = None) -> Content:
+    if not schedule.nest.statement.is_sparse:
+        return movement_content(schedule, steps)
+    if steps is not None:
+        raise ValueError("A sparse schedule fetches everything at once, so it takes no steps.")
+    return balance_content(schedule)
 
 
 _CONTENTS: dict[type, Callable[..., Content]] = {
     Machine: machine_content,
     Distribution: _distribution,
+    Format: format_content,
     Tensor: _tensor,
-    Schedule: movement_content,
+    Schedule: _schedule,
     Cost: cost_content,
     Explanation: lambda plan: cost_content(plan.cost())._replace(heading=repr(plan)),
 }
@@ -81,7 +101,8 @@ def _unasked(thing: Any) -> Picture:
         if isinstance(thing, Schedule):
             nest = thing.nest
             calls = math.prod([*nest.grid, *(nest.extents[loop] for loop in nest.step_loops)])
-            if calls > _MOST_CALLS_UNASKED:
+            most = _MOST_SPARSE_CALLS_UNASKED if nest.statement.is_sparse else _MOST_CALLS_UNASKED
+            if calls > most:
                 return Content(f"{thing}\n({calls:,} leaf calls: dl.draw plans and draws them)")
         return _content_of(thing)(thing)
 

@@ -20,6 +20,7 @@ from distal_legate.planning.boxes import Floats
 Painter: TypeAlias = Callable[[Any], None]
 
 INK = "#202124"
+GREY = "#8a8a8a"
 FILL_OPACITY = 0.55
 #: Each has a contrast of at least 3 with white and with near-black. The first six suit lines.
 PALETTE = (
@@ -38,6 +39,9 @@ _STYLE = {
     "axes.facecolor": "none",
     "axes.linewidth": 0.6,
     "grid.alpha": 0.15,
+    "axes.formatter.limits": (-5, 10),
+    "savefig.bbox": "tight",
+    "savefig.pad_inches": 0.06,
     "svg.fonttype": "none",
     "text.parse_math": False,
 }

@@ -12,6 +12,8 @@ from distal_legate.display.picture import Content, Table
 from distal_legate.display.text import counted, grid_text
 from distal_legate.notation.machine import Machine
 from distal_legate.planning.boxes import Floats, Ints
+from distal_legate.planning.plan import machines_of
+from distal_legate.scheduling.nest import Nest
 
 #: Larger machines are drawn without names, and with no gaps between the points.
 MOST_NAMED = 64
@@ -120,6 +122,11 @@ class Sheet:
         if self.is_small:
             everyone = np.arange(self.machine.size)
             self.write(axes, everyone, list(map(self.name, everyone.tolist())), inches)
+
+
+def sheet_of(grid: tuple[int, ...], nest: Nest) -> Sheet:
+    """With the levels that the grid has in the nest, which a plan has flattened."""
+    return Sheet(next((m for m in machines_of(nest) if m.shape == grid), None) or Machine(*grid))
 
 
 def font_size(text: str, inches: float) -> float:

@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 
 from distal_legate.display import canvas
-from distal_legate.display.grids import Sheet
+from distal_legate.display.grids import Sheet, sheet_of
 from distal_legate.display.picture import Content, Table
 from distal_legate.display.text import counted, label, size_text
 from distal_legate.display.traffic import Stream, pattern_of, streams_of
 from distal_legate.kernel import current
-from distal_legate.notation.machine import Machine
+from distal_legate.packing.arrangement import is_arranged
+from distal_legate.packing.checking import check_of
+from distal_legate.packing.frames import frame_of, with_bundles
+from distal_legate.packing.planning import plan_of
 from distal_legate.planning.boxes import Ints, first_rows, ordinals
 from distal_legate.planning.cost import Messages
-from distal_legate.planning.plan import lower
+from distal_legate.planning.plan import Plan, lower
 from distal_legate.schedule import Schedule
+from distal_legate.scheduling.nest import Nest
 
 MOST_STEPS = 16
 _MOST_STREAMS = 8
@@ -29,16 +33,9 @@ _WIDTH = 8.6
 
 def movement_content(schedule: Schedule, steps: Iterable[int] | None = None) -> Content:
     nest = current(schedule.nest, schedule.tensors)
-    plan = lower(nest)
-    machines = [nest.machine, *(where.machine for _, where in nest.placed)]
-    machines += [o.distribution.machine for o in nest.statement.operands if o.distribution]
-
-    def sheet_of(grid: tuple[int, ...]) -> Sheet:
-        """With its levels, which a plan has flattened."""
-        return Sheet(next((m for m in machines if m and m.shape == grid), None) or Machine(*grid))
-
+    plan, note = _planned(nest)
     grids = (plan.grid, *(home.layout.grid for home in plan.homes))
-    sheet = sheet_of(next(grid for grid in grids if math.prod(grid) == plan.places))
+    sheet = sheet_of(max(grids, key=math.prod), nest)
     streams = streams_of(plan)
     shown = _first_steps(plan.steps, sheet) if steps is None else _checked(steps, plan.steps)
     if plan.places == 1:
@@ -67,10 +64,25 @@ def movement_content(schedule: Schedule, steps: Iterable[int] | None = None) -> 
         legend += " Where there are many messages, the arrows are a sample."
 
     def paint(figure: Any) -> None:
-        homes = [sheet_of(stream.flow.home.layout.grid) for stream in drawn]
+        homes = [sheet_of(stream.flow.home.layout.grid, nest) for stream in drawn]
         _paint(figure, sheet, list(zip(drawn, homes, strict=True)), shown)
 
-    return Content(repr(schedule), table, paint, legend)
+    return Content(f"{schedule}{note}", table, paint, legend)
+
+
+def _planned(nest: Nest) -> tuple[Plan, str]:
+    """The plan that the cost is read from, and a note if it is one of several."""
+    if not any(map(is_arranged, nest.statement.operands)):
+        return lower(nest), ""
+    nest, note = with_bundles(nest), ""
+    if check := check_of(nest):
+        nest = check.images[0].nest
+        note = (
+            f"\n(the symmetry is not proven, so {len(check.images)} mirror images are computed "
+            "and compared: this is the first)"
+        )
+    frame = frame_of(nest)
+    return lower(frame.nest) if frame.is_direct else plan_of(frame).plan, note
 
 
 def _first_steps(count: int, sheet: Sheet) -> list[int]:

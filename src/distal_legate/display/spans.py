@@ -14,7 +14,6 @@ from distal_legate.runtime.timeline import Span, recording
 
 _MOST_COLOURS = 8
 _MOST_NAMED_ROWS = 16
-_GREY = "#8a8a8a"
 
 
 @contextmanager
@@ -59,12 +58,12 @@ def _paint(figure: Any, spans: Sequence[Span], tasks: dict[tuple[str, str], list
     named = [task for task in tasks if task in longest[:_MOST_COLOURS]]
     colours = dict(zip(named, canvas.PALETTE, strict=False))
     key = {label(name, 60): colour for (name, _), colour in colours.items()}
-    key |= {"others": _GREY} if len(tasks) > len(named) else {}
+    key |= {"others": canvas.GREY} if len(tasks) > len(named) else {}
 
     figure.set_size_inches(8.6, 0.7 + min(0.4 * len(processors), 5) + 0.2 * -(-len(key) // 2))
     axes = figure.subplots()
     for task, own in tasks.items():
-        colour, height = colours.get(task, _GREY), 0.7 if task[1] == "compute" else 0.35
+        colour, height = colours.get(task, canvas.GREY), 0.7 if task[1] == "compute" else 0.35
         rows = np.searchsorted(processors, [span.processor for span in own]) - height / 2
         corners = np.stack([[span.start - origin for span in own], rows], axis=1)
         sizes = np.array([(span.end - span.start, height) for span in own])

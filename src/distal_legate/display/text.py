@@ -17,11 +17,15 @@ def seconds_text(seconds: float) -> str:
     return _scaled(seconds * 1e9, ("ns", "µs", "ms", "s")) if seconds else "0 s"
 
 
+def count_text(count: float) -> str:
+    return f"{count:,.0f}" if count < 1e8 else f"{count:.3g}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def grid_text(extents: Iterable[int]) -> str:
+def grid_text(extents: Iterable[int | str]) -> str:
     return " x ".join(map(str, extents))
 
 

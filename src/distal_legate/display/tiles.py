@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from distal_legate.display import canvas
-from distal_legate.display.grids import MOST_NAMED, Sheet, font_size
+from distal_legate.display.grids import MOST_NAMED, font_size
 from distal_legate.display.ownership import Ownership
-from distal_legate.display.picture import Content, Table
+from distal_legate.display.picture import Content
 from distal_legate.display.text import counted, label
-from distal_legate.planning.boxes import Floats, Ints
+from distal_legate.planning.boxes import Boxes, Floats, Ints
 
 #: Along each of the first two axes, and in all over the later ones.
 _MOST_CELLS, _MOST_SLICES = 256, 16
@@ -19,33 +19,37 @@ _MOST_TICKS = 8
 
 def tiles_content(heading: str, ownership: Ownership, *, is_to_scale: bool = True) -> Content:
     """Unless it `is_to_scale`, the shape only counts the tiles."""
-    sheet, original = Sheet(ownership.machine), ownership.original
-
-    def row(point: int) -> list[str]:
-        holds = ownership.share(point) if original[point] >= 0 else "nothing"
-        source = "" if original[point] in (-1, point) else sheet.name(original[point])
-        return [sheet.name(point), holds, source, *[f"{ownership.sizes[point]:,}"] * is_to_scale]
-
-    header = (
-        ["point", "holds", "copy of", "values"] if is_to_scale else ["point", "tile", "copy of"]
-    )
-    table = Table(header, len(original), row)
-    if 0 in ownership.shape:
+    table = ownership.holders.table(has_sizes=is_to_scale)
+    if not ownership.tensor.nnz:
         return Content(heading, table)
-    painter = _Painter(ownership, sheet, is_to_scale)
+    painter = _Painter(ownership, is_to_scale)
     return Content(heading, table, painter.paint, painter.legend())
 
 
 class _Painter:
-    def __init__(self, ownership: Ownership, sheet: Sheet, is_to_scale: bool) -> None:
-        self.ownership, self.sheet, self.is_to_scale = ownership, sheet, is_to_scale
-        self.holders = np.flatnonzero(ownership.original >= 0)
-        self.replicas = self.holders[ownership.original[self.holders] != self.holders]
-        self.slice_counts = [len(cuts) for cuts in ownership.cuts[2:]]
+    def __init__(self, ownership: Ownership, is_to_scale: bool) -> None:
+        self.ownership, self.is_to_scale = ownership, is_to_scale
+        self.sheet, self.original = ownership.holders.sheet, ownership.holders.original
+        self.holders = np.flatnonzero(self.original >= 0)
+        self.replicas = self.holders[self.original[self.holders] != self.holders]
+        self.cuts = list(map(ownership.cuts, range(len(ownership.shape))))
+        self.slice_counts = [len(cuts) for cuts in self.cuts[2:]]
         self.slice_count = math.prod(self.slice_counts)
 
     def legend(self) -> str:
-        parts = ["Each element has the colour of the point that owns it."]
+        ownership = self.ownership
+        where = ownership.tensor.distribution
+        parts = ["Each element has the colour of the point that owns it."] * bool(where)
+        if ownership.unique_part:
+            stored, size = ownership.tensor.nnz, ownership.tensor.size
+            parts += [
+                f"Only those with {ownership.unique_part} are stored: {stored:,} of {size:,}."
+            ]
+        axes = zip(ownership.axes, ownership.shown, ownership.shape, strict=True)
+        if corner := [f"{name} 0:{shown}" for name, shown, extent in axes if shown < extent]:
+            parts += [f"The colours repeat, so only {', '.join(corner)} is shown."]
+        elif where and where.block and not self.is_to_scale:
+            parts += ["A cell is a block, and the colours repeat."]
         if len(self.replicas):
             copies = len(self.holders) // (len(self.holders) - len(self.replicas))
             parts += [f"There are {copies} copies of each, at the points of one colour."]
@@ -61,34 +65,37 @@ class _Painter:
         across = last if 1 < last <= 4 and len(slices) <= 4 * last else min(len(slices), 4)
         down = -(-len(slices) // across)
         panel = self._proportions() * (2.6, 1.7, 1.3, 1.15)[max(across, down) - 1]
-        room = (panel + np.array([0.35, 0.3 + 0.15 * bool(self.slice_counts)])) * (across, down)
+        room = (panel + np.array([0.35, 0.3 + 0.3 * bool(self.slice_counts)])) * (across, down)
         key = self.sheet.inches(3.6 if across < 3 else 3, 2.4, 0.42)
-        widths = [room[0] + 0.3, key[0] + 0.6]
+        widths = [room[0] + 0.3, *[key[0] + 0.6] * bool(self.ownership.tensor.distribution)]
         figure.set_size_inches(sum(widths), max(room[1] + 0.2, key[1] + 0.7))
-        left, right = figure.subfigures(1, 2, width_ratios=widths)
+        left, *beside = figure.subfigures(1, len(widths), width_ratios=widths, squeeze=False)[0]
         panels = left.subplots(down, across, squeeze=False).ravel()
         for axes, number in zip(panels, slices, strict=False):
             self._paint_slice(axes, np.unravel_index(number, self.slice_counts), panel)
             axes.label_outer()
         for axes in panels[len(slices) :]:
             axes.remove()
-        self._paint_key(right.subplots(), key[0])
+        for right in beside:
+            self._paint_key(right.subplots(), key[0])
 
     def _proportions(self) -> Floats:
         """A slice's width and height, as near to the tensor's as stays readable."""
         shape = self.ownership.shape
         if len(shape) == 1:
             return np.array([1.5, 0.16])
-        sides = np.array(shape[1::-1] if self.is_to_scale else (1, 1), float)
+        is_whole = self.is_to_scale and tuple(self.ownership.shown[:2]) == shape[:2]
+        sides = np.array(shape[1::-1] if is_whole else (1, 1), float)
         return (sides / sides.max()).clip(min=0.4)
 
     def _paint_slice(self, axes: Any, position: tuple[Any, ...], inches: Floats) -> None:
         ownership = self.ownership
-        edges = [_edges(*pair) for pair in zip(ownership.cuts[:2], ownership.shape, strict=False)]
-        starts = np.meshgrid(*(along[:-1] for along in edges), indexing="ij")
-        later = list(zip(ownership.cuts[2:], position, strict=True))
-        fixed = [np.full(starts[0].size, cuts[at]) for cuts, at in later]
-        owners = ownership.owner([*(along.ravel() for along in starts), *fixed])
+        edges = [_edges(*pair) for pair in zip(self.cuts[:2], ownership.shown, strict=False)]
+        later = [
+            np.array([cuts[at], cuts[at + 1] if at + 1 < len(cuts) else extent])
+            for cuts, at, extent in zip(self.cuts[2:], position, ownership.shown[2:], strict=True)
+        ]
+        owners = ownership.owners(_cells([*edges, *later]))
         x, y = edges[-1], edges[0] if len(edges) == 2 else np.arange(2)
         owners = owners.reshape(len(y) - 1, len(x) - 1)
 
@@ -103,10 +110,7 @@ class _Painter:
         axes.set_yticks(self._ticks(y, 2 * inches[1]) if len(edges) == 2 else [])
         axes.set_ylabel(ownership.axes[0] * (len(edges) == 2), rotation=0, va="center", labelpad=8)
         spans = (
-            f"{name} {cuts[at]}:{cuts[at + 1] if at + 1 < len(cuts) else extent}"
-            for name, extent, (cuts, at) in zip(
-                ownership.axes[2:], ownership.shape[2:], later, strict=True
-            )
+            f"{name} {lo}:{hi}" for name, (lo, hi) in zip(ownership.axes[2:], later, strict=True)
         )
         axes.set_title(label(", ".join(spans), int(inches[0] * 18)), size=8)
 
@@ -114,7 +118,7 @@ class _Painter:
         for (down, across), owner in np.ndenumerate(owners):
             left, right, top, bottom = *x[across : across + 2], *y[down : down + 2]
             if owner >= 0 and (bottom - top) / y[-1] * inches[1] > 0.12:
-                name = self.sheet.name(np.flatnonzero(self.ownership.original == owner))
+                name = self.sheet.name(np.flatnonzero(self.original == owner))
                 if size := font_size(name, (right - left) / x[-1] * inches[0]):
                     centre = (left + right) / 2, (top + bottom) / 2
                     axes.text(*centre, name, ha="center", va="center", size=size)
@@ -131,7 +135,7 @@ class _Painter:
 
     def _paint_key(self, axes: Any, inches: float) -> None:
         sheet = self.sheet
-        colours = sheet.colours[self.ownership.original[self.holders]]
+        colours = sheet.colours[self.original[self.holders]]
         sheet.draw(axes, self.holders, colours, inches)
         axes.set_title("machine")
 
@@ -144,6 +148,14 @@ def _spread(count: int, most: int) -> Ints:
 
 def _edges(cuts: Ints | range, extent: int) -> Ints:
     return np.array([*(cuts[at] for at in _spread(len(cuts), _MOST_CELLS)), extent], np.int64)
+
+
+def _cells(edges: list[Ints]) -> Boxes:
+    """Between these edges of each axis. Only the first two have more than one cell."""
+    at = list(np.indices([len(along) - 1 for along in edges[:2]]).reshape(len(edges[:2]), -1))
+    at += [np.zeros_like(at[0])] * (len(edges) - 2)
+    ends = ([along[n + end] for along, n in zip(edges, at, strict=True)] for end in (0, 1))
+    return Boxes(*map(np.column_stack, ends))
 
 
 def _outline(axes: Any, x: Ints, y: Ints, owners: Ints) -> None:
