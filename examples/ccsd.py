@@ -128,7 +128,8 @@ def solve(g: Integrals, step: Callable[..., Amplitudes], tolerance: float = 1e-9
 
 
 def pyscf_energy(field: scf.hf.RHF) -> float:
-    return cc.CCSD(field).run(conv_tol=1e-11, conv_tol_normt=1e-9, max_cycle=200).e_corr
+    with lib.with_omp_threads(1):
+        return cc.CCSD(field).run(conv_tol=1e-11, conv_tol_normt=1e-9, max_cycle=200).e_corr
 
 
 def main(method: Callable[[Integrals], float] = correlation_energy, about: str = __doc__) -> None:

@@ -79,7 +79,8 @@ def _figure(paint: Painter) -> Iterator[Any]:
 def fills(colours: Any) -> Floats:
     from matplotlib.colors import to_rgba_array
 
-    return to_rgba_array(colours, FILL_OPACITY)
+    # As a list, since matplotlib takes a pair for one colour and its opacity.
+    return to_rgba_array(list(colours), FILL_OPACITY)
 
 
 def rectangles(axes: Any, corners: Floats, sizes: Any, **style: Any) -> None:

@@ -11,7 +11,7 @@ from distal_legate.planning.sparse.packing import pack
 from distal_legate.planning.sparse.trees import Storage, Trees
 
 #: For each order, a shape and its entries. They leave a slice empty, and have others in common.
-_EXAMPLES = {
+_EXAMPLES: dict[int, tuple[tuple[int, ...], list[tuple[int, ...]]]] = {
     1: ((6,), [(1,), (2,), (4,)]),
     2: ((4, 4), [(0, 0), (0, 3), (1, 1), (3, 0), (3, 1), (3, 3)]),
     3: ((3, 2, 3), [(0, 0, 0), (0, 0, 2), (0, 1, 1), (2, 1, 0), (2, 1, 2)]),

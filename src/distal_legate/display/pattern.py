@@ -24,7 +24,7 @@ _MOST_VALUES = 1 << 18
 class Cells(NamedTuple):
     """For each cell, the values in it, and the point that owns most of them, or -1."""
 
-    count: Ints
+    values: Ints
     owner: Ints
     is_mixed: bool
 
@@ -95,7 +95,7 @@ class Pattern:
         if cells.is_mixed:
             parts += ["Where points share a cell, it has the colour of the one with most."]
         if self.tensor.nnz > _MOST_VALUES:
-            parts += [f"A sample of {cells.count.sum():,} values is drawn."]
+            parts += [f"A sample of {cells.values.sum():,} values is drawn."]
         if self.tensor.distribution:
             parts += [
                 f"The fullest point has {imbalance_text(self.holders.sizes)}, which is dashed."
@@ -110,7 +110,7 @@ class Pattern:
         figure.set_size_inches(sum(widths), max(inches[1] + 0.6, 2.8 * (len(widths) > 1)))
         axes, *beside = figure.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]
         colours = holders.sheet.colours[cells.owner]
-        colours[..., 3] = _opacities(cells.count)
+        colours[..., 3] = _opacities(cells.values)
         # In units of cells, since an extent can be too large to draw with.
         x, *y = (n / width for n, width in zip(self.extents[::-1], self.widths[::-1], strict=True))
         axes.imshow(colours, extent=(0, colours.shape[1], len(colours), 0), interpolation="nearest")
@@ -145,5 +145,6 @@ def _cell_width(extent: int, tile: int) -> float:
 
 
 def _opacities(count: Ints) -> Floats:
-    strength = np.log(count.clip(min=1)) / np.log(count.max()) if count.max() > 1 else 1
-    return (0.35 + 0.65 * strength) * (count > 0)
+    """Full in the fullest cell. Small differences stay small, so that lone values can be seen."""
+    weakness = np.log(count.max() / count.clip(min=1)) / np.log(max(count.max(), 100))
+    return (1 - 0.65 * weakness) * (count > 0)
