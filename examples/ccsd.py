@@ -19,6 +19,7 @@ Amplitudes = tuple[np.ndarray, np.ndarray]
 
 #: In angstroms.
 MOLECULES = {
+    "hydrogen": "H 0 0 0; H 0 0 0.74",
     "water": "O 0 0 0.1173; H 0 0.7572 -0.4692; H 0 -0.7572 -0.4692",
     "ethylene": "C 0 0 0.6695; C 0 0 -0.6695; H 0 0.9289 1.2321; H 0 -0.9289 1.2321; "
     "H 0 0.9289 -1.2321; H 0 -0.9289 -1.2321",
@@ -48,7 +49,8 @@ def integrals_of(field: scf.hf.RHF) -> Integrals:
     """Spin orbital p is spatial orbital p // 2, with spin p % 2."""
     count = len(field.mo_energy)
     with lib.with_omp_threads(1):
-        spatial = ao2mo.restore(1, ao2mo.full(field.mol, field.mo_coeff), count)
+        unique = ao2mo.restore(8, ao2mo.full(field.mol, field.mo_coeff), count)
+    spatial = ao2mo.restore(1, unique, count)  # symmetric to the last bit
     o, v = np.split(np.arange(2 * count), [field.mol.nelectron])
 
     def direct(*orbitals: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 #: Small problems, each with a threshold that sends its largest calls through the compiler.
 RUNS = {
     "ccsd": ("--basis sto-3g", 5e5),
-    "ccsd_packed": ("--basis sto-3g", 0),
+    "ccsd_packed": ("--molecule hydrogen --basis sto-3g", 0),
     "sparse_cp_als": ("--size 12 --entries 300 --rank 3 --sweeps 2", 0),
     "pagerank": ("--pages 100 --links 300", 0),
     "cp_als": ("--size 20 --rank 3 --sweeps 2", 0),
@@ -33,7 +33,7 @@ def example(monkeypatch, tmp_path):
     return importlib.import_module
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if name != "ccsd_packed"])
+@pytest.mark.parametrize("name", RUNS)
 def test_an_example_matches_its_reference(name, example, monkeypatch, capsys):
     arguments, threshold = RUNS[name]
     monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
@@ -52,7 +52,6 @@ def test_every_term_of_ccsd_is_numpys(example, compiled):
     assert all(map(np.allclose, found, expected))
 
 
-@pytest.mark.slow
 def test_packed_ccsd_has_numpys_terms_and_pyscfs_energy(example):
     ccsd, packed = example("ccsd"), example("ccsd_packed")
     field, numbers = ccsd.hartree_fock("water", "sto-3g"), np.random.default_rng(0)
