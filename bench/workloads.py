@@ -17,8 +17,6 @@ from timing import interleaved
 
 import distal_legate as dl
 
-# In place of this folder, whose sparse.py would hide pydata sparse.
-sys.path.pop(0)
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 
 import ccsd

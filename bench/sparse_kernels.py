@@ -4,11 +4,7 @@ import argparse
 import os
 import sys
 import warnings
-
-# This file has the name of pydata's package, so its folder must be searched last.
-sys.path.append(sys.path.pop(0))
-
-from importlib.machinery import PathFinder
+from importlib.util import find_spec
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
@@ -117,7 +113,7 @@ def heavy_row(options):
 
 def main():
     parts = {"peers": compare, "heavy-row": heavy_row}
-    installed = [name for name in PEERS if PathFinder.find_spec(name, sys.path[:-1])]
+    installed = [name for name in PEERS if find_spec(name)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nonzeros", type=int, default=16_000_000)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
