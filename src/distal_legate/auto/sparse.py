@@ -14,7 +14,7 @@ from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Statement, Use
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.network import Network
-from distal_legate.planning.sparse.calls import calls_of
+from distal_legate.planning.sparse.calls import calls_of, work_of
 from distal_legate.planning.sparse.cost import products_of
 from distal_legate.planning.sparse.ordering import without_beta
 from distal_legate.schedule import Schedule
@@ -52,15 +52,18 @@ def _chosen(schedule: Schedule, points: int | None, hardware: Hardware) -> Sched
     points = points or worthwhile_points(_seconds(schedule), hardware.processors)
     if points == 1:
         return schedule
-    first, *others = _options(schedule, points)
+    first, *others = _options(schedule, points, is_shared and points == hardware.processors)
     if not others:
         return first
-    score = _busiest if is_shared else lambda option: option.cost(Network()).seconds
+
+    def score(option: Schedule) -> float:
+        return _busiest(option, points) if is_shared else option.cost(Network()).seconds
+
     scores = [score(first) / _ROWS_ADVANTAGE, *map(score, others)]
     return [first, *others][scores.index(min(scores))]
 
 
-def _options(schedule: Schedule, points: int) -> Iterator[Schedule]:
+def _options(schedule: Schedule, points: int, are_cores: bool) -> Iterator[Schedule]:
     """By rows, by the non-zeros of the largest operand, and on the grid where that lies."""
     statement, tensors = schedule.nest.statement, schedule.tensors
     uses = sorted(_sparse_reads(statement), key=lambda use: -tensors[use.slot].nnz)
@@ -69,7 +72,7 @@ def _options(schedule: Schedule, points: int) -> Iterator[Schedule]:
         uses = [use for use in uses if statement.stored_axes(use)[0] == row]
     else:
         row = statement.stored_axes(uses[0])[0]
-    yield distributed(schedule, ((row, points),))
+    yield schedule.parallelize(row) if are_cores else distributed(schedule, ((row, points),))
     if not uses:
         return
     yield _by_nonzeros(schedule, uses[0], points)
@@ -114,12 +117,14 @@ def _seconds(schedule: Schedule) -> float:
     return seconds
 
 
-def _busiest(schedule: Schedule) -> float:
-    """The most products at one point."""
+def _busiest(schedule: Schedule, points: int) -> float:
+    """The most work at one point."""
     sources = Sources(schedule.nest, schedule.tensors)
-    statement, trees = sources.nest.statement, sources.trees()
-    work = [0.0] * math.prod(sources.nest.grid)
-    for call in calls_of(sources.nest, 1, trees, None, sources.ordering.merged is not None):
-        for term in (statement.terms[number] for number in call.terms):
-            work[call.point] += products_of(statement, term, call, trees)
+    nest, trees, work = sources.nest, sources.trees(), [0.0] * points
+    lanes = points if nest.parallel else 1
+    for call in calls_of(nest, lanes, trees, None, sources.ordering.merged is not None):
+        terms = (nest.statement.terms[number] for number in call.terms)
+        products = sum(products_of(nest.statement, term, call, trees) for term in terms)
+        values = sum(len(range(*window.spans[-1])) for window in call.windows.values())
+        work[call.point] += products * (work_of(call.windows.values()) + 1) / (values + 1)
     return max(work)

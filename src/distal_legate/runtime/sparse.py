@@ -1,5 +1,6 @@
 """A sparse tensor's contents: a store for each of `pos`, `crd` and the values."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -96,8 +97,11 @@ class Pattern:
         if storage == self.storage:
             return self
         if storage not in self._tops:
-            arrays = {name: self.arrays[name] for name in storage.array_names}
-            self._tops[storage] = Pattern(storage, self.sizes[: len(storage.levels)], arrays)
+            depth = len(storage.levels)
+            format = Format(*self.storage.levels[:depth], order=storage.format.order)
+            own = replace(storage, format=format)
+            top = Pattern(own, self.sizes[:depth], {n: self.arrays[n] for n in own.array_names})
+            self._tops[storage] = top if own == storage else top.repacked(storage)[0]
         return self._tops[storage]
 
     def repacked(self, storage: Storage) -> tuple["Pattern", Packing]:

@@ -168,6 +168,12 @@ class Emitter:
     def constant(self, value: int) -> Int:
         return Int(self, raw(value))
 
+    def constant_address(self, value: Any) -> Int:
+        """Where a value lies. LLVM cannot see what is there, so it leaves loads of it alone."""
+        if (name := f"constant {value}") not in self.module.globals:
+            ir.GlobalVariable(self.module, value.type, name).initializer = value
+        return Int(self, self.builder.ptrtoint(self.module.globals[name], WORD))
+
     def call(self, callee: "Emitter", *arguments: Operand) -> None:
         self.builder.call(callee.function, [raw(argument) for argument in arguments])
 

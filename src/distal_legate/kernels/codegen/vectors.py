@@ -108,6 +108,13 @@ class Vectors:
             value = self.add(*halves)
         return value
 
+    def joined(self, parts: Sequence[Any]) -> Any:
+        """Vectors end to end. Their number is a power of two."""
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [self.shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
+        return parts[0]
+
     def transpose(self, rows: list[Any]) -> list[Any]:
         """Swaps ever larger off-diagonal blocks, each round with one shuffle for each row."""
         rows, distance = list(rows), 1

@@ -92,7 +92,8 @@ class AssemblyLeaf:
             Array(operands.numbered(self._stored), storage.levels),
             ordering.merged,
             self._is_hashed,
-            bool(blocks) or self.drops_zeros,
+            any(blocks),
+            None in blocks,
             self.drops_zeros,
         )
         entry = native("sparse.assemble", operands.dtype, host(), kernel)
@@ -104,8 +105,6 @@ class AssemblyLeaf:
                 address(state),
                 self.assembler.roots[number],
                 most,
-                any(blocks),
-                None in blocks,
                 origins.get(None, 0),
                 capacity,
                 *map(address, (*workspace, overflow)),

@@ -22,12 +22,15 @@ from distal_legate.kernels.sparse.structure import (
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.index import Index
 from distal_legate.notation.levels import coordinate_dtype
-from distal_legate.notation.statement import Factor, Use
+from distal_legate.notation.statement import Factor, Term, Use
 from distal_legate.planning.sparse.calls import Call
 from distal_legate.planning.sparse.plan import SparsePlan
 from distal_legate.planning.sparse.trees import ArrayName
 
-_MOST_UNROLLED = 4
+#: A row is taken in one pass if it fits in this many vectors and bytes.
+_MOST_UNROLLED, _MOST_UNROLLED_BYTES = 8, 256
+#: The values taken at a time, and the least that a parent must have on average for that.
+_GATHERS = ((8, 12), (4, 3))
 
 
 class Block:
@@ -92,33 +95,51 @@ class Operands:
             use, block = factor.source, self._converted(factor)
             assert isinstance(use, Use)
             if use.slot in self.plan.storages:
-                stored = self.numbered(self.statement.stored_axes(use))
-                arrays.append(Array(stored, self.plan.storages[use.slot].levels))
+                stored, storage = self.statement.stored_axes(use), self.plan.storages[use.slot]
+                # Cuts of the first level are the rule, and cost nothing.
+                cuts = (not n or storage.is_cut(n, r) for n, r in enumerate(call.box(stored)))
+                arrays.append(Array(self.numbered(stored), storage.levels, tuple(cuts)))
                 words += [block.flat_origin if block else 0, *self._tree_words(call, use)]
                 continue
-            arrays.append(Array(self.numbered(use.indices)))
             strides = block.array.strides if block else [self.dtype.itemsize] * len(use.indices)
+            units = tuple(n * (n == self.dtype.itemsize) for n in strides[: len(use.indices)])
+            arrays.append(Array(self.numbered(use.indices), unit_strides=units))
             words += [block.origin if block else 0, *strides[: len(use.indices)]]
             if vector in use.indices and strides[use.indices.index(vector)] != self.dtype.itemsize:
                 order, vector = (*order, vector), None
         if vector is not None and call.ranges[vector].step > 1:
             order, vector = (*order, vector), None
-        while vector and unroll < _MOST_UNROLLED:
+        while vector and unroll < min(_MOST_UNROLLED, _MOST_UNROLLED_BYTES // host().vector_bytes):
             if unroll * host().lanes(self.dtype) >= self.statement.extents[vector]:
                 break
             unroll *= 2
         along = None if vector is None else self.numbers[vector]
         is_scaled = term.coefficient != 1
-        return Product(tuple(arrays), self.numbered(order), along, unroll, is_scaled), words
+        gathers = 1 if vector else self._gathers(call, term, order)
+        return Product(
+            tuple(arrays), self.numbered(order), along, unroll, is_scaled, gathers
+        ), words
+
+    def _gathers(self, call: Call, term: Term, order: Sequence[Index]) -> int:
+        """Wider runs end fewer loops unforeseen, and waste more on short rows."""
+        uses = self.statement.sparse_uses(term)
+        if len(uses) != 1 or (use := uses[0]).axes != use.indices or len(use.axes) < 2:
+            return 1
+        storage, last = self.plan.storages[use.slot], self.statement.stored_axes(use)[-1]
+        if last != order[-1] or last in self.statement.target.indices:
+            return 1
+        if storage.levels[-1].is_full or storage.is_cut(len(use.axes) - 1, call.ranges[last]):
+            return 1
+        parents, values = (len(range(*span)) for span in call.windows[use].spans[-2:])
+        return next((n for n, least in _GATHERS if values >= least * max(parents, 1)), 1)
 
     def _tree_words(self, call: Call, use: Use) -> list[int]:
         storage, window = self.plan.storages[use.slot], call.windows[use]
         words = [window.root]
-        for depth, index in enumerate(self.statement.stored_axes(use)):
+        for depth, extent in enumerate(storage.extents):
             blocks = (self.blocks.get((use, (depth, name))) for name in ("pos", "crd"))
             pos, crd = (block.flat_origin if block else 0 for block in blocks)
-            is_cut = storage.is_cut(depth, call.ranges[index])
-            words += LevelRecord(storage.extents[depth], pos, crd, *window.spans[depth], is_cut)
+            words += LevelRecord(extent, pos, crd, *window.spans[depth])
         return words
 
     def _converted(self, factor: Factor) -> Block | None:

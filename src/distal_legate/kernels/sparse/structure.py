@@ -18,6 +18,10 @@ class Array(NamedTuple):
     #: The index at each level, or for a dense array each different index.
     axes: tuple[int, ...]
     levels: tuple[Level, ...] = ()
+    #: For each level, whether some of a node's children may lie outside the call's range.
+    is_cut: tuple[bool, ...] = ()
+    #: For each axis of a dense array, its stride if that is one element, and else 0.
+    unit_strides: tuple[int, ...] = ()
 
 
 class Product(NamedTuple):
@@ -27,6 +31,8 @@ class Product(NamedTuple):
     #: How many vectors are taken at a time.
     unroll: int
     is_scaled: bool
+    #: How many stored values a sum over the last level of the only sparse factor takes at a time.
+    gathers: int = 1
 
 
 class Space(NamedTuple):
@@ -58,8 +64,13 @@ class Assemble(NamedTuple):
     target: Array
     merged: int
     is_hashed: bool
-    has_values: bool
+    writes_pattern: bool
+    writes_values: bool
     drops_zeros: bool
+
+    @property
+    def has_values(self) -> bool:
+        return self.writes_values or self.drops_zeros
 
 
 class AssembleRecord(NamedTuple):
@@ -67,8 +78,6 @@ class AssembleRecord(NamedTuple):
     root: Any
     #: Counting stops past this position, since the result could not be stored.
     most: Any
-    writes_pattern: Any
-    writes_values: Any
     values: Any
     #: The workspace: its size, its values, the marks or table that find them, and its keys.
     capacity: Any
@@ -97,5 +106,3 @@ class LevelRecord(NamedTuple):
     #: The positions that may be read.
     lo: Any = 0
     hi: Any = 0
-    #: Whether some of a node's children may lie outside the call's range.
-    is_cut: Any = 0

@@ -1,8 +1,10 @@
 """The calls of a sparse leaf: boxes of the statement's indices, and the nodes inside each."""
 
 import math
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise, product
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ from distal_legate.scheduling.nest import Nest, ScheduleError
 from distal_legate.scheduling.relations import Position
 
 MAX_CALLS = 2**17
+#: Starting and ending the loop over a node's children takes as long as this many values do.
+_VALUES_PER_NODE = 3
 
 
 class Call(NamedTuple):
@@ -43,8 +47,11 @@ def calls_of(
     if too_long := [loop for loop in nest.loops if nest.extents[loop] > MAX_EXTENT]:
         raise ScheduleError(f"{too_long[0]} has over {MAX_EXTENT} iterations. Apply pos to it.")
     result = statement.stored_axes(statement.target) if is_assembled else ()
-    table = iterations(nest, lanes, lambda at, rows: _keys(trees[at.use.slot], at, rows, result))
     uses = list(dict.fromkeys(u for term in statement.terms for u in statement.sparse_uses(term)))
+    rows = _parallel_rows(nest, uses) if lanes > 1 else None
+    table = iterations(
+        nest, 1 if rows else lanes, lambda at, places: _keys(trees[at.use.slot], at, places, result)
+    )
     storages = {use: trees[use.slot].storage for use in uses}
     edges = _edges(statement, storages | ({statement.target: target} if target else {}))
     columns = np.array([table.ranges[index] for index in statement.indices]).transpose(2, 0, 1)
@@ -55,13 +62,60 @@ def calls_of(
         cuts = [list(_cut(r, edges[i])) for i, r in zip(statement.indices, whole, strict=True)]
         _check_count(len(calls) + math.prod(map(len, cuts)))
         for box in product(*cuts):
-            call = Call(point, dict(zip(statement.indices, box, strict=True)), {}, ())
-            for use, storage in storages.items():
-                stored = statement.stored_axes(use)
-                root = call.root_in(storage, stored)
-                call.windows[use] = trees[use.slot].window(root, call.box(stored))
-            calls.append(call._replace(terms=_active_terms(statement, call)))
-    return calls
+            ranges = dict(zip(statement.indices, box, strict=True))
+            call = _call(statement, point, ranges, {use: trees[use.slot] for use in uses})
+            calls += _by_work(statement, call, rows, lanes, trees) if rows else [call]
+    return sorted(calls, key=attrgetter("point"))
+
+
+def work_of(windows: Iterable[Window]) -> int:
+    """The time to walk these parts of trees, in stored values."""
+    sizes = ([hi - lo for lo, hi in window.spans] for window in windows)
+    return sum(values + _VALUES_PER_NODE * sum(nodes) for *nodes, values in sizes)
+
+
+def _call(
+    statement: Statement, point: int, ranges: dict[Index, range], trees: Mapping[Use, Trees]
+) -> Call:
+    call = Call(point, ranges, {}, ())
+    for use, own in trees.items():
+        stored = statement.stored_axes(use)
+        call.windows[use] = own.window(call.root_in(own.storage, stored), call.box(stored))
+    return call._replace(terms=_active_terms(statement, call))
+
+
+def _parallel_rows(nest: Nest, uses: list[Use]) -> Index | None:
+    """The first level of a sparse operand, if the parallel loop runs over its coordinates."""
+    by_position = {i for r in nest.relations if isinstance(r, Position) for i in r.indices}
+    firsts = (nest.statement.stored_axes(use)[0] for use in uses)
+    return next(
+        (i for i in firsts if i not in by_position and nest.parallel in nest.descendants(i)), None
+    )
+
+
+def _by_work(
+    statement: Statement, call: Call, index: Index, lanes: int, trees: Mapping[int, Trees]
+) -> list[Call]:
+    """A call in parts for a point's cores, cut along one index so that they take equally long."""
+    values, own = call.ranges[index], {use: trees[use.slot] for use in call.windows}
+    cut = [
+        (own[use], window.root, call.box(stored[1:]))
+        for use, window in call.windows.items()
+        if (stored := statement.stored_axes(use))[0] == index
+    ]
+
+    def work_below(end: int) -> int:
+        return work_of(one.window(root, [values[:end], *rest]) for one, root, rest in cut)
+
+    edges, whole = [0], work_below(len(values))
+    for lane in range(1, lanes):
+        wanted, least = whole * lane // lanes, max(edges[-1], 1)
+        edges.append(bisect_left(range(len(values)), wanted, least, key=work_below))
+    return [
+        _call(statement, call.point * lanes + lane, call.ranges | {index: values[lo:hi]}, own)
+        for lane, (lo, hi) in enumerate(pairwise([*edges, len(values)]))
+        if lo < hi
+    ]
 
 
 def _check_count(calls: int) -> None:

@@ -25,7 +25,7 @@ class Loops:
 @dataclass(frozen=True)
 class Ordering:
     terms: tuple[Loops, ...]
-    #: The factor whose pattern a sparse result keeps, if one has just the result's.
+    #: The factor that has a node for each value of a sparse result, in the same order, if one does.
     mask: Use | None = None
     #: For a result that is assembled, how many of its levels all terms walk together, in order.
     #: Its other levels are gathered in a workspace.
@@ -64,9 +64,10 @@ def _mask(statement: Statement) -> Use | None:
     own, wanted = statement.operands[uses[0].slot].format, statement.operands[TARGET].format
     assert own is not None
     assert wanted is not None
+    top = own.levels[: len(stored)]
     is_alike = (
         statement.stored_axes(uses[0])[: len(stored)] == stored
-        and own.levels[: len(stored)] == wanted.levels
+        and (top == wanted.levels or not (top[-1].is_full or wanted.levels[-1].is_full))
         and last_sharing(own.levels, len(stored) - 1) == len(stored) - 1
     )
     return uses[0] if is_alike else None

@@ -30,32 +30,38 @@ class Appender:
         )
 
     def append(self, coordinates: Sequence[Int], value: Any) -> None:
-        code, key = self.code, [self.record.root, *coordinates]
-        with code.when(self._is_nonzero(value) if self.kernel.drops_zeros else None):
-            changes = [new.differs(old.get()) for new, old in zip(key, self.previous, strict=True)]
-            with code.when(reduce(Int.__or__, changes[:-1])):
-                with code.when(changes[0]):
-                    for n, coordinate in enumerate(key):
-                        self.state[FIRST * self.width + n] = coordinate
-                    self._move(0, self.record.root)
-                for depth in range(len(self.levels) - 1):
-                    through = last_sharing(self.levels, depth) + 2
-                    if through < self.width:
-                        with code.when(reduce(Int.__or__, changes[:through])):
-                            self._begin(depth, coordinates[depth])
-            for depth in range(len(self.levels)):
-                if last_sharing(self.levels, depth) + 2 == self.width:
-                    self._begin(depth, coordinates[depth])
-            for variable, coordinate in zip(self.previous, key, strict=True):
-                variable.set(coordinate)
-            if self.kernel.has_values:
-                with code.when(self.record.writes_values.differs(0)):
-                    at = self.position[-1].get() * self.scalars.item
-                    self.scalars.store(value, self.record.values + at)
+        code, kernel, position = self.code, self.kernel, self.position[-1]
+        with code.when(self._is_nonzero(value) if kernel.drops_zeros else None):
+            if kernel.writes_values and not (kernel.writes_pattern or self.levels[-1].is_full):
+                position.set(position.get() + 1)  # the pattern is known, and has no gaps
             else:
-                with code.when(self.position[-1].get() > self.record.most):
+                self._descend(coordinates)
+            if kernel.writes_values:
+                self.scalars.store(value, self.record.values + position.get() * self.scalars.item)
+            elif not kernel.has_values:
+                with code.when(position.get() > self.record.most):
                     self.close()
                     code.builder.ret_void()
+
+    def _descend(self, coordinates: Sequence[Int]) -> None:
+        """Add the nodes that lead to an entry."""
+        code, key = self.code, [self.record.root, *coordinates]
+        changes = [new.differs(old.get()) for new, old in zip(key, self.previous, strict=True)]
+        with code.when(reduce(Int.__or__, changes[:-1])):
+            with code.when(changes[0]):
+                for n, coordinate in enumerate(key):
+                    self.state[FIRST * self.width + n] = coordinate
+                self._move(0, self.record.root)
+            for depth in range(len(self.levels) - 1):
+                through = last_sharing(self.levels, depth) + 2
+                if through < self.width:
+                    with code.when(reduce(Int.__or__, changes[:through])):
+                        self._begin(depth, coordinates[depth])
+        for depth in range(len(self.levels)):
+            if last_sharing(self.levels, depth) + 2 == self.width:
+                self._begin(depth, coordinates[depth])
+        for variable, coordinate in zip(self.previous, key, strict=True):
+            variable.set(coordinate)
 
     def close(self) -> None:
         for row, variables in ((POSITION, self.position), (PREVIOUS, self.previous)):
@@ -70,19 +76,16 @@ class Appender:
         else:
             position = parent if level.shares_positions else self.position[depth + 1].get() + 1
         self._move(depth + 1, position)
-        if "crd" in level.arrays:
-            with self.code.when(self.record.writes_pattern.differs(0)):
-                bits = self.kernel.space.bits[self.kernel.target.axes[depth]]
-                Integers(record.crd, bits)[position] = coordinate
+        if "crd" in level.arrays and self.kernel.writes_pattern:
+            bits = self.kernel.space.bits[self.kernel.target.axes[depth]]
+            Integers(record.crd, bits)[position] = coordinate
 
     def _move(self, column: int, position: Int) -> None:
         """Go on to a node. It and those skipped have their children start at the next free one."""
-        if column < len(self.levels) and "pos" in self.levels[column].arrays:
+        has_pos = column < len(self.levels) and "pos" in self.levels[column].arrays
+        if has_pos and self.kernel.writes_pattern:
             pos, free = Integers(self.records[column].pos), self.position[column + 1].get() + 1
-            with (
-                self.code.when(self.record.writes_pattern.differs(0)),
-                self.code.loop(self.position[column].get() + 1, position + 1) as parent,
-            ):
+            with self.code.loop(self.position[column].get() + 1, position + 1) as parent:
                 pos[parent] = free
         self.position[column].set(position)
 

@@ -34,8 +34,9 @@ class _Assembler:
         self.code, self.kernel, self.scalars = code, kernel, Vectors(code, dtype, 1)
         words = Words(code.arguments[0])
         self.record, ranges = words.record(AssembleRecord), Ranges(words, kernel.space)
-        walks = [Walk(code, words, product, ranges) for product in kernel.products]
-        self.terms = [Sums(walk, dtype, lanes, kernel.has_values) for walk in walks]
+        item = dtype.itemsize * kernel.has_values
+        walks = [Walk(code, words, product, ranges, item) for product in kernel.products]
+        self.terms = [Sums(walk, dtype, lanes) for walk in walks]
         self.appender = Appender(words, self.record, kernel, self.scalars)
 
     def level(self, places: Sequence[Place]) -> None:

@@ -35,11 +35,7 @@ class Integers:
 
     def head(self, position: Int, stop: Int) -> Int:
         """The element at a position, or `end` at the stop, with no branch."""
-        module, name = self.code.module, f"end{self.size}"
-        if name not in module.globals:
-            mark = ir.GlobalVariable(module, self.type, name)
-            mark.initializer, mark.linkage = self.type(self.end), "internal"
-        end = self.code.builder.ptrtoint(module.globals[name], WORD)
+        end = self.code.constant_address(self.type(self.end))
         return self._load((position < stop).pick(self.address + position * self.size, end))
 
     def seek(self, start: Int, stop: Int, value: Int) -> Int:

@@ -18,7 +18,7 @@ def build(dtype: DType, processor: Processor, kernel: Scatter) -> Any:
     module = ir.Module()
     with Emitter(module, "entry", 1) as code:
         words = Words(code.arguments[0])
-        walk = Walk(code, words, kernel.product, Ranges(words, kernel.space))
+        walk = Walk(code, words, kernel.product, Ranges(words, kernel.space), dtype.itemsize)
         out = Factor(words, Array(kernel.target if kernel.mask is None else ()), kernel.space)
         sums = Sums(walk, dtype, processor.lanes(dtype))
         for place, total in sums.totals(walk.start, kernel.target):

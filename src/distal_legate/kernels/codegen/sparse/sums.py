@@ -38,24 +38,23 @@ class Total:
         found: Int = self._found.get().differs(0)
         return found
 
-    def add_product(self, factors: Sequence[Sequence[Any]], only_if: Int | None = None) -> None:
+    def add_product(self, factors: Sequence[Sequence[Any]], is_found: Int | None = None) -> None:
+        """The product must be zero unless `is_found` holds."""
         vectors = self.chunk.vectors
         for total, (*firsts, last) in zip(self._sums, zip(*factors, strict=True), strict=True):
-            if only_if is None and firsts and vectors.parts == 1:
+            if firsts and vectors.parts == 1:
                 product = reduce(vectors.multiply, firsts)
                 total.set(vectors.add_lanewise_product(total.get(), product, last))
             else:
-                product = reduce(vectors.multiply, (*firsts, last))
-                chosen = product if only_if is None else only_if.pick(product, vectors.zero).value
-                total.set(vectors.add(total.get(), chosen))
-        self._found.set(1 if only_if is None else self._found.get() | only_if.pick(1, 0))
+                total.set(vectors.add(total.get(), reduce(vectors.multiply, (*firsts, last))))
+        self._found.set(1 if is_found is None else self._found.get() | is_found.pick(1, 0))
 
 
 class Sums:
-    def __init__(self, walk: Walk, dtype: DType, lanes: int, prefetches: bool = True) -> None:
+    def __init__(self, walk: Walk, dtype: DType, lanes: int) -> None:
         self.walk, self.code, self.product = walk, walk.code, walk.product
         self.scalar = Chunk(Vectors(self.code, dtype, 1), [None])
-        self._vectors, self._prefetches = Vectors(self.code, dtype, lanes), prefetches
+        self._dtype, self._vectors = dtype, Vectors(self.code, dtype, lanes)
 
     def totals(self, place: Place, kept: Sequence[int]) -> Iterator[tuple[Place, Total]]:
         """Emit the loops down to the last index in `kept`, and in them the sum over the rest."""
@@ -82,19 +81,24 @@ class Sums:
         return self.product.vector is None and place.coordinates.keys() >= set(self.product.order)
 
     def add_if_live(self, total: Total, place: Place) -> None:
-        """Add the product at a place that has no loop left, with no branch."""
-        vectors, spare = self.scalar.vectors, self.walk.record.coefficient
-        addresses = [self._address(n, place) for n in range(len(self.walk.factors))]
-        if place.is_live is not None:
-            addresses = [place.is_live.pick(address, spare) for address in addresses]
-        value = reduce(vectors.multiply, map(vectors.broadcast, addresses or [spare]))
+        """Add the product at a place that has no loop left.
+
+        A choice between two floats would be a branch, so one that is not live reads zeros.
+        """
+        vectors, zero = self.scalar.vectors, self.code.constant_address(self.scalar.vectors.zero)
+        factors = [self._address(n, place) for n in range(len(self.walk.factors))]
+        coefficient, *addresses = (
+            address if place.is_live is None else place.is_live.pick(address, zero)
+            for address in (self.walk.record.coefficient, *factors)
+        )
+        value = reduce(vectors.multiply, map(vectors.broadcast, addresses or [coefficient]))
         if self.product.is_scaled and addresses:
-            value = vectors.scale(value, spare)
+            value = vectors.scale(value, coefficient)
         total.add_product([[value]], place.is_live)
 
     def prefetch(self, factor: Factor, place: Place) -> None:
         """The row that a stored coordinate will soon select is one that nothing predicts."""
-        if place.ahead and self._prefetches and place.ahead[0] in factor.axes:
+        if place.ahead and self.walk.item and place.ahead[0] in factor.axes:
             address = offset(factor, place.coordinates | dict([place.ahead]))
             for start in range(0, self.product.unroll * self._vectors.bytes, LINE):
                 (address + start).prefetch(level=1)
@@ -103,13 +107,14 @@ class Sums:
         bound = place.coordinates.keys()
         ready = {n for n, factor in enumerate(self.walk.factors) if bound >= set(factor.axes)}
         own, chunk, vector = sorted(ready - done), total.chunk, self.product.vector
-        if order and not own:
+        if len(order) == 1 and not own and self.product.gathers > 1:
+            self._add_gathered(total, place, order[0], done)
+        elif order and not own:
             with self.walk.each(place, order[0]) as inside:
                 self._add(total, inside, order[1:], done)
         elif order:
             inner = Total(chunk)
-            with self.walk.each(place, order[0]) as inside:
-                self._add(inner, inside, order[1:], done | ready)
+            self._add(inner, place, order, done | ready)
             with self.code.when(inner.is_found):
                 total.add_product([*(self._load(n, place, chunk) for n in own), inner.values])
         elif vector is not None and vector not in bound:
@@ -122,6 +127,33 @@ class Sums:
         else:
             constant = [chunk.vectors.broadcast(self.walk.record.coefficient)] * len(chunk.masks)
             total.add_product([self._load(n, place, chunk) for n in own] or [constant])
+
+    def _add_gathered(self, total: Total, place: Place, index: int, done: frozenset[int]) -> None:
+        """Sum over a node's children in runs. The last reads on into the next node's, masked."""
+        walk, code, scalars = self.walk, self.code, self.scalar.vectors
+        (number,), runs = (
+            walk.iterated(place, index),
+            Vectors(code, self._dtype, self.product.gathers),
+        )
+        factor, (lo, hi) = walk.factors[number], walk.children(place, number)
+        for has_room in code.branches(hi + runs.lanes < factor.records[-1].hi):
+            if not has_room:
+                with walk.each(place, index) as inside:
+                    self._add(total, inside, (), done)
+                continue
+            sums = Variable(code, runs.zero)
+            with code.loop(lo, hi, runs.lanes) as start:
+                walk.prefetch_stream(factor, start, runs.bytes)
+                product = runs.load(factor.address + start * runs.item)
+                lanes = [walk.crd(place, number)[start + lane] for lane in range(runs.lanes)]
+                for dense in (f for n, f in enumerate(walk.factors) if n not in {number, *done}):
+                    at = (offset(dense, place.coordinates | {index: lane}) for lane in lanes)
+                    product = runs.multiply(product, runs.joined(list(map(scalars.load, at))))
+                kept = code.builder.select(
+                    runs.mask((hi - start).at_most(runs.lanes)), product, runs.zero
+                )
+                sums.set(runs.add(sums.get(), kept))
+            total.add_product([[runs.total(sums.get())]], lo < hi)
 
     def _chunks(self, place: Place) -> Iterator[tuple[Place, Chunk]]:
         """Emit a loop over whole chunks of the vector index, and then the rest under masks."""

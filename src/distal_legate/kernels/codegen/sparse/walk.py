@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple
 
 from distal_legate.kernels.codegen.emitter import Emitter, Int, Variable
 from distal_legate.kernels.codegen.sparse.memory import Integers, Words
+from distal_legate.kernels.processor import LINE
 from distal_legate.kernels.sparse.structure import (
     Array,
     IndexRecord,
@@ -18,8 +18,8 @@ from distal_legate.kernels.sparse.structure import (
 )
 from distal_legate.notation.levels import LevelArrays, last_sharing
 
-#: How many positions ahead the rows of dense operands are prefetched.
-_LOOK_AHEAD = 12
+#: How many positions ahead the rows of dense operands are prefetched, and a tree's own arrays.
+_LOOK_AHEAD, _STREAM_AHEAD = 12, 256
 
 
 class Ranges:
@@ -35,6 +35,11 @@ class Factor:
     def __init__(self, words: Words, array: Array, space: Space) -> None:
         self.axes, self.levels, self.address = array.axes, array.levels, words.next()
         self.strides = [] if self.levels else [words.next() for _ in self.axes]
+        for axis, stride in enumerate(array.unit_strides):
+            self.strides[axis] = (
+                self.address.code.constant(stride) if stride else self.strides[axis]
+            )
+        self.is_cut = array.is_cut
         self.root = words.next() if self.levels else self.address.code.constant(0)
         self.records = [words.record(LevelRecord) for _ in self.levels]
         self.arrays = [
@@ -73,8 +78,11 @@ class Place:
 class Walk:
     """One product's trees."""
 
-    def __init__(self, code: Emitter, words: Words, product: Product, ranges: Ranges) -> None:
-        self.code, self.product, self.ranges = code, product, ranges
+    def __init__(
+        self, code: Emitter, words: Words, product: Product, ranges: Ranges, item: int
+    ) -> None:
+        """`item` is the size of a value, or 0 if the values will not be read."""
+        self.code, self.product, self.ranges, self.item = code, product, ranges, item
         self.record = words.record(ProductRecord)
         self.factors = [Factor(words, array, ranges.space) for array in product.factors]
         self.start = Place({}, tuple(((f.root, f.root + 1),) for f in self.factors))
@@ -89,7 +97,10 @@ class Walk:
         elif len(stored) == 1 and not self.repeats(place, number := stored[0]):
             factor, depth = self.factors[number], len(place.paths[number]) - 1
             level, arrays = factor.levels[depth], factor.arrays[depth]
-            with self.code.loop(*self.children(place, number)) as position:
+            lo, hi = self.children(place, number)
+            if 0 < depth == len(factor.levels) - 1:
+                self.prefetch_stream(factor, lo, 2 * LINE)
+            with self.code.loop(lo, hi) as position:
                 coordinate = level.coordinate(arrays, position)
                 inside = place.below(number, (position, position + 1))
                 inside = inside.given(self.ranges.includes(index, coordinate))
@@ -139,11 +150,21 @@ class Walk:
             first, end = factor.levels[depth].children(arrays, *path[-1])
             lo.set(first)
             hi.set(end)
-            with code.when(record.is_cut.differs(0)):
+            if factor.is_cut[depth]:
                 wanted, end = self.ranges.records[factor.axes[depth]], end.at_most(record.hi)
                 lo.set(arrays.crd.seek(first.at_least(record.lo), end, wanted.lo))
                 hi.set(arrays.crd.seek(lo.get(), end, wanted.hi))
         return lo.get(), hi.get()
+
+    def prefetch_stream(self, factor: Factor, position: Int, size: int) -> None:
+        """A last level's coordinates, and `size` bytes of values, some way past a position.
+
+        The processor's own prefetching falls behind when short loops end unforeseen.
+        """
+        crd, soon = factor.arrays[-1].crd, position + _STREAM_AHEAD
+        (crd.address + soon * crd.size).prefetch(level=1)
+        for start in range(0, size * bool(self.item), LINE):
+            (factor.address + soon * self.item + start).prefetch(level=1)
 
     def _located(self, place: Place, number: int, depth: int, coordinate: Int) -> Place:
         factor = self.factors[number]
@@ -163,14 +184,32 @@ class Walk:
             yield replace(place, is_live=None)
 
 
-class _Cursor(NamedTuple):
-    factor: int
-    crd: Integers
-    position: Variable
-    stop: Int
+class _Cursor:
+    """It loads its next coordinate before it knows whether to step, so that no step waits."""
 
-    def head(self) -> Int:
-        return self.crd.head(self.position.get(), self.stop)
+    def __init__(self, walk: Walk, place: Place, number: int) -> None:
+        self.factor, self.crd = number, walk.crd(place, number)
+        start, self.stop = walk.children(place, number)
+        self.position = Variable(walk.code, start)
+        self.head = Variable(walk.code, self.crd.head(start, self.stop))
+
+    def seek(self, start: Int, coordinate: Int) -> None:
+        self.position.set(self.crd.seek(start, self.stop, coordinate))
+        self.head.set(self.crd.head(self.position.get(), self.stop))
+
+    def advance(self, coordinate: Int, may_lag: bool, repeats: bool) -> tuple[Node, Int]:
+        """Move past a coordinate. Gives its node, and whether that exists."""
+        if may_lag:
+            with coordinate.code.when(self.head.get() < coordinate):
+                self.seek(self.position.get() + 1, coordinate)
+        start, head = self.position.get(), self.head.get()
+        is_there = head.equals(coordinate)
+        if repeats:
+            self.seek(start, coordinate + 1)
+            return (start, self.position.get()), is_there
+        self.head.set(is_there.pick(self.crd.head(start + 1, self.stop), head))
+        self.position.set(start + is_there.pick(1, 0))
+        return (start, start + 1), is_there
 
 
 @contextmanager
@@ -183,12 +222,12 @@ def merge(walks: Sequence[tuple[Walk, Place]], index: int) -> Iterator[list[Plac
     code, ranges = walks[0][0].code, walks[0][0].ranges
     wanted, end = ranges.records[index], 2 ** (ranges.space.bits[index] - 1) - 1
     groups = [
-        [_cursor(walk, place, number) for number in walk.iterated(place, index)]
+        [_Cursor(walk, place, number) for number in walk.iterated(place, index)]
         for walk, place in walks
     ]
     following = Variable(code, wanted.lo)  # for the products that have every coordinate
     with code.repeat() as go_on:
-        heads, candidates = [[cursor.head() for cursor in group] for group in groups], []
+        heads, candidates = [[cursor.head.get() for cursor in group] for group in groups], []
         for (_, place), own in zip(walks, heads, strict=True):
             if own:
                 candidates.append(reduce(lambda a, b: (a > b).pick(a, b), own))
@@ -200,35 +239,13 @@ def merge(walks: Sequence[tuple[Walk, Place]], index: int) -> Iterator[list[Plac
         go_on(coordinate < end)
         following.set(coordinate + 1)
         places = []
-        for (walk, above), group, own in zip(walks, groups, heads, strict=True):
+        for (walk, above), group in zip(walks, groups, strict=True):
             # A cursor that is not live is empty, so being present implies that it is.
             place = replace(above, is_live=None) if group else above
-            for cursor, head in zip(group, own, strict=True):
+            for cursor in group:
                 repeats = walk.repeats(above, cursor.factor)
-                node, is_there = _advance(cursor, head, coordinate, len(group) > 1, repeats)
+                node, is_there = cursor.advance(coordinate, len(group) > 1, repeats)
                 place = place.below(cursor.factor, node).given(is_there)
             place = place.given(ranges.includes(index, coordinate))
             places.append(walk.bind(place, index, coordinate))
         yield places
-
-
-def _cursor(walk: Walk, place: Place, number: int) -> _Cursor:
-    lo, hi = walk.children(place, number)
-    return _Cursor(number, walk.crd(place, number), Variable(walk.code, lo), hi)
-
-
-def _advance(
-    cursor: _Cursor, head: Int, coordinate: Int, may_lag: bool, repeats: bool
-) -> tuple[Node, Int]:
-    """Move past a coordinate. Gives its node, and whether that exists."""
-    code, position = head.code, cursor.position
-    if may_lag:
-        with code.when(head < coordinate):
-            position.set(cursor.crd.seek(position.get() + 1, cursor.stop, coordinate))
-        head = cursor.head()
-    start, is_there = position.get(), head.equals(coordinate)
-    if repeats:
-        position.set(cursor.crd.seek(start, cursor.stop, coordinate + 1))
-    else:
-        position.set(start + is_there.pick(1, 0))
-    return (start, position.get() if repeats else start + 1), is_there
