@@ -23,6 +23,8 @@ SMALLEST_VECTOR_PRODUCT = 32
 SMALLEST_GATHERED_PRODUCT = 1024
 #: The length from which einsum's innermost loop runs at its full speed.
 LONG_INNER_LOOP = 16
+#: Ufuncs copy operands that broadcast over shorter rows than this, and einsum does not.
+UFUNC_BUFFER = 4096
 
 
 class _Value(NamedTuple):
@@ -87,6 +89,12 @@ class _Writer:
 
     def _multiply(self, left: _Value, right: _Value) -> _Value:
         labels = tuple(sorted({*left.labels, *right.labels}))
+        partial = [side for side in (left, right) if len(side.labels) < len(labels)]
+        if partial and self.problem.dtype.char in "fdilIL":
+            inner = _only(self.nesting, labels)[-1]
+            longest = UFUNC_BUFFER if len(partial) == 2 else LONG_INNER_LOOP
+            if self.problem.sizes[inner] < longest and any(inner in x.labels for x in partial):
+                return self._einsum([left, right], frozenset(labels))
         spread = (
             self._arrange(side, [_only([label], side.labels) for label in labels])
             for side in (left, right)
@@ -119,15 +127,27 @@ class _Writer:
             ):
                 return None
 
+        if rows and (leading := self._leading(right, batch, summed)) and right is larger:
+            batch, columns = batch + leading, columns[len(leading) :]
         stack: list[Labels] = [(label,) for label in batch]
         labels = batch + rows + columns
         operation = Matmul(
-            self._arrange(left, [*stack, rows, summed]),
+            self._arrange(left, [*(_only(one, left.labels) for one in stack), rows, summed]),
             self._arrange(right, [*stack, summed, columns]),
             stacked=self._shape([*stack, rows, columns]),
             shape=self._shape((label,) for label in labels),
         )
         return self._add(operation, [left, right], labels)._replace(memory=labels)
+
+    def _leading(self, side: _Value, batch: Labels, summed: Labels) -> Labels:
+        """The labels that lie outside the summed ones, if a stack over them saves a copy."""
+        own = side.memory[len(batch) :]
+        if not summed or side.memory[: len(batch)] != batch:
+            return ()
+        start = own.index(summed[0])
+        rest = own[start + len(summed) :]
+        is_matrix = own[start : start + len(summed)] == summed
+        return own[:start] if is_matrix and volume(self.problem, rest) >= LONG_INNER_LOOP else ()
 
     def _arrange(self, value: _Value, groups: Sequence[Labels]) -> Arrange:
         """Gives the value one axis for each group of labels."""

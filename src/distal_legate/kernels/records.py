@@ -145,6 +145,20 @@ class Tables:
         return address(self._arrays[-1])
 
 
+class TriangleRecord(NamedTuple):
+    """Addresses are those of position 0."""
+
+    values: Any
+    vector: Any
+    #: The sums over the box's parts on and below the diagonal, and above it.
+    below: Any
+    above: Any
+    kept_lo: Any
+    kept_hi: Any
+    summed_lo: Any
+    summed_hi: Any
+
+
 def address(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])
 

@@ -12,6 +12,7 @@ from distal_legate.kernels.leaf import Leaf
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Temporary, Use
+from distal_legate.packing import triangle_leaf
 from distal_legate.packing.frames import Frame
 from distal_legate.packing.orders import multiplicities
 from distal_legate.packing.transfer import Array, Box, Held, transfer
@@ -29,6 +30,7 @@ class Blocks:
     def __init__(self, frame: Frame, held: Mapping[Use, Held], tune: int) -> None:
         self._frame, self._held, self._tune = frame, held, tune
         self._statement = frame.nest.statement
+        self._triangle = triangle_leaf.matrix_and_vector(frame, held)
         #: The last block of each use, which the next product may need again.
         self._unpacked: dict[Use, tuple[list[range], Array]] = {}
 
@@ -73,6 +75,9 @@ class Blocks:
 
     def _compute(self, out: Array, box: Box, beta: complex) -> None:
         statement = self._statement
+        if self._triangle and all(values.step == 1 for values in box.values()):
+            triangle_leaf.multiply(self._frame, self._held, self._triangle, out, box, beta)
+            return
         at_origin = frozenset(index for index, values in box.items() if values.start == 0)
         uses = dict.fromkeys(
             factor.source
