@@ -7,7 +7,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 import distal_legate as dl
-from distal_legate.creation import from_coordinates
 
 PATTERNS = ("banded", "uniform", "power-law")
 #: Non-zeros in an average row of a matrix, and in an average fibre `[i, j, :]` of a tensor.
@@ -45,10 +44,10 @@ def square(pattern, nonzeros, seed=0):
     return matrix(pattern, (nonzeros // ROW,) * 2, nonzeros, seed)
 
 
-def with_heavy_row(nonzeros):
-    """Row 0 has half of the non-zeros, and the rest are uniform."""
+def with_heavy_row(pattern, nonzeros):
+    """Row 0 has half of the non-zeros, and the rest have the pattern."""
     half = nonzeros // 2
-    rest = matrix("uniform", (half // ROW, half), half)
+    rest = matrix(pattern, (half // ROW, half), half)
     columns = np.concatenate([np.arange(half, dtype=np.int32), rest.indices])
     starts = np.insert(rest.indptr + half, 0, 0)
     return csr_array((np.concatenate([np.ones(half), rest.data]), columns, starts))
@@ -72,7 +71,7 @@ class Fibres(NamedTuple):
         return coordinates, entries.data, places.shape[:1] * 3
 
     def tensor(self):
-        return from_coordinates(*self.listed(), format=dl.CSF)
+        return dl.from_coordinates(*self.listed(), format=dl.CSF)
 
 
 def _dense(*shape, seed=0):

@@ -87,8 +87,30 @@ def compare(options):
     print(f"slow: over {HOPELESS_RATIO} times the best peer's time on a small input.\n")
 
 
-def heavy_row(options):
-    b, machine = with_heavy_row(options.nonzeros), dl.Machine(options.pieces)
+def assembling(options):
+    """The first table's sum keeps its result's pattern from call to call, and SciPy's cannot."""
+    print("SpAdd3 with its pattern found anew in each call. Times in ms.")
+    print(f"{'':20}{'ours':>10}{'scipy':>10}{'ratio':>10}")
+    for pattern in options.patterns:
+        case = KERNELS["SpAdd3"](pattern, options.nonzeros)
+        target, kernel = case.compiled()
+
+        def anew(target=target, kernel=kernel):
+            target[...] = 0
+            kernel()
+
+        calls = {"ours": anew, "scipy": case.in_peer(PEERS["scipy"]())[0]}
+        ours, theirs = interleaved(calls, options.rounds).values()
+        print(f"{pattern:20}{ours * 1e3:10.1f}{theirs * 1e3:10.1f}{theirs / ours:10.2f}")
+
+
+def heavy_rows(options):
+    for pattern in ("banded", "uniform"):
+        heavy_row(pattern, options)
+
+
+def heavy_row(pattern, options):
+    b, machine = with_heavy_row(pattern, options.nonzeros), dl.Machine(options.pieces)
     vector = np.random.default_rng(0).random(b.shape[1])
     i, j, f, fp, outer, inner = dl.indices("i j f fp outer inner")
     calls, sizes, x = {}, {}, dl.tensor(vector)
@@ -104,7 +126,7 @@ def heavy_row(options):
             raise SystemExit(f"SpMV under {text} differs from SciPy's.")
         sizes[text] = B.piece_sizes()
     times = interleaved(calls, options.rounds)
-    print(f"SpMV with half of the non-zeros in one row, on {options.pieces} pieces.")
+    print(f"SpMV with half of the non-zeros in one row, and the rest {pattern}.")
     print(f"{'':20}{'ms':>10}{'smallest':>12}{'largest':>12}")
     for text, time in times.items():
         print(f"{text:20}{time * 1e3:10.1f}{sizes[text].min():12,}{sizes[text].max():12,}")
@@ -112,7 +134,7 @@ def heavy_row(options):
 
 
 def main():
-    parts = {"peers": compare, "heavy-row": heavy_row}
+    parts = {"peers": compare, "assembling": assembling, "heavy-row": heavy_rows}
     installed = [name for name in PEERS if find_spec(name)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nonzeros", type=int, default=16_000_000)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -32,6 +33,8 @@ _MOST_UNROLLED, _MOST_UNROLLED_BYTES = 8, 256
 #: The values taken at a time, and the least that a parent must have on average for that.
 _GATHERS = ((8, 12), (4, 3))
 
+_kept_coefficients: WeakKeyDictionary[SparsePlan, NDArray[Any]] = WeakKeyDictionary()
+
 
 class Block:
     """Part of an array, with one axis for each different index, and where it starts."""
@@ -44,6 +47,10 @@ class Block:
             np.add.at(strides, list(axes), array.strides)
             self.array = as_strided(array, [array.shape[at] for at in first], strides.tolist())
             self.lo = [lo[at] for at in first]
+
+    @property
+    def place(self) -> tuple[int, ...]:
+        return address(self.array), *self.array.strides
 
     @property
     def origin(self) -> int:
@@ -62,6 +69,13 @@ class Block:
         return part if box else part[0, ...]
 
 
+def _coefficients(plan: SparsePlan) -> NDArray[Any]:
+    """Words point to them, so they live as long as the plan."""
+    terms, dtype = plan.statement.terms, working_dtype(plan.statement.dtype)
+    scalars = [as_element(term.coefficient, dtype) for term in terms]
+    return _kept_coefficients.setdefault(plan, np.array(scalars, dtype))
+
+
 class Operands:
     def __init__(self, plan: SparsePlan, point: int, arrays: Sequence[Any]) -> None:
         self.plan, self.statement = plan, plan.statement
@@ -74,8 +88,12 @@ class Operands:
                 axes = [use.indices.index(index) for index in use.axes] if is_dense else [0]
                 self.blocks[use, part.name] = Block(array, boxes.lo[point].tolist(), axes)
         self._values: dict[Factor, Block | None] = {}
-        scalars = [as_element(term.coefficient, self.dtype) for term in plan.statement.terms]
-        self._coefficients = np.array(scalars, self.dtype)
+
+    def places(self, number: int) -> tuple[object, ...]:
+        """Where all that a term reads lies. While that stays, so do its structure and words."""
+        values = map(self._converted, self.statement.terms[number].factors)
+        levels = (block for (_, name), block in self.blocks.items() if name)
+        return tuple(block and block.place for block in (*values, *levels))
 
     def space(self, call: Call) -> tuple[Space, list[int]]:
         ranges = call.box(self.statement.indices)
@@ -88,7 +106,7 @@ class Operands:
 
     def product(self, call: Call, number: int) -> tuple[Product, list[int]]:
         term, loops = self.statement.terms[number], self.plan.ordering.terms[number]
-        coefficient = address(self._coefficients) + number * self.dtype.itemsize
+        coefficient = address(_coefficients(self.plan)) + number * self.dtype.itemsize
         words, arrays = list(ProductRecord(number in call.terms, coefficient)), []
         order, vector, unroll = loops.order, loops.vector, 1
         for factor in term.factors:

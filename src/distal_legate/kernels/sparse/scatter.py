@@ -1,7 +1,9 @@
 """The leaf for a target whose positions are known: dense, or with the pattern of a factor."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +21,19 @@ from distal_legate.planning.sparse.program import target_axes
 from distal_legate.planning.sparse.shares import Shares
 
 
+class _Bound(NamedTuple):
+    """A kernel with its words, which serves again while the arrays lie where they did."""
+
+    places: object
+    replaces: bool
+    run: Callable[[], None]
+
+
 class ScatterLeaf:
     def __init__(self, plan: SparsePlan, shares: Shares) -> None:
         self.plan, self.shares, self.axes = plan, shares, target_axes(plan)
         self._numbers: dict[tuple[int, bool], list[int]] = {}
+        self._bound: dict[tuple[int, int], _Bound] = {}
         for number, call in enumerate(plan.calls):
             if all(shares.boxes[number]):
                 self._numbers.setdefault((call.point, shares.is_carried[number]), []).append(number)
@@ -56,13 +67,27 @@ class ScatterLeaf:
                 _add_dense_terms(operands, call, dense, part, scale)
                 scale = 1
             for term in sparse:
-                self._add(operands, call, term, out, part, scale)
+                self._add(operands, number, term, out, part, scale)
                 scale = 1
             accumulate(part, None, scale)
 
     def _add(
-        self, operands: Operands, call: Call, term: int, out: Block, part: Any, beta: complex
+        self, operands: Operands, number: int, term: int, out: Block, part: Any, beta: complex
     ) -> None:
+        places, bound = (
+            (beta == 0, out.place, operands.places(term)),
+            self._bound.get((number, term)),
+        )
+        if bound is None or bound.places != places:
+            found = self._bind(operands, self.plan.calls[number], term, out, part, beta)
+            bound = self._bound[number, term] = _Bound(places, *found)
+        if not bound.replaces:
+            accumulate(part, None, beta)
+        bound.run()
+
+    def _bind(
+        self, operands: Operands, call: Call, term: int, out: Block, part: Any, beta: complex
+    ) -> tuple[bool, Callable[[], None]]:
         statement, mask, item = self.plan.statement, self.plan.ordering.mask, out.array.itemsize
         (space, ranges), (product, factors) = operands.space(call), operands.product(call, term)
         target, position = operands.numbered(statement.target.indices), None
@@ -75,8 +100,6 @@ class ScatterLeaf:
                 [out.origin, *out.array.strides[: len(target)]],
             )
         replaces = covers and beta == 0
-        if not replaces:
-            accumulate(part, None, beta)
         along = target.index(product.vector) if product.vector in target else None
         is_contiguous = along is None or out.array.strides[along] == item
         steps = [address(part), *(n for axis, n in enumerate(part.strides) if axis != along)]
@@ -88,7 +111,8 @@ class ScatterLeaf:
             and not any(step % STREAM_ALIGNMENT for step in steps)
         )
         kernel = Scatter(space, product, target, position, is_contiguous, replaces, streams)
-        native("sparse.scatter", operands.dtype, host(), kernel)(words(*ranges, *factors, *where))
+        entry = native("sparse.scatter", operands.dtype, host(), kernel)
+        return replaces, partial(entry, words(*ranges, *factors, *where))
 
 
 def _covers(product: Product, target: tuple[int, ...]) -> bool:

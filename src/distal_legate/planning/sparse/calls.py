@@ -21,6 +21,7 @@ from distal_legate.scheduling.relations import Position
 MAX_CALLS = 2**17
 #: Starting and ending the loop over a node's children takes as long as this many values do.
 _VALUES_PER_NODE = 3
+_EVEN_ENOUGH = 1.02
 
 
 class Call(NamedTuple):
@@ -107,10 +108,13 @@ def _by_work(
     def work_below(end: int) -> int:
         return work_of(one.window(root, [values[:end], *rest]) for one, root, rest in cut)
 
-    edges, whole = [0], work_below(len(values))
-    for lane in range(1, lanes):
-        wanted, least = whole * lane // lanes, max(edges[-1], 1)
-        edges.append(bisect_left(range(len(values)), wanted, least, key=work_below))
+    # Even parts are a tiling, which is quicker to launch.
+    edges, whole = [*range(0, len(values), -(-len(values) // lanes))], work_below(len(values))
+    if np.diff([0, *map(work_below, edges[1:]), whole]).max() > _EVEN_ENOUGH * whole / lanes:
+        edges = [0]
+        for lane in range(1, lanes):
+            wanted, least = whole * lane // lanes, max(edges[-1], 1)
+            edges.append(bisect_left(range(len(values)), wanted, least, key=work_below))
     return [
         _call(statement, call.point * lanes + lane, call.ranges | {index: values[lo:hi]}, own)
         for lane, (lo, hi) in enumerate(pairwise([*edges, len(values)]))
