@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from programs import under_python
 
 import distal_legate as dl
@@ -21,6 +22,16 @@ def test_a_recording_has_a_span_for_each_point_of_its_own_launches():
     assert label == "add partial results"
     assert max(span.end for span in computing) <= max(span.end for span in spans)
     assert all(span.start < span.end for span in spans)
+
+
+@pytest.mark.parametrize("storage", [{"format": dl.CSR}, {"symmetry": dl.Symmetric(0, 1)}])
+def test_a_sparse_or_packed_statement_is_known_by_its_text(storage):
+    i, k = dl.indices("i k")
+    y, x = dl.zeros(6, name="y"), dl.random(6, name="x")
+    B = dl.tensor(np.ones((6, 6)), name="B", **storage)
+    with recording() as spans:
+        y[i] = B[i, k] * x[k]
+    assert "y[i] = B[i, k] * x[k]" in {span.label for span in spans}
 
 
 def test_legate_knows_a_task_by_its_statement_when_it_tracks_provenance():

@@ -1,7 +1,6 @@
 """The picture of a sparse schedule: what each point computes, receives and sends."""
 
 import math
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +10,9 @@ from distal_legate.display.grids import sheet_of
 from distal_legate.display.picture import Content, Table
 from distal_legate.display.text import count_text, counted, size_text
 from distal_legate.kernel import current
-from distal_legate.planning.boxes import Floats, Ints, totals
-from distal_legate.planning.cost import Messages
+from distal_legate.planning.boxes import Floats, totals
 from distal_legate.planning.hardware import respace
-from distal_legate.planning.network import Network
-from distal_legate.planning.sparse.cost import cost_of_sparse, products_of
+from distal_legate.planning.sparse.cost import ledger_of
 from distal_legate.schedule import Schedule
 from distal_legate.sparse_kernel.sources import Sources
 
@@ -30,38 +27,17 @@ class Loads(NamedTuple):
     sent: Floats
 
 
-@dataclass(frozen=True)
-class _Listener(Network):
-    """Keeps the messages that a cost asks it to time."""
-
-    heard: list[Messages] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        """It has the defaults, which need no check."""
-
-    def seconds(
-        self, source: Ints, destination: Ints, size: Any, group: Ints, reduces: bool
-    ) -> float:
-        self.heard.append(Messages(source, destination, size, group, reduces))
-        return 0
-
-
 def balance_content(schedule: Schedule) -> Content:
     sources = Sources(current(schedule.nest, schedule.tensors), schedule.tensors)
-    trees, network = sources.trees(), _Listener()
+    trees = sources.trees()
     plan = sources.plan(trees, 1, is_one_memory=False)
     grid = max([plan.grid, *(held.home.layout.grid for held in plan.held.values())], key=math.prod)
     if (places := math.prod(grid)) == 1:
         return Content(repr(schedule))
-    cost, sheet = cost_of_sparse(plan, trees, network), sheet_of(grid, sources.nest)
-    loads, place = (
-        Loads(*np.zeros((3, places))),
-        respace(np.arange(plan.points), plan.points, places),
-    )
-    for call in plan.calls:
-        for term in (plan.statement.terms[number] for number in call.terms):
-            loads.products[place[call.point]] += products_of(plan.statement, term, call, trees)
-    for messages in network.heard:
+    ledger, sheet = ledger_of(plan, trees), sheet_of(grid, sources.nest)
+    place = respace(np.arange(plan.points), plan.points, places)
+    loads = Loads(totals(place, ledger.products, places), *np.zeros((2, places)))
+    for messages in ledger.traffic:
         loads.received[:] += totals(messages.destination, messages.size, places)
         loads.sent[:] += totals(messages.source, messages.size, places)
 
@@ -78,7 +54,8 @@ def balance_content(schedule: Schedule) -> Content:
             axes.set_title(title, loc="left")
         panels[0].set_ylabel("point")
 
-    legend = f"{counted(cost.messages, 'message')}, {size_text(cost.bytes_moved)} in all."
+    count = sum(len(messages.size) for messages in ledger.traffic)
+    legend = f"{counted(count, 'message')}, {size_text(loads.sent.sum())} in all."
     if loads.products.any():
         legend += f" The busiest point has {imbalance_text(loads.products)} of the products."
         legend += " Means are dashed."

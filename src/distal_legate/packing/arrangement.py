@@ -88,10 +88,8 @@ def _arrangement(
     axes = tuple(sorted([*signs, *((a,) for a in range(len(shape)) if a not in grouped)]))
     layout = distribution.layout if distribution else Layout((), ())
     blocks = (distribution and distribution.block) or (None,) * len(shape)
-    cutting = [
-        [at for at, rule in enumerate(layout.rules) if rule == Partitioned(axis)]
-        for axis in range(len(shape))
-    ]
+    cut = {at: rule.axis for at, rule in enumerate(layout.rules) if isinstance(rule, Partitioned)}
+    cutting = [[at for at in cut if cut[at] == axis] for axis in range(len(shape))]
 
     def deal(axis: int) -> Deal:
         dealt = Deal(tuple(layout.grid[at] for at in cutting[axis]), blocks[axis])

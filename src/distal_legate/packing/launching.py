@@ -52,7 +52,7 @@ def program_of(planned: FramePlan, hardware: Hardware, tune: int) -> Program:
     writer = _Writer(planned, program, hardware)
 
     def send(steps: list[int]) -> None:
-        launch = Launch((plan.places,), urgent=True)
+        launch = Launch((plan.places,), urgent=True, label="send")
         for reader, step in zip(staged.values(), steps, strict=True):
             reader.send(launch, step)
         program.launches += [launch] * bool(launch.work)
@@ -61,7 +61,7 @@ def program_of(planned: FramePlan, hardware: Hardware, tune: int) -> Program:
     period = min([plan.steps, *(flow.period for flow in reads.values() if hardware.ranks > 1)])
     for step in range(0, plan.steps, period):
         send([step + reader.period for reader in staged.values()])
-        launch = Launch(plan.grid)
+        launch = Launch(plan.grid, label=str(plan.statement))
         supplies = {target: writer.open(launch, step)}
         for use, flow in reads.items():
             if hardware.ranks == 1:
@@ -199,7 +199,7 @@ class _Writer:
             return []
         plan, parts, frame = self._planned.plan, self._parts, self._planned.frame
         home, beta = plan.write.home, plan.statement.beta
-        launch = Launch(home.layout.grid, urgent=True)
+        launch = Launch(home.layout.grid, urgent=True, label="add partial results")
         tiles = total = launch.tile_windows(TARGET, home.originals, self._mode)
         if frame.diagonal and beta != 1:
             launch.work.append(Visits(tiles, partial(_scale_diagonal, *frame.diagonal, beta)))

@@ -30,9 +30,8 @@ def products_of(statement: Statement, term: Term, call: Call, trees: Mapping[int
     return count
 
 
-def cost_of_sparse(plan: SparsePlan, trees: Mapping[int, Trees], network: Network) -> Cost:
-    statement, ledger = plan.statement, _Ledger(plan)
-    flops, products = np.zeros((2, plan.points))
+def ledger_of(plan: SparsePlan, trees: Mapping[int, Trees]) -> "Ledger":
+    statement, ledger = plan.statement, Ledger(plan)
     for call in plan.calls:
         for number in call.terms:
             term = statement.terms[number]
@@ -40,8 +39,8 @@ def cost_of_sparse(plan: SparsePlan, trees: Mapping[int, Trees], network: Networ
             adds = (
                 number > 0 or statement.beta or not {*term.indices} <= {*statement.target.indices}
             )
-            flops[call.point] += count * (max(len(term.factors) - 1, 0) + bool(adds))
-            products[call.point] += count
+            ledger.flops[call.point] += count * (max(len(term.factors) - 1, 0) + bool(adds))
+            ledger.products[call.point] += count
 
     for home, dtype in plan.held.values():
         ledger.hold(np.arange(home.points), home.points, home.tiles.volumes * dtype.itemsize)
@@ -52,8 +51,13 @@ def cost_of_sparse(plan: SparsePlan, trees: Mapping[int, Trees], network: Networ
         home, dtype = plan.held[read.part]
         point, axes = np.flatnonzero(read.boxes.volumes), tuple(range(len(home.shape)))
         ledger.move(home, point, read.boxes[point], axes, dtype.itemsize)
-    _write(plan, ledger, products)
+    _write(plan, ledger)
+    return ledger
 
+
+def cost_of_sparse(plan: SparsePlan, trees: Mapping[int, Trees], network: Network) -> Cost:
+    ledger = ledger_of(plan, trees)
+    flops = ledger.flops
     computing = np.maximum(flops / network.flop_rate, ledger.touched / network.memory_bandwidth)
     seconds = computing.max() + sum(
         network.seconds(m.source, m.destination, m.size, m.group, m.reduces) for m in ledger.traffic
@@ -68,11 +72,14 @@ def cost_of_sparse(plan: SparsePlan, trees: Mapping[int, Trees], network: Networ
     )
 
 
-class _Ledger:
+class Ledger:
+    """What each point computes and touches, what each place holds, and the messages."""
+
     def __init__(self, plan: SparsePlan) -> None:
         self.points = plan.points
         self.places = max([plan.points, *(held.home.points for held in plan.held.values())])
-        self.held, self.touched = np.zeros(self.places), np.zeros(plan.points)
+        self.flops, self.products, self.touched = np.zeros((3, plan.points))
+        self.held = np.zeros(self.places)
         self.traffic: list[Messages] = []
 
     def hold(self, point: Ints, points: int, size: Floats | Ints) -> None:
@@ -102,11 +109,11 @@ class _Ledger:
         self.touched += totals(point[row], size, self.points)
 
 
-def _write(plan: SparsePlan, ledger: _Ledger, products: Floats) -> None:
+def _write(plan: SparsePlan, ledger: Ledger) -> None:
     """A sparse result stays where it is computed. One that is assembled has an entry a product."""
     target, everyone = plan.statement.operands[TARGET], np.arange(plan.points)
     if plan.ordering.merged is not None:
-        entries = products.clip(max=math.prod(target.shape) / plan.points)
+        entries = ledger.products.clip(max=math.prod(target.shape) / plan.points)
         ledger.hold(everyone, plan.points, entries * (target.dtype.itemsize + 4))
     elif 0 not in (shape := target_shape(plan)):
         shares, item = shares_of(plan, shape), target.dtype.itemsize

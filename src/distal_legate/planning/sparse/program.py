@@ -39,7 +39,7 @@ def scattering(plan: SparsePlan, shares: Shares, leaf: Leaf, hardware: Hardware)
     if shares.slabs and shares.carry.volumes.any():
         carries = _carries(program, shares, working_dtype(statement.dtype))
         launch.cover(carries, Mode.WRITE)
-        adding = Launch(plan.grid)
+        adding = Launch(plan.grid, label="add partial results")
         row, owner, boxes = shares.slabs.pieces(carries.boxes, tuple(range(max(axes) + 1)))
         into = Windows.in_place(result, axes, owner, boxes)
         into = adding.within(adding.add(result, tiles, Mode.UPDATE), into)
@@ -80,7 +80,7 @@ def _begun(plan: SparsePlan, outputs: list[Buffer]) -> tuple[Program, Launch]:
             Moves(launch.tile_windows(number[Part(slot)], tiles, Mode.WRITE), source)
         )
         program.launches.append(launch)
-    program.launches.append(launch := Launch(plan.grid))
+    program.launches.append(launch := Launch(plan.grid, label=str(plan.statement)))
     for read in plan.reads:
         launch.add(number[read.part], read.boxes, Mode.READ)
     return program, launch
