@@ -51,7 +51,7 @@ $(WITH_CUPY): $(INSTALLED)
 	touch $@
 
 # The pip that comes with Python 3.11 cannot resolve cuPyNumeric 26.1.
-$(INSTALLED): pyproject.toml setup.py src/distal_legate/runtime/stand_in/libcuda.c
+$(INSTALLED): pyproject.toml setup.py $(wildcard src/distal_legate/runtime/stand_in/*.c)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade pip
 	$(BIN)/python -m pip install --editable '.[cluster,test]'

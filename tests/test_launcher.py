@@ -94,6 +94,19 @@ def test_the_users_values_win_and_a_job_need_not_start_the_runtime():
     assert result.stdout.splitlines() == ["(15, 200, 'tcp')"] * 3
 
 
+@needs_ranks
+def test_a_rank_polls_through_the_preloaded_library_and_its_children_do_not():
+    program = """
+        import ctypes, os, subprocess
+
+        found, usual = (ctypes.CDLL(name).epoll_wait for name in (None, "libc.so.6"))
+        assert len({ctypes.cast(one, ctypes.c_void_p).value for one in (found, usual)}) == 2
+        subprocess.run(["printenv", "LD_PRELOAD"], check=True)
+    """
+    result = on_ranks(2, program, env={"LD_PRELOAD": "libm.so.6"})
+    assert (result.stdout, result.stderr) == ("libm.so.6\n" * 2, "")
+
+
 def test_one_rank_runs_as_python_would_on_any_legate():
     program = """
         import os, sys

@@ -54,7 +54,7 @@ def test_the_named_kernels_on_ranks(ranks):
 
         for by_rows in (True, False):
             check_named_kernels(dl.Machine({ranks}), by_rows)
-        for seed in range({8 - 2 * ranks}):
+        for seed in range({8 - ranks}):
             check_random_sparse_statement(seed)
         print("checked")
     """

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from distal_legate import self_check
-from distal_legate.runtime import cluster, config, resources, startup
+from distal_legate.runtime import cluster, config, polling, resources, startup
 
 
 def main(arguments: list[str]) -> None:
@@ -98,6 +98,8 @@ def _script(package: str) -> Path:
 
 def _run_as_rank(program: list[str]) -> None:
     """Run the program as `python` would, except that any failure of it ends the whole job."""
+    if cluster.job_size()[0] > 1:
+        polling.restart_with_gentle_polling()
     path = Path(program[0]).absolute()
     sys.argv = program
     sys.path.insert(0, str(path.resolve().parent))
