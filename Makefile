@@ -15,7 +15,7 @@ demo: setup
 	$(MEASURE) bench/demo.py
 
 test: lint
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 $(PYTEST_ARGS)
 
 # Without a GPU its tests fail here, where under `make test` they skip.
 test-gpu: $(WITH_CUPY)

@@ -11,11 +11,18 @@ nav:
   - einsum.md
   - The languages:
       - tensors.md
+      - sparse.md
+      - symmetry.md
       - distributions.md
       - scheduling.md
+  - The library:
+      - files.md
+      - library.md
+      - linalg.md
   - Going faster:
       - algorithms.md
       - leaves.md
+      - gpus.md
       - pictures.md
       - performance.md
   - Reference:

@@ -41,8 +41,10 @@ def test_a_pages_links_lead_somewhere(page):
 
 
 def test_the_reference_has_every_public_name():
-    documented = re.findall(r"^::: distal_legate\S*\.(\w+)$", REFERENCE.read_text(), re.MULTILINE)
-    assert set(dl.__all__) <= set(documented)
+    text = REFERENCE.read_text()
+    documented = re.findall(r"^::: distal_legate\S*\.(\w+)$", text, re.MULTILINE)
+    constants = re.findall(r"[|,] `(\w+)`", text)
+    assert set(dl.__all__) <= {*documented, *constants}
 
 
 @pytest.mark.slow
