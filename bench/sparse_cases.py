@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
 import distal_legate as dl
 
@@ -45,9 +45,12 @@ def square(pattern, nonzeros, seed=0):
 
 
 def with_heavy_row(pattern, nonzeros):
-    """Row 0 has half of the non-zeros, and the rest have the pattern."""
+    """Row 0 has half of the non-zeros, and the rest are a diagonal or have the pattern."""
     half = nonzeros // 2
-    rest = matrix(pattern, (half // ROW, half), half)
+    is_diagonal = pattern == "diagonal"
+    rest = (
+        eye_array(half, format="csr") if is_diagonal else matrix(pattern, (half // ROW, half), half)
+    )
     columns = np.concatenate([np.arange(half, dtype=np.int32), rest.indices])
     starts = np.insert(rest.indptr + half, 0, 0)
     return csr_array((np.concatenate([np.ones(half), rest.data]), columns, starts))

@@ -105,7 +105,7 @@ def assembling(options):
 
 
 def heavy_rows(options):
-    for pattern in ("banded", "uniform"):
+    for pattern in ("diagonal", "banded", "uniform"):
         heavy_row(pattern, options)
 
 

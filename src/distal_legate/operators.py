@@ -175,9 +175,7 @@ def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: A
         tensors = [copy.copy(out)]
     unproven = tuple(group for group in out.symmetry if group not in symmetry)
     schedule = _schedule(out, tensors, lambda *xs: reduce(operator.mul, xs), dtype, unproven)
-    nest = schedule.nest
-    inner = [loop for loop in nest.loops if loop not in (*nest.distributed, *nest.step_loops)]
-    schedule.substitute(inner, UfuncLeaf(function)).compile()()
+    schedule.substitute(schedule.nest.inner_loops, UfuncLeaf(function)).compile()()
     return out
 
 

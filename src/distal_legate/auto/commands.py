@@ -50,7 +50,7 @@ def chunked(schedule: Schedule) -> Iterator[Schedule]:
 def parallelized(schedule: Schedule) -> Schedule:
     """On the longest inner loop: one of the target's if any, so that cores need not reduce."""
     nest = schedule.nest
-    inner = [loop for loop in nest.loops if loop not in (*nest.distributed, *nest.step_loops)]
+    inner = nest.inner_loops
     written = map(nest.statement.loop_of, nest.statement.target.indices)
     kept = {loop for index in written for loop in nest.descendants(index)}
     return schedule.parallelize(max(inner, key=lambda loop: (loop in kept, nest.extents[loop])))

@@ -25,7 +25,7 @@ def launch_traffic(nest: Nest) -> float:
         near = home.last_point_at(place, places)
         tiles = (home.originals if use == statement.target else home.tiles)[near]
         lo, hi = boxes.lo.copy(), boxes.hi.copy()
-        for axis, column in enumerate(tuple(map(indices.index, use.axes)) or (0,)):
+        for axis, column in enumerate(use.columns):
             np.maximum(lo[:, column], tiles.lo[:, axis], out=lo[:, column])
             np.minimum(hi[:, column], tiles.hi[:, axis], out=hi[:, column])
         own = Boxes(lo, hi).volumes * (respace(near, home.points, places) == place)

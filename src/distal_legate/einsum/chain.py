@@ -3,23 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distal_legate.creation import tensor, zeros
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.steps import Placeholder, schedules_of, symmetry_of
 from distal_legate.kernel import lowered
-from distal_legate.notation.dtypes import DType
+from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.machine import Machine
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Program
 from distal_legate.runtime import access, execution, gpus
 from distal_legate.tensor import Tensor
-
-Array = NDArray[Any]
 
 
 def contract_tensors(

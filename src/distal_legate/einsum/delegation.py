@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from distal_legate.einsum.binding import volume
-from distal_legate.einsum.layout import Array
 from distal_legate.einsum.operands import Kind
 from distal_legate.einsum.ordering import follow
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Matmul
 from distal_legate.einsum.stepwise import write_recipe
+from distal_legate.notation.dtypes import Array
 from distal_legate.options import delegation_threshold
 from distal_legate.runtime.access import available
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.problem import Problem
+from distal_legate.notation.dtypes import Array
 
-Array: TypeAlias = NDArray[Any]
 Strides: TypeAlias = tuple[tuple[int, ...], ...]
 
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from distal_legate.einsum.binding import Shape
-from distal_legate.einsum.layout import Array
-from distal_legate.notation.dtypes import DType
+from distal_legate.notation.dtypes import Array, DType
 
 
 class Arrange(NamedTuple):

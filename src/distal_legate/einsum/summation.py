@@ -12,7 +12,7 @@ from distal_legate.einsum.casting import checked_dtype, read_keywords
 from distal_legate.einsum.compiled import contract
 from distal_legate.einsum.delegation import is_delegated, work
 from distal_legate.einsum.explanation import Explanation
-from distal_legate.einsum.layout import Array, Strides, allocate
+from distal_legate.einsum.layout import Strides, allocate
 from distal_legate.einsum.operands import (
     LEFT_TO_NUMPY,
     Kind,
@@ -26,7 +26,7 @@ from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Recipe
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.einsum.subscripts import parse, split_arguments
-from distal_legate.notation.dtypes import is_supported
+from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
 
 #: Up to this many multiplications, NumPy's single loop ends before a series of calls gets going.

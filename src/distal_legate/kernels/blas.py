@@ -19,7 +19,7 @@ from distal_legate.kernels.jit import native
 from distal_legate.kernels.native_kernel import NativeKernel
 from distal_legate.kernels.records import BlockLoop, GemmRecord, Tables, address
 
-_PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
+PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _LARGEST_INT = 2**31 - 1
 _CALL_CYCLES = 600
 #: OpenBLAS against GETT's micro-kernel, measured with AVX-512. Elsewhere they are taken as equal.
@@ -35,7 +35,7 @@ class _Gemm(NamedTuple):
 
 def log_candidates(contraction: Contraction) -> list[Candidate]:
     """Each choice of three loops whose strides a GEMM can take. The rest go around it."""
-    if contraction.factors != 2 or contraction.dtype.name not in _PREFIX:
+    if contraction.factors != 2 or contraction.dtype.name not in PREFIX:
         return []
     found = []
     for swaps in (False, True):
@@ -53,7 +53,7 @@ def ttgt_candidates(
     contraction: Contraction, best: Callable[[Contraction], Candidate]
 ) -> list[Candidate]:
     """Copy into matrices the tensors that are not, using the `best` copy, and multiply those."""
-    if contraction.factors != 2 or contraction.dtype.name not in _PREFIX:
+    if contraction.factors != 2 or contraction.dtype.name not in PREFIX:
         return []
     loops, found = contraction.loops, []
     # Each group's loops follow one of the two tensors that share them, which may then stay put.
@@ -142,7 +142,7 @@ def _build_log(contraction: Contraction, gemm: _Gemm, swaps: bool) -> Kernel:
         GemmRecord(function, tables.add(around), len(around), calls, *gemm.arguments)
     )
     entry = native("gemm_calls", np.dtype(float), contraction.processor)
-    return _one_thread()(NativeKernel(entry, record, tables, (C, S, V) if swaps else (C, V, S)))
+    return one_thread()(NativeKernel(entry, record, tables, (C, S, V) if swaps else (C, V, S)))
 
 
 def _build_ttgt(gemm: Candidate, copies: dict[int, tuple[Candidate, int]]) -> Kernel:
@@ -166,7 +166,7 @@ def _gemm_address(dtype: str) -> int:
     """SciPy publishes its BLAS to compiled code as capsules."""
     from scipy.linalg import cython_blas
 
-    capsule = cython_blas.__pyx_capi__[f"{_PREFIX[dtype]}gemm"]
+    capsule = cython_blas.__pyx_capi__[f"{PREFIX[dtype]}gemm"]
     name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
@@ -185,7 +185,7 @@ _limits: list[Any] = []
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """Every core has its own leaf. The setting is process-wide, so the last to leave ends it."""
     with _lock:
         _limits.append(_controller().limit(limits=1))

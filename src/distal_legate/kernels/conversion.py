@@ -1,14 +1,10 @@
 """Between the types that tensors hold and those that the kernels compute in."""
 
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distal_legate.kernels.product import Labelled, as_element, multiply
-from distal_legate.notation.dtypes import DType, working_dtype
-
-Array = NDArray[Any]
+from distal_legate.notation.dtypes import Array, DType, working_dtype
 
 #: Up to this many elements, NumPy is done before a kernel would have been looked up.
 _SMALL = 4096

@@ -6,19 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distal_legate.kernels.conversion import accumulate, converted
 from distal_legate.kernels.model import RUN_OVERHEAD
 from distal_legate.kernels.processor import host
 from distal_legate.kernels.product import Labelled, multiply
-from distal_legate.notation.dtypes import DType, working_dtype
+from distal_legate.notation.dtypes import Array, DType, working_dtype
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Factor, Statement, Temporary, Term, Use
 from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES
 from distal_legate.scheduling.nest import Method
 
-Array = NDArray[Any]
 Source = Use | Temporary
 
 

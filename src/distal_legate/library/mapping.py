@@ -6,12 +6,11 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distal_legate.kernels.slabs import slabs
 from distal_legate.library import pairs
 from distal_legate.library.stored import is_antisymmetric, stored_values
-from distal_legate.notation.dtypes import DType, storable
+from distal_legate.notation.dtypes import Array, DType, storable
 from distal_legate.notation.symmetry import Symmetric
 from distal_legate.operators import assign
 from distal_legate.planning.launches import Mode
@@ -19,7 +18,6 @@ from distal_legate.runtime import agreement, exchange
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.sparse import Vector
 
-Array: TypeAlias = NDArray[Any]
 Function: TypeAlias = Callable[[Array], Any]
 
 _SLAB = 1 << 16

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from distal_legate.kernels.slabs import slabs
 from distal_legate.library.stored import is_antisymmetric, stored_values
-from distal_legate.notation.dtypes import DType, is_supported, storable, working_dtype
+from distal_legate.notation.dtypes import Array, DType, is_supported, storable, working_dtype
 from distal_legate.operators import OVERRIDES
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import exchange
-
-Array: TypeAlias = NDArray[Any]
 
 _SLAB = 1 << 16
 #: A sum of squares above this has lost nothing that matters to underflow.

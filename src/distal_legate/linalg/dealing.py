@@ -10,9 +10,9 @@ from itertools import product
 
 import numpy as np
 
-from distal_legate.kernels.conversion import Array
 from distal_legate.linalg.layout import Layers
 from distal_legate.linalg.phases import tiles_of
+from distal_legate.notation.dtypes import Array
 from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.homes import Home
 from distal_legate.planning.launches import Launch, Mode, Routine

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.kernels.blas import _PREFIX, _one_thread
-from distal_legate.kernels.conversion import Array, accumulate
+from distal_legate.kernels.blas import PREFIX, one_thread
+from distal_legate.kernels.conversion import accumulate
 from distal_legate.kernels.product import Labelled, multiply
+from distal_legate.notation.dtypes import Array
 from distal_legate.planning.boxes import Ints
 
 #: Up to this order, elimination without pivoting goes a column at a time.
@@ -22,7 +23,7 @@ _UNBLOCKED = 16
 def single_threaded() -> AbstractContextManager[None]:
     """Hold this while tasks use these functions, since every core has a point of its own."""
     _routines()  # the limit reaches only a BLAS that is loaded
-    return _one_thread()
+    return one_thread()
 
 
 def subtract_product(out: Array, left: Array, right: Array) -> None:
@@ -85,7 +86,7 @@ def _call(name: str, *arguments: str | int | Array) -> None:
         np.asarray(one, "S1" if isinstance(one, str) else getattr(one, "dtype", np.intc))
         for one in arguments
     ]
-    _routines()[_PREFIX[dtype.name] + name](*(one.ctypes.data for one in held))
+    _routines()[PREFIX[dtype.name] + name](*(one.ctypes.data for one in held))
 
 
 @cache
@@ -97,5 +98,5 @@ def _routines() -> dict[str, Any]:
             get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
         )
         for library, name, arguments in (("lapack", "getrf", 6), ("blas", "trsm", 11))
-        for prefix in _PREFIX.values()
+        for prefix in PREFIX.values()
     }

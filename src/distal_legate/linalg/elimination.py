@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.kernels.conversion import Array
 from distal_legate.linalg import dense
 from distal_legate.linalg.layout import Layers
 from distal_legate.linalg.panel import Panel, plan_panel
 from distal_legate.linalg.phases import Part, Phase, Point, Span, Stage, value_at
 from distal_legate.linalg.step import Exchange, Step
+from distal_legate.notation.dtypes import Array
 from distal_legate.planning.boxes import Ints
 from distal_legate.planning.launches import Mode
 

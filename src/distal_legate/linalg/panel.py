@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distal_legate.kernels.conversion import Array
 from distal_legate.linalg import dense
 from distal_legate.linalg.layout import PLAYERS
 from distal_legate.linalg.phases import Part, Phase, Point, Span, value_at
 from distal_legate.linalg.step import Step
+from distal_legate.notation.dtypes import Array
 from distal_legate.planning.boxes import Ints
 from distal_legate.planning.launches import Mode
 

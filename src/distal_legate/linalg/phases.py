@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from distal_legate.kernels.conversion import Array
 from distal_legate.linalg.layout import Layers
+from distal_legate.notation.dtypes import Array
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.launches import Launch, Mode, Routine
 
@@ -98,7 +98,8 @@ def tiles_of(layers: Layers) -> Boxes:
 
 def launch_of(stage: Stage, layers: Layers) -> Launch:
     """Its buffers are numbered as `layers.buffers` lists them."""
-    launch, names = Launch(layers.grid), list(layers.buffers)
+    label = ", ".join(phase.function.__name__.strip("_") for phase in stage)
+    launch, names = Launch(layers.grid, label=f"LU: {label}"), list(layers.buffers)
     if modes := {phase.matrix for phase in stage if phase.matrix}:
         mode = modes.pop() if len(modes) == 1 else Mode.UPDATE
         launch.add(names.index("matrix"), tiles_of(layers), mode)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = NDArray[Any]
 
 _NAMES = (
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
@@ -32,7 +33,7 @@ def storable(dtype: DTypeLike) -> DType:
     return np.dtype(wanted.name)
 
 
-def given_dtype(value: object, array: NDArray[Any], target: DType) -> DType:
+def given_dtype(value: object, array: Array, target: DType) -> DType:
     """The type of `array`, made from `value`. Python's integers have a kind but no size."""
     is_weak = not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "iu"
     return np.result_type(0, target) if is_weak else array.dtype

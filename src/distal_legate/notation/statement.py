@@ -48,6 +48,11 @@ class Use:
     def indices(self) -> tuple[Index, ...]:
         return distinct(self.axes)
 
+    @cached_property
+    def columns(self) -> tuple[int, ...]:
+        """For each axis of the store, its place among `indices`. A scalar's store has one."""
+        return tuple(map(self.indices.index, self.axes)) or (0,)
+
 
 @dataclass(frozen=True)
 class Temporary:

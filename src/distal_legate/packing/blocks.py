@@ -9,13 +9,13 @@ import numpy as np
 
 from distal_legate.kernels.codegen.pack import EXPAND, PUT, TAKE
 from distal_legate.kernels.leaf import Leaf
-from distal_legate.notation.dtypes import DType
+from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.packing import triangle_leaf
 from distal_legate.packing.frames import Frame
 from distal_legate.packing.orders import multiplicities
-from distal_legate.packing.transfer import Array, Box, Held, transfer
+from distal_legate.packing.transfer import Box, Held, transfer
 
 #: An unpacked block stays in the last cache, unless each of its values is used `MUCH_REUSE` times.
 #: It is then larger, so that the other operands are gone through less often.

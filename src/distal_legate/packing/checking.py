@@ -8,13 +8,12 @@ from functools import lru_cache
 import numpy as np
 
 from distal_legate.kernels.slabs import slabs
-from distal_legate.notation.dtypes import DType
+from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.index import Index, listed
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
 from distal_legate.notation.symmetry import Symmetric, Symmetry, images
 from distal_legate.packing.frames import with_bundles
-from distal_legate.packing.transfer import Array
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import execution
 from distal_legate.runtime.contents import Contents

@@ -4,13 +4,14 @@ import numpy as np
 
 from distal_legate.kernels.codegen.pack import EXPAND, PUT
 from distal_legate.kernels.slabs import slabs
+from distal_legate.notation.dtypes import Array
 from distal_legate.notation.index import Index
 from distal_legate.notation.symmetry import Symmetry
 from distal_legate.packing.arrangement import Arrangement
 from distal_legate.packing.checking import Comparison
 from distal_legate.packing.frames import Lookup, View
 from distal_legate.packing.orders import Order, order_of
-from distal_legate.packing.transfer import Array, Held, transfer
+from distal_legate.packing.transfer import Held, transfer
 
 _SLAB = 1 << 20
 

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from distal_legate.kernels.conversion import accumulate
-from distal_legate.notation.dtypes import working_dtype
+from distal_legate.notation.dtypes import Array, working_dtype
 from distal_legate.notation.statement import TARGET, Use
 from distal_legate.packing.arrangement import Arrangement
 from distal_legate.packing.blocks import Blocks
 from distal_legate.packing.frames import Frame
 from distal_legate.packing.planning import FramePlan
-from distal_legate.packing.transfer import Array, Held
+from distal_legate.packing.transfer import Held
 from distal_legate.packing.triangles import as_range
 from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes, Ints

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distal_legate.kernels.codegen import pack
 from distal_legate.kernels.jit import native
 from distal_legate.kernels.processor import host
 from distal_legate.kernels.records import address, words
+from distal_legate.notation.dtypes import Array
 from distal_legate.notation.index import Index
 from distal_legate.packing.frames import Lookup, View
 from distal_legate.packing.orders import Order, coordinates_in
 from distal_legate.planning.boxes import Ints
 
-Array: TypeAlias = NDArray[Any]
 Box: TypeAlias = Mapping[Index, range]
 
 

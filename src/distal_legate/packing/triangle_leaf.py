@@ -9,10 +9,10 @@ from distal_legate.kernels.jit import native
 from distal_legate.kernels.processor import host
 from distal_legate.kernels.product import as_element
 from distal_legate.kernels.records import TriangleRecord, address, words
-from distal_legate.notation.dtypes import working_dtype
+from distal_legate.notation.dtypes import Array, working_dtype
 from distal_legate.notation.statement import Use
 from distal_legate.packing.frames import Frame
-from distal_legate.packing.transfer import Array, Box, Held
+from distal_legate.packing.transfer import Box, Held
 
 
 def matrix_and_vector(frame: Frame, held: Mapping[Use, Held]) -> tuple[Use, Use] | None:

@@ -96,7 +96,7 @@ def lower(nest: Nest, processors: int = 1) -> Plan:
 
     def flow(use: Use, rows: Mask) -> Flow:
         indices = use.indices or (UNIT,)
-        axes = tuple(map(indices.index, use.axes)) or (0,)
+        axes = use.columns
         outside = _loops_around(nest, use.slot)
         period = math.prod(nest.extents[loop] for loop in nest.step_loops if loop not in outside)
         keys = calls.step[rows] // period * points + calls.point[rows]

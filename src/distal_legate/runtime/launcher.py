@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from distal_legate.kernels.records import address
+from distal_legate.notation.dtypes import Array
 from distal_legate.options import allows_tf32
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.launches import Launch, Mode
@@ -15,7 +16,7 @@ from distal_legate.runtime import access, failures, images, pinning, tasks, time
 from distal_legate.runtime.failures import Health
 from distal_legate.runtime.partitions import Projection, in_store, tiling_of
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Store, folded
-from distal_legate.runtime.work import Action, Array, Tile, actions_of
+from distal_legate.runtime.work import Action, Tile, actions_of
 
 
 class HostBuffer:

@@ -5,18 +5,16 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distal_legate.kernels.arrays.leaf import ArrayLeaf
 from distal_legate.kernels.arrays.strided import Library, Strided
 from distal_legate.kernels.conversion import accumulate
 from distal_legate.kernels.leaf import Leaf
 from distal_legate.kernels.product import Labelled
+from distal_legate.notation.dtypes import Array
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.iterations import UNIT
 from distal_legate.planning.launches import Launch, LeafCalls, Moves, Routine, Visits, Windows
-
-Array: TypeAlias = NDArray[Any]
 
 
 class Tile(NamedTuple):

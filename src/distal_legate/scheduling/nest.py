@@ -67,6 +67,11 @@ class Nest:
         apart = (*self.distributed, self.parallel)
         return tuple(loop for loop in self.loops[:depth] if loop not in apart)
 
+    @property
+    def inner_loops(self) -> list[Index]:
+        """Those that are neither distributed nor steps."""
+        return [loop for loop in self.loops if loop not in (*self.distributed, *self.step_loops)]
+
     def descendants(self, loop: Index, *, after: int = 0) -> set[Index]:
         """The present loops that came from `loop`, through the relations from number `after` on."""
         found = {loop}

@@ -92,21 +92,21 @@ def _order(columns: Coordinates) -> Ints | None:
     if count < 2 or _is_sorted(columns):
         return None
     row_bits = (count - 1).bit_length()
-    room, order = 63 - row_bits, None
+    room, order = 64 - row_bits, None
     widths = [int(column.max()).bit_length() for column in columns]
     lowest = [sum(widths[at + 1 :]) for at in range(len(widths))]
     for start in range(0, math.ceil(sum(widths) / room) * room, room):
-        digits = np.zeros(count, np.int64)
+        digits = np.zeros(count, np.uint64)
         for column, width, low in zip(columns, widths, lowest, strict=True):
             if low < start + room and start < low + width:
-                part = column.astype(np.int64)
+                part = column.astype(np.uint64)
                 digits |= part << (low - start) if low >= start else part >> (start - low)
         digits &= (1 << room) - 1
         words = (digits if order is None else digits[order]) << row_bits
-        words |= np.arange(count)
+        words |= np.arange(count, dtype=np.uint64)
         words.sort()
         words &= (1 << row_bits) - 1
-        order = words if order is None else order[words]
+        order = words.view(np.int64) if order is None else order[words.view(np.int64)]
     return order
 
 

@@ -56,8 +56,7 @@ def scattering(plan: SparsePlan, shares: Shares, leaf: Leaf, hardware: Hardware)
 
 def target_axes(plan: SparsePlan) -> tuple[int, ...]:
     """For each axis of the target's buffer, its column in the boxes of `Shares`."""
-    use = plan.statement.target
-    return (0,) if TARGET in plan.storages else tuple(map(use.indices.index, use.axes)) or (0,)
+    return (0,) if TARGET in plan.storages else plan.statement.target.columns
 
 
 def copied_windows(plan: SparsePlan, slot: int, buffer: int) -> Windows:
