@@ -132,6 +132,16 @@ def test_the_network_model_follows_the_formulas():
         dl.Network(bandwidth=0)
 
 
+def test_legion_has_nothing_to_say_of_many_points_that_read_one_store():
+    output = under_python("""
+        import distal_legate as dl
+
+        dl.algorithms.johnson(*(dl.zeros((32, 32)) for _ in "ABC"), dl.Machine(3, 3, 3)).compile()()
+        dl.wait()
+    """)
+    assert not output.stdout + output.stderr
+
+
 def test_costing_needs_no_runtime_and_no_memory():
     under_python("""
         import sys

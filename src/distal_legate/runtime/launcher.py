@@ -50,6 +50,8 @@ class _Argument:
             whole = Boxes.whole(stored, launch.points)
             if tiling := tiling_of(whole, stored, grid, is_written):
                 self.boxes, self.tiling = whole, tiling
+        self.is_whole = not is_written and self.tiling is not None and self.tiling.tile == stored
+        self.is_whole &= bool(self.boxes.volumes.all())
 
     def add_to(self, task: Any, *what: Any) -> None:
         if self.mode is not Mode.WRITE:
@@ -133,17 +135,20 @@ def _symbolic(projection: Projection) -> Any:
 
 def _image_task(arguments: Sequence[_Argument], stores: Sequence[Store]) -> Any:
     core = access.legate()
-    bounds = [images.bounds_of(argument.boxes) for argument in arguments]
+    imaged = [argument for argument in arguments if not argument.is_whole]
+    bounds = [images.bounds_of(argument.boxes) for argument in imaged]
     task = tasks.create(None)
-    variables = [task.declare_partition() for _ in arguments]
-    for argument, variable in zip(arguments, variables, strict=True):
+    variables = {argument: task.declare_partition() for argument in arguments}
+    for argument, variable in variables.items():
         argument.add_to(task, stores[argument.buffer].logical, variable)
+        if argument.is_whole:  # Legion warns of an image that has many equal boxes
+            task.add_constraint(core.broadcast(variable))
     sources = {id(store): task.add_input(store.logical) for store in bounds}
     first, *others = sources.values()
     for other in others:
         task.add_constraint(core.align(first, other))
-    for store, variable in zip(bounds, variables, strict=True):
-        task.add_constraint(core.image(sources[id(store)], variable))
+    for store, argument in zip(bounds, imaged, strict=True):
+        task.add_constraint(core.image(sources[id(store)], variables[argument]))
     return task
 
 
