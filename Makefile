@@ -47,7 +47,7 @@ $(WITH_JUPYTER): $(INSTALLED)
 	touch $@
 
 $(WITH_CUPY): $(INSTALLED)
-	$(BIN)/python -m pip install --editable '.[cluster,test,gpu]'
+	$(BIN)/python -m pip install --editable '.[test,gpu]'
 	touch $@
 
 # The pip that comes with Python 3.11 cannot resolve cuPyNumeric 26.1.

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from distal_legate.kernels.arrays.strided import Library
-from distal_legate.kernels.blas import _gemm_address
+from distal_legate.kernels.fortran import PREFIX, routine_address
 from distal_legate.kernels.records import address
 
 BEFORE = """
@@ -33,7 +33,9 @@ BUILT = {}
 
 def fortran_gemm(gemm, alpha, beta, c, a, b):
     """cuBLAS takes Fortran's arguments, and strides from one GEMM of a batch to the next."""
-    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 13)(_gemm_address(alpha.dtype.name))
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 13)(
+        routine_address("blas", PREFIX[alpha.dtype.name] + "gemm")
+    )
     flags = [ctypes.c_char_p(b"T" if flag else b"N") for flag in gemm[:2]]
     m, n, k, lda, ldb, ldc = (ctypes.byref(ctypes.c_int(size)) for size in gemm[2:8])
     scalars, item = np.array([alpha, beta]), alpha.dtype.itemsize

@@ -187,6 +187,23 @@ def test_the_link_inside_a_node_is_faster():
     assert cost(two_nodes).bytes_moved == cost(flat).bytes_moved
 
 
+@pytest.mark.parametrize("storage", [{"format": dl.CSR}, {"symmetry": dl.Symmetric(0, 1)}])
+def test_the_faster_link_serves_sparse_and_packed_tensors(storage):
+    node = dl.Machine(1, each=dl.Machine(4))
+    columns = dl.Distribution(["xy->x", "xy->y"], node)
+    B = dl.tensor(np.ones((64, 64)), distribution=columns, **storage)
+    rows = dl.schedule(dl.zeros(64)[i], B[i, j]).distribute([i], [io], [ii], dl.Machine(4))
+    slow, fast = (rows.cost(dl.Network(inner_speedup=n)).seconds for n in (1, 100))
+    assert fast < 0.6 * slow
+
+
+@pytest.mark.parametrize("name", ["johnson", "solomonik", "summa_cannon", "cosma"])
+def test_an_algorithm_keeps_the_kind_of_its_machine(name):
+    tensors = (dl.zeros((8, 8)) for _ in "ABC")
+    schedule = getattr(dl.algorithms, name)(*tensors, dl.Machine(2, 2, 2, kind="gpu"))
+    assert schedule.nest.machine.kind == "gpu"
+
+
 def test_tf32_is_true_or_false():
     with pytest.raises(TypeError, match="True or False"), dl.options(tf32="no"):
         pass

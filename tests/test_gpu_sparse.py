@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import host_cuda
 import numpy as np
@@ -18,6 +19,7 @@ from distal_legate.einsum.sparse import held
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Mode, Routine
 from distal_legate.runtime import access, execution
+from distal_legate.sparse_kernel import results
 from distal_legate.sparse_kernel.choice import described
 from distal_legate.sparse_kernel.on_gpus import demand_of, planned_for_gpus
 from distal_legate.sparse_kernel.sources import Sources
@@ -54,7 +56,7 @@ def in_own_memory(leaf, modes, point, *boxes):
         assert (around.view(np.uint8) == RUBBISH).all()
 
 
-def on_cpus(most, program, stores, tune):
+def on_cpus(run_on_stores, most, program, stores, tune):
     assert program.demand.size <= most
     launches = []
     for launch in program.launches:
@@ -65,7 +67,7 @@ def on_cpus(most, program, stores, tune):
             modes = [launch.regions[number].mode for number in leaf.regions]
             work = [Routine(leaf.regions, partial(in_own_memory, leaf.function, modes))]
         launches.append(replace(launch, work=work, on_gpus=False))
-    execution.run_on_stores(replace(program, launches=launches, demand=None), stores, tune)
+    run_on_stores(replace(program, launches=launches, demand=None), stores, tune)
 
 
 def as_on_gpus(schedule, hardware):
@@ -73,9 +75,15 @@ def as_on_gpus(schedule, hardware):
     planned = planned_for_gpus(Sources(schedule.nest, schedule.tensors), hardware)
     if isinstance(planned, str):
         return planned
-    planned.execute = partial(on_cpus, demand_of(planned))
-    target = schedule.tensors[0].contents
-    return lambda: planned.run(Sources(schedule.nest, schedule.tensors), target)
+
+    def run():
+        sources = Sources(schedule.nest, schedule.tensors)
+        hosted = partial(on_cpus, execution.run_on_stores, demand_of(planned))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(results, "execution", SimpleNamespace(run_on_stores=hosted))
+            planned.run(sources, schedule.tensors[0].contents)
+
+    return run
 
 
 def matrix(seed, dtype="f8", shape=(60, 50), format=dl.CSR):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import distal_legate as dl
-from distal_legate.auto.arranged import _scheduled
+from distal_legate.auto.scheduler import _scheduled
 from distal_legate.planning.hardware import Hardware
 
 i, j, k = dl.indices("i j k")

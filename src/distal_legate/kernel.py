@@ -15,9 +15,8 @@ from distal_legate.planning.launches import Program
 from distal_legate.planning.plan import lower
 from distal_legate.planning.program import program_of
 from distal_legate.runtime import access, agreement, execution, gpus
+from distal_legate.runtime.binding import stores_of
 from distal_legate.runtime.contents import Contents
-from distal_legate.runtime.pool import check_room
-from distal_legate.runtime.stores import Store
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
 from distal_legate.scheduling.substitution import CUPYNUMERIC
@@ -55,15 +54,9 @@ class Kernel:
             shapes = [(o.shape, o.dtype, o.distribution) for o in statement.operands]
             agreement.check_same(f"The statement {statement}", (str(statement), self, shapes))
             self._is_agreed = True
-        contents = {slot: self._tensors[slot].contents for slot in homes}
-        new = sum(values.unallocated_bytes(homes[slot]) for slot, values in contents.items())
-        check_room(new + self._lowered.working_bytes, "The statement")
-        overwrites = statement.overwrites and statement.snapshot is None
-        stores: list[Store | None] = [None] * len(self._tensors)
-        # The target comes last, so that it is untouched if an operand is refused.
-        for slot in sorted(homes, reverse=True):
-            is_replaced = slot == TARGET and overwrites
-            stores[slot] = contents[slot].store(homes[slot], overwritten=is_replaced)
+        arrays = {slot: (self._tensors[slot].contents, home) for slot, home in homes.items()}
+        replaced = [TARGET] * (statement.overwrites and statement.snapshot is None)
+        stores = stores_of(arrays, len(self._tensors), replaced, self._lowered.working_bytes)
         execution.run_on_stores(self._lowered.program, stores, self._tune)
 
     def __repr__(self) -> str:
@@ -94,7 +87,7 @@ def lowered(nest: Nest, hardware: Hardware) -> Lowered:
     homes = {
         slot: home for slot, home in enumerate(plan.homes) if slot in used - {*program.scratch}
     }
-    working = sum(program.buffers[number].nbytes for number in program.scratch) // hardware.ranks
+    working = program.scratch_bytes // hardware.ranks
     if hardware.ranks > 1 and homes:
         working = max(working, int(working_bytes(plan).max()))
     if program.demand and not on_gpus:

@@ -91,7 +91,7 @@ def summa_cannon(A: Tensor, B: Tensor, C: Tensor, machine: Machine) -> Schedule:
     """4-D, on x, y, c with no copies: the layers take C's bands in rotation, each by SUMMA."""
     rows, columns, c = grid_of("summa_cannon", machine, 3)
     # The bands are the first cut of the rows, so the layers are the outer level.
-    layer = Machine(rows, columns)
+    layer = Machine(rows, columns, kind=machine.kind)
     layers = Machine(c, each=layer)
     return (
         schedule(A[i, j], B[i, k] * C[k, j])
@@ -113,9 +113,10 @@ def cosma(A: Tensor, B: Tensor, C: Tensor, machine: Machine, memory: int | None 
         raise ScheduleError(f"cosma takes a Machine, not {machine!r}.")
     product, least = schedule(A[i, j], B[i, k] * C[k, j]), []
     for grid in cosma_grids(A.shape[0], A.shape[1], B.shape[1], machine.size)[:16]:
+        points = Machine(*grid, kind=machine.kind)
         for count in (1, 2, 4, 8, 16, 32, 64):
             candidate = (
-                product.distribute([i, j, k], [io, jo, ko], [ii, ji, ki], Machine(*grid))
+                product.distribute([i, j, k], [io, jo, ko], [ii, ji, ki], points)
                 .divide(ki, step, kii, count)
                 .reorder(step, ii, ji, kii)
                 .communicate(A, ko)

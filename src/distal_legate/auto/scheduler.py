@@ -1,17 +1,19 @@
 """Chooses a grid for a statement, and chunks if memory needs them."""
 
-import math
 from dataclasses import replace
 from functools import lru_cache
 
 from distal_legate.auto import grids
+from distal_legate.auto.arranged import FrameJudge
 from distal_legate.auto.commands import chunked, distributed, parallelized
-from distal_legate.auto.estimates import IDLE_SHARE, Cuts, Estimator, worthwhile_points
+from distal_legate.auto.dense import DenseJudge
+from distal_legate.auto.estimates import worthwhile_points
 from distal_legate.auto.grids import Grid, cuts_of
 from distal_legate.auto.sparse import sparse_schedule
 from distal_legate.auto.streaming import streamed
-from distal_legate.auto.traffic import launch_traffic
 from distal_legate.notation.machine import Kind, Machine
+from distal_legate.packing.arrangement import is_arranged
+from distal_legate.packing.frames import frame_of, with_bundles
 from distal_legate.planning.devices import kind_of, memories_of
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.plan import machines_of
@@ -21,9 +23,6 @@ from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
 from distal_legate.sparse_kernel.choice import runs_on_gpus
 
-_MOST_FACTORINGS = 6
-#: Bounds the search of smaller grids, each of which costs about the square of the indices.
-_IDLE_EFFORT = 2048
 #: A statement that is worth this many cores is worth one GPU.
 _CORES_PER_GPU = 10
 
@@ -45,10 +44,10 @@ def _sparse(schedule: Schedule, machine: Machine | None, hardware: Hardware) -> 
     nest, kind = schedule.nest, kind_of(schedule.nest, machine)
     if hardware.gpus and hardware.prefers_gpus(kind):
         points = _points(nest, machine, memories_of(hardware)) or 1
-        chosen = of_kind(sparse_schedule(schedule, points, hardware), kind)
+        chosen = _of_kind(sparse_schedule(schedule, points, hardware), kind)
         if runs_on_gpus(chosen.nest, chosen.tensors, hardware):
             return chosen
-    return of_kind(sparse_schedule(schedule, _points(nest, machine, hardware), hardware), kind)
+    return _of_kind(sparse_schedule(schedule, _points(nest, machine, hardware), hardware), kind)
 
 
 def _points(nest: Nest, machine: Machine | None, hardware: Hardware) -> int | None:
@@ -65,20 +64,34 @@ def _points(nest: Nest, machine: Machine | None, hardware: Hardware) -> int | No
 @lru_cache(maxsize=1024)
 def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware, memory: int | None) -> Nest:
     # Operands stand in for the tensors, so that the cache keeps none alive.
+    if any(map(is_arranged, nest.statement.operands)):
+        return _arranged(nest, machine, hardware, memory)
     start = Schedule(precompute_pairs(nest), nest.statement.operands)
-    estimator = Estimator(start.nest.statement)
+    judge = DenseJudge(start.nest.statement)
     if not nest.loops:
         return start.nest
     kind = kind_of(nest, machine)
     if hardware.prefers_gpus(kind):
-        return _on_gpus(start, estimator, machine, hardware)
-    chosen = _on_cpus(start, estimator, machine, hardware, memory)
-    return of_kind(Schedule(chosen, start.tensors), kind).nest
+        return _on_gpus(start, judge, machine, hardware)
+    chosen = _on_cpus(start, judge, machine, hardware, memory)
+    return _of_kind(Schedule(chosen, start.tensors), kind).nest
+
+
+def _arranged(nest: Nest, machine: Machine | None, hardware: Hardware, memory: int | None) -> Nest:
+    nest = with_bundles(replace(nest, statement=replace(nest.statement, is_automatic=True)))
+    frame, operands = frame_of(nest), nest.statement.operands
+    if frame.is_direct:
+        chosen = replace(
+            _scheduled(frame.nest, machine, hardware, memory), statement=nest.statement
+        )
+    else:
+        chosen = _on_cpus(Schedule(nest, operands), FrameJudge(frame), machine, hardware, memory)
+    return _of_kind(Schedule(chosen, operands), machine.kind if machine else None).nest
 
 
 def _on_cpus(
     start: Schedule,
-    estimator: Estimator,
+    judge: DenseJudge | FrameJudge,
     machine: Machine | None,
     hardware: Hardware,
     memory: int | None,
@@ -86,11 +99,11 @@ def _on_cpus(
     nest = start.nest
     points = _points(nest, machine, hardware)
     if points is None:
-        points = worthwhile_points(estimator.seconds_in_one_memory({}), hardware.processors)
-        grid = grids.factorings(nest.loops, points, estimator.seconds_in_one_memory)[0]
+        points = worthwhile_points(judge.estimator.seconds_in_one_memory({}), hardware.processors)
+        grid = grids.factorings(nest.loops, points, judge.shared)[0]
         return distributed(start, grid).nest
 
-    options = _by_traffic(start, _options(estimator, points))
+    options = judge.options(start, points)
     chosen = distributed(start, options[0])
     if memory is not None:
         chosen = _fitted(start, options, memory * hardware.ranks // max(points, hardware.ranks))
@@ -100,7 +113,7 @@ def _on_cpus(
 
 
 def _on_gpus(
-    start: Schedule, estimator: Estimator, machine: Machine | None, hardware: Hardware
+    start: Schedule, judge: DenseJudge, machine: Machine | None, hardware: Hardware
 ) -> Nest:
     """Each GPU has a memory of its own, as a rank does."""
     count = max(hardware.gpus, 1)
@@ -108,18 +121,18 @@ def _on_gpus(
     points = max(sizes, default=count)
     if not sizes and hardware.ranks == 1:
         points = max(
-            worthwhile_points(estimator.seconds_in_one_memory({}), count * _CORES_PER_GPU)
+            worthwhile_points(judge.estimator.seconds_in_one_memory({}), count * _CORES_PER_GPU)
             // _CORES_PER_GPU,
             1,
         )
     elif not machine:
         points = max(points, count)
-    grid = _by_traffic(start, _options(estimator, points))[0]
-    chosen = of_kind(distributed(start, grid), kind_of(start.nest, machine))
+    grid = judge.options(start, points)[0]
+    chosen = _of_kind(distributed(start, grid), kind_of(start.nest, machine))
     return (streamed(chosen, cuts_of(grid), hardware) if hardware.gpus else chosen).nest
 
 
-def of_kind(schedule: Schedule, kind: Kind | None) -> Schedule:
+def _of_kind(schedule: Schedule, kind: Kind | None) -> Schedule:
     """A kind is said by a machine, so a schedule with none gets one of one point."""
     if kind is None:
         return schedule
@@ -127,45 +140,6 @@ def of_kind(schedule: Schedule, kind: Kind | None) -> Schedule:
         schedule = distributed(schedule, ((schedule.loops[0], 1),))
     machine = Machine(*schedule.nest.grid, kind=kind)
     return Schedule(replace(schedule.nest, machine=machine), schedule.tensors)
-
-
-def _by_traffic(start: Schedule, options: list[Grid]) -> list[Grid]:
-    if any(operand.distribution for operand in start.nest.statement.operands):
-        options.sort(key=lambda grid: launch_traffic(distributed(start, grid).nest))
-    return options
-
-
-def _options(estimator: Estimator, points: int) -> list[Grid]:
-    """Balanced grids, or if there are none the best balanced, in order of their least traffic."""
-    statement = estimator.statement
-
-    def score(cuts: Cuts, among: int = 0) -> tuple[float, float, float]:
-        among = among or math.prod(cuts.values())
-        excess = 0 if estimator.is_balanced(cuts, among) else estimator.flops(cuts) * among
-        return excess, estimator.traffic(cuts), estimator.seconds_in_one_memory(cuts)
-
-    def whole_score(grid: Grid) -> tuple[float, float, float]:
-        return score(cuts_of(grid), points)
-
-    found = grids.factorings(statement.indices, points, score)[:_MOST_FACTORINGS]
-    idle = min(int(IDLE_SHARE * points), _IDLE_EFFORT // len(statement.indices) ** 2)
-    fewer = range(points - idle, points)
-    smaller = (
-        grid for n in fewer for grid in grids.factorings(statement.indices, n, score, beam=3)
-    )
-    found += sorted(smaller, key=whole_score)[:_MOST_FACTORINGS]
-    uses = [
-        use
-        for use in (statement.target, *estimator.reads)
-        if statement.operands[use.slot].distribution
-    ]
-    if uses:
-        found = [order for grid in found for order in grids.orders(grid)]
-    for use in uses:
-        still = grids.standing_still(estimator, use, score)[:_MOST_FACTORINGS]
-        found += [grid for grid in still if math.prod(n for _, n in grid) == points]
-    found = sorted(dict.fromkeys(found), key=whole_score)
-    return [grid for grid in found if whole_score(grid)[0] == whole_score(found[0])[0]]
 
 
 def _fitted(start: Schedule, options: list[Grid], memory: int) -> Schedule:

@@ -12,7 +12,6 @@ from distal_legate.display.grids import Sheet
 from distal_legate.display.picture import Table
 from distal_legate.notation.distribution import Distribution, Partitioned, Shared
 from distal_legate.notation.machine import Machine
-from distal_legate.packing.orders import Order
 from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.homes import Home, home_of, spread_layout
 from distal_legate.tensor import Tensor
@@ -93,7 +92,9 @@ class Ownership:
         places, owners = first[is_stored], np.full(len(first), -1)
         if not stored.is_plain:
             axes = zip(stored.orders, stored.axes, strict=True)
-            places = np.stack([_position(order, places.T[list(at)]) for order, at in axes], axis=1)
+            places = np.stack(
+                [order.positions(list(places.T[list(at)])) for order, at in axes], axis=1
+            )
         if len(places):
             owners[is_stored] = owners_in(self._store, places)
         return owners
@@ -159,16 +160,3 @@ def _cutting(home: Home, axis: int) -> dict[int, int]:
         for at, rule in enumerate(home.layout.rules)
         if isinstance(rule, Partitioned) and rule.axis == axis
     }
-
-
-def _position(order: Order, coordinates: Ints) -> Ints:
-    """The inverse of `order.coordinates`."""
-    if order.members == 1:
-        piece = order.piece_of(coordinates[0])
-        return order.edges[piece] + order.below(piece, coordinates[0])
-    phases = [phases[c] for phases, c in zip(order.phases, coordinates, strict=True)]
-    piece = np.ravel_multi_index(phases, [deal.hands for deal in order.deals])
-    places = (
-        table[piece % len(table), c] for table, c in zip(order.counts, coordinates, strict=True)
-    )
-    return order.edges[piece] + sum(places)

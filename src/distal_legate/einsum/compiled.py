@@ -10,7 +10,7 @@ from distal_legate.creation import tensor
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.chain import contract_arrays, contract_tensors
 from distal_legate.einsum.layout import allocate
-from distal_legate.einsum.operands import Kind, check_writable, is_sparse
+from distal_legate.einsum.operands import OperandKind, check_writable, is_sparse
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.sparse import contract_sparse
 from distal_legate.kernels.conversion import unbroadcast
@@ -23,7 +23,7 @@ from distal_legate.tensor import Tensor
 
 def contract(
     problem: Problem,
-    kind: Kind,
+    kind: OperandKind,
     operands: Sequence[Any],
     out: Any,
     machine: Machine | None,
@@ -32,9 +32,9 @@ def contract(
 ) -> Any:
     """`out` itself if it is given, else a new result, which on the host may be a NumPy scalar."""
     check_writable(out)
-    if kind is not Kind.HOST and any(map(is_sparse, (*operands, out))):
+    if kind is not OperandKind.HOST and any(map(is_sparse, (*operands, out))):
         return _with_sparse(problem, kind, operands, out, machine)
-    if kind is not Kind.HOST:
+    if kind is not OperandKind.HOST:
         return _in_legate(problem, kind, operands, out, machine)
     arrays = [x if _is_native(x) else _made_native(x) for x in operands]
     if out is not None and _takes_result(out, problem, arrays):
@@ -50,7 +50,7 @@ def contract(
 
 
 def _in_legate(
-    problem: Problem, kind: Kind, operands: Sequence[Any], out: Any, machine: Machine | None
+    problem: Problem, kind: OperandKind, operands: Sequence[Any], out: Any, machine: Machine | None
 ) -> Any:
     distinct = {id(x): x for x in operands}
     held = {key: x if isinstance(x, Tensor) else tensor(x) for key, x in distinct.items()}
@@ -63,14 +63,16 @@ def _in_legate(
 
 
 def _with_sparse(
-    problem: Problem, kind: Kind, operands: Sequence[Any], out: Any, machine: Machine | None
+    problem: Problem, kind: OperandKind, operands: Sequence[Any], out: Any, machine: Machine | None
 ) -> Any:
     if isinstance(out, Tensor):
         return contract_sparse(problem, operands, out, machine)
-    dense = None if out is None and kind is not Kind.CUPYNUMERIC else result_shape(problem)
+    dense = None if out is None and kind is not OperandKind.CUPYNUMERIC else result_shape(problem)
     into = None if dense is None else Tensor(dense, problem.dtype)
-    result = contract_sparse(problem, operands, into, machine, may_borrow=kind is Kind.SPARSE)
-    if out is not None or kind is not Kind.SPARSE:
+    result = contract_sparse(
+        problem, operands, into, machine, may_borrow=kind is OperandKind.SPARSE
+    )
+    if out is not None or kind is not OperandKind.SPARSE:
         return _delivered(result, kind, out)
     if not result.format:
         return result.numpy()[()]
@@ -82,9 +84,9 @@ def _with_sparse(
     return array
 
 
-def _delivered(result: Tensor, kind: Kind, out: Any) -> Any:
+def _delivered(result: Tensor, kind: OperandKind, out: Any) -> Any:
     if out is None:
-        return result if kind is Kind.TENSOR else to_cupynumeric(result.contents, copy=False)
+        return result if kind is OperandKind.TENSOR else to_cupynumeric(result.contents, copy=False)
     if isinstance(out, np.ndarray):
         np.copyto(out, result.numpy(), casting="unsafe")
     else:

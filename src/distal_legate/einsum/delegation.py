@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from distal_legate.einsum.binding import volume
-from distal_legate.einsum.operands import Kind
+from distal_legate.einsum.operands import OperandKind
 from distal_legate.einsum.ordering import follow
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Matmul
@@ -30,9 +30,14 @@ def work(problem: Problem) -> int:
 
 
 def is_delegated(
-    kind: Kind, problem: Problem, work: int, arrays: Sequence[Array], out: Any, machine: object
+    kind: OperandKind,
+    problem: Problem,
+    work: int,
+    arrays: Sequence[Array],
+    out: Any,
+    machine: object,
 ) -> bool:
-    if kind is not Kind.HOST:
+    if kind is not OperandKind.HOST:
         return False
     if machine is None:
         threshold = delegation_threshold()

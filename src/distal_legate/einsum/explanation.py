@@ -22,7 +22,7 @@ from distal_legate.notation.statement import TARGET, Temporary, Use
 from distal_legate.packing.arrangement import is_arranged
 from distal_legate.packing.frames import frame_of, with_bundles
 from distal_legate.planning import devices
-from distal_legate.planning.cost import Cost
+from distal_legate.planning.cost import Cost, in_sequence
 from distal_legate.planning.iterations import iterations
 from distal_legate.planning.network import Network
 from distal_legate.runtime import access
@@ -67,9 +67,7 @@ class Explanation:
 
     def cost(self, network: Network | None = None) -> Cost:
         """Of all statements together."""
-        costs = [schedule.cost(network) for schedule in self._planned]
-        totals = {name: sum(vars(cost)[name] for cost in costs) for name in vars(costs[0])}
-        return Cost(**totals | {"peak_bytes": max(cost.peak_bytes for cost in costs)})
+        return in_sequence([schedule.cost(network) for schedule in self._planned])
 
     def __repr__(self) -> str:
         is_dense = not any(schedule.nest.statement.is_sparse for schedule in self._planned)

@@ -13,7 +13,7 @@ from distal_legate.sparse_arrays import is_sparse_type
 from distal_legate.tensor import Tensor
 
 
-class Kind(IntEnum):
+class OperandKind(IntEnum):
     """A call has the highest kind among its operands and `out`."""
 
     #: NumPy arrays, and what converts to them with nothing lost: lists, scalars, memory maps.
@@ -28,11 +28,11 @@ class Kind(IntEnum):
     FOREIGN = 5
 
 
-IN_LEGATE = frozenset({Kind.CUPYNUMERIC, Kind.TENSOR})
-LEFT_TO_NUMPY = frozenset({Kind.WRAPPED, Kind.FOREIGN})
+IN_LEGATE = frozenset({OperandKind.CUPYNUMERIC, OperandKind.TENSOR})
+LEFT_TO_NUMPY = frozenset({OperandKind.WRAPPED, OperandKind.FOREIGN})
 
 
-def gather(operands: Sequence[Any], out: Any, machine: object) -> tuple[Kind, Sequence[Any]]:
+def gather(operands: Sequence[Any], out: Any, machine: object) -> tuple[OperandKind, Sequence[Any]]:
     """The call's kind and its operands, which have a shape and dtype unless NumPy must take it."""
     if machine is not None and not isinstance(machine, Machine):
         raise TypeError(f"machine must be a Machine, such as Machine(2, 2), not {machine!r}.")
@@ -41,34 +41,38 @@ def gather(operands: Sequence[Any], out: Any, machine: object) -> tuple[Kind, Se
             break
     else:
         if out is None or type(out) is np.ndarray:
-            return Kind.HOST, operands
-    kind = max(map(kind_of, (*operands, out)))
+            return OperandKind.HOST, operands
+    kind = max(map(operand_kind, (*operands, out)))
     if kind in LEFT_TO_NUMPY:
         return kind, operands
     if not (out is None or isinstance(out, np.ndarray) or in_legate(out)):
         raise TypeError(f"out must be an array or a Tensor, not {type(out).__name__}.")
-    if kind is Kind.HOST:
+    if kind is OperandKind.HOST:
         return kind, [np.asarray(operand) for operand in operands]
     return kind, [x if is_taken_whole(x) else np.asarray(x) for x in operands]
 
 
-def kind_of(operand: Any) -> Kind:
+def operand_kind(operand: Any) -> OperandKind:
     kind = _kind_of_type(operand.__class__)
     is_plain = isinstance(operand, np.ndarray | Tensor | int | float)
-    return kind if is_plain or not is_csr_array(operand) else Kind.SPARSE
+    return kind if is_plain or not is_csr_array(operand) else OperandKind.SPARSE
 
 
 def is_taken_whole(operand: Any) -> bool:
     """Whether it must not be turned into a NumPy array."""
-    return Kind.SPARSE <= kind_of(operand) <= Kind.TENSOR
+    return OperandKind.SPARSE <= operand_kind(operand) <= OperandKind.TENSOR
 
 
 def is_sparse(operand: Any) -> bool:
-    return bool(operand.format) if isinstance(operand, Tensor) else kind_of(operand) is Kind.SPARSE
+    return (
+        bool(operand.format)
+        if isinstance(operand, Tensor)
+        else operand_kind(operand) is OperandKind.SPARSE
+    )
 
 
 def in_legate(operand: Any) -> bool:
-    return kind_of(operand) in IN_LEGATE
+    return operand_kind(operand) in IN_LEGATE
 
 
 def check_writable(out: Any) -> None:
@@ -95,14 +99,14 @@ def through_numpy(
 
 
 @lru_cache(maxsize=256)
-def _kind_of_type(cls: type) -> Kind:
+def _kind_of_type(cls: type) -> OperandKind:
     if is_sparse_type(cls):
-        return Kind.SPARSE
+        return OperandKind.SPARSE
     if hasattr(cls, "__legate_data_interface__"):
-        return Kind.TENSOR if issubclass(cls, Tensor) else Kind.CUPYNUMERIC
+        return OperandKind.TENSOR if issubclass(cls, Tensor) else OperandKind.CUPYNUMERIC
     if cls in (np.ndarray, np.memmap) or issubclass(cls, np.generic):
-        return Kind.HOST
+        return OperandKind.HOST
     inherited = np.ndarray.__array_function__
     if getattr(cls, "__array_function__", inherited) is not inherited:
-        return Kind.FOREIGN
-    return Kind.WRAPPED if hasattr(cls, "__array_ufunc__") else Kind.HOST
+        return OperandKind.FOREIGN
+    return OperandKind.WRAPPED if hasattr(cls, "__array_ufunc__") else OperandKind.HOST

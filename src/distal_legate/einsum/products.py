@@ -12,7 +12,13 @@ from distal_legate.einsum.binding import Form, Shape, bind
 from distal_legate.einsum.casting import read_keywords
 from distal_legate.einsum.compiled import contract
 from distal_legate.einsum.delegation import is_delegated, work
-from distal_legate.einsum.operands import IN_LEGATE, LEFT_TO_NUMPY, Kind, gather, through_numpy
+from distal_legate.einsum.operands import (
+    IN_LEGATE,
+    LEFT_TO_NUMPY,
+    OperandKind,
+    gather,
+    through_numpy,
+)
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.subscripts import LETTERS, Equation, batch_names
 from distal_legate.notation.dtypes import is_supported
@@ -35,7 +41,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, machine: Machine | None = None) 
     if is_delegated(kind, *found, (a, b), None, machine):
         return np.tensordot(a, b, paired)
     result = contract(found[0], kind, (a, b), None, machine)
-    return np.asarray(result) if kind is Kind.HOST else result
+    return np.asarray(result) if kind is OperandKind.HOST else result
 
 
 def matmul(
@@ -67,13 +73,13 @@ def matmul(
 def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> Any:
     """Permute axes, as `numpy.transpose` does. A Tensor is copied; an array gives a view."""
     kind, (a,) = gather((a,), None, machine)
-    if kind not in (Kind.SPARSE, *IN_LEGATE):
+    if kind not in (OperandKind.SPARSE, *IN_LEGATE):
         return np.transpose(a, axes)
     order = tuple(reversed(range(a.ndim))) if axes is None else _as_axes(axes)
     if len(order) != a.ndim:
         raise ValueError(f"axes={order} does not fit shape {a.shape}: name each axis once.")
     order = normalize_axis_tuple(order, a.ndim, "axes")
-    if kind is Kind.CUPYNUMERIC:
+    if kind is OperandKind.CUPYNUMERIC:
         return a.transpose(order)
     names = _axis_names(a.ndim)
     equation = Equation((names,), tuple(names[axis] for axis in order))

@@ -15,7 +15,7 @@ from distal_legate.einsum.explanation import Explanation
 from distal_legate.einsum.layout import Strides, allocate
 from distal_legate.einsum.operands import (
     LEFT_TO_NUMPY,
-    Kind,
+    OperandKind,
     check_writable,
     gather,
     is_taken_whole,
@@ -69,9 +69,9 @@ def einsum(
     if call is None:
         return through_numpy(np.einsum, (text, *operands), out, optimize=optimize, **keywords)
     problem = call.problem
-    if call.is_view and kind is Kind.CUPYNUMERIC and len(problem.output) == operands[0].ndim:
+    if call.is_view and kind is OperandKind.CUPYNUMERIC and len(problem.output) == operands[0].ndim:
         return operands[0].transpose([problem.inputs[0].index(n) for n in problem.output])
-    if (call.is_view and kind is Kind.HOST) or is_delegated(
+    if (call.is_view and kind is OperandKind.HOST) or is_delegated(
         kind, problem, call.work, operands, out, machine
     ):
         return _on_numpy(call, operands, out, keywords)

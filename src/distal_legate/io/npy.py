@@ -63,7 +63,7 @@ def write(draft: Path, tensor: Tensor) -> None:
         cut = max((axis for axis, n in enumerate(tile.shape) if n < shape[axis]), default=0)
         with draft.open("r+b") as stream:
             for run, start in slabs(tile, lo, min(math.prod(tile.shape[cut:]), _SLAB)):
-                position = 0
+                position = 0  # np.ravel_multi_index refuses 64 dimensions
                 for at, extent in zip(start, shape, strict=True):
                     position = position * extent + at
                 stream.seek(header.tell() + position * tile.itemsize)

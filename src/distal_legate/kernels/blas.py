@@ -1,32 +1,29 @@
 """The two methods that end in the BLAS: loops over GEMM, and transpose-transpose-GEMM-transpose."""
 
-import ctypes
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from distal_legate.kernels import model
 from distal_legate.kernels.blocking import C, S, V, group_of, members, oriented
 from distal_legate.kernels.contraction import Candidate, Contraction, Kernel, Loop, Scalars, merged
+from distal_legate.kernels.fortran import PREFIX, one_thread, routine_address
 from distal_legate.kernels.jit import native
 from distal_legate.kernels.native_kernel import NativeKernel
 from distal_legate.kernels.records import BlockLoop, GemmRecord, Tables, address
 
-PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _LARGEST_INT = 2**31 - 1
 _CALL_CYCLES = 600
 #: OpenBLAS against GETT's micro-kernel, measured with AVX-512. Elsewhere they are taken as equal.
 _SLOWDOWN = 1.15
 
 
-class _Gemm(NamedTuple):
+class Gemm(NamedTuple):
     """The loops that are the GEMM's, if any, and how it finds its three matrices."""
 
     inner: tuple[int | None, ...]
@@ -40,7 +37,7 @@ def log_candidates(contraction: Contraction) -> list[Candidate]:
     found = []
     for swaps in (False, True):
         turned = oriented(contraction, swaps)
-        for gemm in _gemms(turned):
+        for gemm in gemms_in(turned):
             m, n, k = gemm.arguments[2:5]
             name = "blas" if m * n * k == contraction.iterations else "loops over GEMM"
             description = f"{name}, {m}x{n}x{k} on loops {gemm.inner}{', swapped' * swaps}"
@@ -95,7 +92,7 @@ def _as_matrix(
     return wanted
 
 
-def _gemms(contraction: Contraction) -> Iterator[_Gemm]:
+def gemms_in(contraction: Contraction) -> Iterator[Gemm]:
     loops, item = contraction.loops, contraction.dtype.itemsize
     choices = [[None, *(at for at, x in enumerate(loops) if group_of(x) == g)] for g in "VSK"]
     for inner in product(*choices):
@@ -104,7 +101,7 @@ def _gemms(contraction: Contraction) -> Iterator[_Gemm]:
         if c and a and b and c[0] == ord("N"):
             arguments = (a[0], b[0], m.extent, n.extent, k.extent, a[1], b[1], c[1])
             if max(arguments) <= _LARGEST_INT:
-                yield _Gemm(inner, arguments)
+                yield Gemm(inner, arguments)
 
 
 def _matrix(rows: Loop, columns: Loop, tensor: int, item: int) -> tuple[int, int] | None:
@@ -130,13 +127,13 @@ def _log_cycles(contraction: Contraction, m: int, n: int, k: int) -> float:
     return float(calls * (multiplying + 3 * (m + n) * k / lanes + _CALL_CYCLES) + traffic)
 
 
-def _build_log(contraction: Contraction, gemm: _Gemm, swaps: bool) -> Kernel:
+def _build_log(contraction: Contraction, gemm: Gemm, swaps: bool) -> Kernel:
     around = [
         BlockLoop(extent, v, s, c, ragged=0, summed=c == 0)
         for at, (extent, (c, v, s)) in enumerate(contraction.loops)
         if at not in gemm.inner
     ]
-    tables, function = Tables(), _gemm_address(contraction.dtype.name)
+    tables, function = Tables(), routine_address("blas", PREFIX[contraction.dtype.name] + "gemm")
     calls = math.prod(loop.trips for loop in around)
     record = tables.add(
         GemmRecord(function, tables.add(around), len(around), calls, *gemm.arguments)
@@ -159,40 +156,3 @@ def _build_ttgt(gemm: Candidate, copies: dict[int, tuple[Candidate, int]]) -> Ke
             kernels[C](scalars._replace(alpha=0), (addresses[C], at[C]))
 
     return run
-
-
-@cache
-def _gemm_address(dtype: str) -> int:
-    """SciPy publishes its BLAS to compiled code as capsules."""
-    from scipy.linalg import cython_blas
-
-    capsule = cython_blas.__pyx_capi__[f"{PREFIX[dtype]}gemm"]
-    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    signature = name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
-
-
-@cache
-def _controller() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-_lock = threading.Lock()
-_limits: list[Any] = []
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Every core has its own leaf. The setting is process-wide, so the last to leave ends it."""
-    with _lock:
-        _limits.append(_controller().limit(limits=1))
-    try:
-        yield
-    finally:
-        with _lock:
-            limit = _limits.pop()
-            if not _limits:
-                limit.restore_original_limits()

@@ -1,6 +1,5 @@
 """Between the types that tensors hold and those that the kernels compute in."""
 
-
 import numpy as np
 
 from distal_legate.kernels.product import Labelled, as_element, multiply

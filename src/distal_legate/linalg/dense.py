@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.kernels.blas import PREFIX, one_thread
 from distal_legate.kernels.conversion import accumulate
+from distal_legate.kernels.fortran import PREFIX, one_thread, routine_address
 from distal_legate.kernels.product import Labelled, multiply
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.boxes import Ints
@@ -91,11 +91,9 @@ def _call(name: str, *arguments: str | int | Array) -> None:
 
 @cache
 def _routines() -> dict[str, Any]:
-    from numba.extending import get_cython_function_address
-
     return {
         prefix + name: ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(
-            get_cython_function_address(f"scipy.linalg.cython_{library}", prefix + name)
+            routine_address(library, prefix + name)
         )
         for library, name, arguments in (("lapack", "getrf", 6), ("blas", "trsm", 11))
         for prefix in PREFIX.values()

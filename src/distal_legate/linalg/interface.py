@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distal_legate.creation import tensor
-from distal_legate.einsum.operands import IN_LEGATE, Kind, is_sparse, kind_of
+from distal_legate.einsum.operands import IN_LEGATE, OperandKind, is_sparse, operand_kind
 from distal_legate.linalg import operands
 from distal_legate.linalg.cost import cost_of
 from distal_legate.linalg.elimination import eliminate
@@ -48,7 +48,7 @@ def lu(
     The machine is rows x columns x layers, and `block` is the order of the blocks dealt to it.
     Raises `numpy.linalg.LinAlgError` on a zero pivot.
     """
-    kind, pivots, A = kind_of(A), _pivots(pivot), _matrix(A)
+    kind, pivots, A = operand_kind(A), _pivots(pivot), _matrix(A)
     layers = _layers(A.shape, _dtype(A), machine, block)
     _check_kinds(machine, A)
     (height, width), rank = A.shape, min(A.shape)
@@ -70,7 +70,12 @@ def solve(
     block: int | None = None,
 ) -> Any:
     """The x of `A @ x == b`, where b is a vector or a matrix. The other arguments are `lu`'s."""
-    kind, pivots, A, b = max(kind_of(A), kind_of(b)), _pivots(pivot), _matrix(A), _operand(b)
+    kind, pivots, A, b = (
+        max(operand_kind(A), operand_kind(b)),
+        _pivots(pivot),
+        _matrix(A),
+        _operand(b),
+    )
     n = A.shape[0]
     if A.shape[1] != n:
         raise np.linalg.LinAlgError(f"solve needs a square matrix, and A has shape {A.shape}.")
@@ -126,14 +131,14 @@ def _check_kinds(machine: Machine | None, *given: Any) -> None:
 
 
 def _operand(values: Any) -> Any:
-    kind = kind_of(values)
+    kind = operand_kind(values)
     if is_sparse(values):
         raise TypeError("LU is dense. If the sparse operand fits, pass tensor(A).dense().")
-    if kind is Kind.CUPYNUMERIC:
+    if kind is OperandKind.CUPYNUMERIC:
         return tensor(values)
     if np.ma.is_masked(values):
         raise TypeError("A matrix with a mask of missing values cannot be factored.")
-    return values if kind is Kind.TENSOR else np.asarray(values)
+    return values if kind is OperandKind.TENSOR else np.asarray(values)
 
 
 def _matrix(values: Any) -> Any:
@@ -182,16 +187,16 @@ def _default_machine(height: int) -> Machine:
     return Machine(points // columns, columns)
 
 
-def _result(shape: tuple[int, ...], dtype: DType, kind: Kind, like: Any) -> Any:
+def _result(shape: tuple[int, ...], dtype: DType, kind: OperandKind, like: Any) -> Any:
     if kind in IN_LEGATE or access.hardware().ranks > 1:
         return operands.new_tensor(shape, dtype, like)
     pool.check_result(math.prod(shape) * dtype.itemsize)
     return np.empty(shape, dtype)
 
 
-def _as_kind(result: Any, kind: Kind, like: Any) -> Any:
-    if kind is Kind.CUPYNUMERIC:
+def _as_kind(result: Any, kind: OperandKind, like: Any) -> Any:
+    if kind is OperandKind.CUPYNUMERIC:
         return result.cupynumeric()
     if isinstance(like, Tensor) and like.distribution and like.distribution.block:
         result.redistribute(like.distribution)
-    return result if kind is Kind.TENSOR else np.asarray(result)
+    return result if kind is OperandKind.TENSOR else np.asarray(result)

@@ -12,16 +12,15 @@ from distal_legate.packing.checking import Check, Comparison, check_of, toleranc
 from distal_legate.packing.frames import Frame, frame_of, with_bundles
 from distal_legate.packing.launching import program_of
 from distal_legate.packing.planning import plan_of
-from distal_legate.planning.cost import Cost, cost_of
+from distal_legate.planning.cost import Cost, cost_of, in_sequence
 from distal_legate.planning.footprint import working_bytes
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Program
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import lower
 from distal_legate.runtime import access, agreement, execution
+from distal_legate.runtime.binding import stores_of
 from distal_legate.runtime.contents import Contents
-from distal_legate.runtime.pool import check_room
-from distal_legate.runtime.stores import Store
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
 
@@ -30,10 +29,8 @@ def arranged_cost(nest: Nest, network: Network) -> Cost:
     if not (check := check_of(nest := with_bundles(nest))):
         return _frame_cost(nest, network)
     costs = [_frame_cost(part, network) for part in check.nests]
-    totals = {name: sum(vars(one)[name] for one in costs) for name in vars(costs[0])}
     # The last holds the target and the first image, as is done while the others are computed.
-    peak = costs[-1].peak_bytes + max(one.peak_bytes for one in costs)
-    return Cost(**totals | {"peak_bytes": peak})
+    return in_sequence(costs, costs[-1].peak_bytes)
 
 
 def _frame_cost(nest: Nest, network: Network) -> Cost:
@@ -83,7 +80,7 @@ class _BlockKernel:
         self._homes = plan_of(frame, hardware.processors).plan.homes
         regions = (region for launch in self._program.launches for region in launch.regions)
         used = {region.buffer for region in regions if region.boxes.volumes.any()}
-        self._slots = sorted(used.intersection(range(len(tensors))), reverse=True)
+        self._slots = used.intersection(range(len(tensors)))
         self._is_agreed = hardware.ranks == 1
 
     def __call__(self) -> None:
@@ -95,14 +92,10 @@ class _BlockKernel:
             description = (schedule_text(self._nest), statement.operands)
             agreement.check_same(f"The statement {statement}", description)
             self._is_agreed = True
-        contents = {slot: self._tensors[slot].contents for slot in self._slots}
-        new = sum(values.unallocated_bytes(self._homes[slot]) for slot, values in contents.items())
-        check_room(new + self._working_bytes, "The statement")
+        arrays = {slot: (self._tensors[slot].contents, self._homes[slot]) for slot in self._slots}
+        replaced = [TARGET] * (self._frame.overwrites and statement.snapshot is None)
+        stores = stores_of(arrays, len(self._homes), replaced, self._working_bytes)
         # A region with no values in it still needs a binding.
-        stores: list[Store | None] = [None] * len(self._homes)
-        for slot, values in contents.items():  # the target comes last, as in `Kernel`
-            is_replaced = slot == TARGET and self._frame.overwrites and statement.snapshot is None
-            stores[slot] = values.store(self._homes[slot], overwritten=is_replaced)
         stores = [store or stores[TARGET] for store in stores]
         execution.run_on_stores(self._program, stores, self._tune)
 
@@ -111,7 +104,7 @@ class _BlockKernel:
 def _lowered(frame: Frame, hardware: Hardware, tune: int) -> tuple[Program, int]:
     planned = plan_of(frame, hardware.processors)
     program = program_of(planned, hardware, tune)
-    working = sum(program.buffers[number].nbytes for number in program.scratch) // hardware.ranks
+    working = program.scratch_bytes // hardware.ranks
     if hardware.ranks > 1 and program.launches:
         working = max(working, int(working_bytes(planned.plan).max()))
     return program, working

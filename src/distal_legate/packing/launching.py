@@ -15,10 +15,10 @@ from distal_legate.packing.blocks import Blocks
 from distal_legate.packing.frames import Frame
 from distal_legate.packing.planning import FramePlan
 from distal_legate.packing.transfer import Held
-from distal_legate.packing.triangles import as_range
 from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.hardware import Hardware, respace
+from distal_legate.planning.iterations import as_range
 from distal_legate.planning.launches import (
     Buffer,
     Launch,

@@ -16,7 +16,7 @@ from distal_legate.planning.boxes import Boxes, Floats, Ints, Mask, expand
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.homes import Home, home_of, induced_layout, spread_layout
 from distal_legate.planning.iterations import UNIT, iterations
-from distal_legate.planning.plan import Flow, Needs, Pieces, Plan, reading_rows
+from distal_legate.planning.plan import Flow, Needs, Pieces, Plan, nodes_of, reading_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +59,7 @@ class FramePlan:
 @lru_cache(maxsize=64)
 def plan_of(frame: Frame, processors: int = 1) -> FramePlan:
     nest, statement = frame.nest, frame.nest.statement
-    lanes = max(processors // math.prod(nest.grid), 1) if nest.parallel else 1
-    grid = (*nest.grid, lanes) if lanes > 1 else nest.grid
+    grid, lanes = nest.launch_grid(processors)
     calls = iterations(nest, lanes)
     for index, order in frame.orders.items():
         if order.members == 1 < order.pieces and order.extent:
@@ -106,7 +105,9 @@ def plan_of(frame: Frame, processors: int = 1) -> FramePlan:
     flows = tuple(part.flow for part in parts.values())
     has_values = np.full(len(calls.step), 0 not in statement.operands[TARGET].shape)
     write = parts[statement.target] = parts_of(statement.target, has_values)
-    plan = Plan(statement, nest.method, grid, steps, places, homes, calls, flows, write.flow)
+    plan = Plan(
+        statement, nest.method, grid, steps, places, homes, calls, flows, write.flow, nodes_of(nest)
+    )
     return FramePlan(frame, plan, parts)
 
 

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from distal_legate.notation.index import Index
 from distal_legate.packing.orders import Order, coordinates_in
 from distal_legate.planning.boxes import Floats, Ints
-from distal_legate.planning.iterations import Iterations, Ranges
+from distal_legate.planning.iterations import Iterations, Ranges, as_range
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,6 @@ def balanced(calls: Iterations, chain: Chain) -> Iterations:
         cuts = np.append(np.searchsorted(done, np.arange(extent) / extent), extent)
         calls = recut(calls, index, cuts.__getitem__)
     return calls
-
-
-def as_range(row: Sequence[int]) -> range:
-    start, size, stride = row
-    return range(start, start + size * stride, stride)
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,8 @@
 """What a plan costs, read from its calls and its flows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,15 +47,29 @@ class Messages:
     reduces: bool = False
 
 
+class Usage(NamedTuple):
+    """What a plan asks of its machine."""
+
+    #: At each point. The bytes are what its leaves read and write.
+    flops: Floats
+    touched: Floats
+    #: The bytes at each place.
+    held: Floats
+    traffic: list[Messages]
+
+
 def cost_of(plan: Plan, network: Network) -> Cost:
-    flops = point_flops(plan)
-    traffic = messages_of(plan)
-    computing = np.maximum(
-        flops / network.flop_rate, _touched_bytes(plan) / network.memory_bandwidth
-    )
+    held = resident_bytes(plan) + working_bytes(plan)
+    usage = Usage(point_flops(plan), _touched_bytes(plan), held, messages_of(plan))
+    return priced(usage, plan.nodes, network)
+
+
+def priced(usage: Usage, nodes: int | None, network: Network) -> Cost:
+    flops, touched, held, traffic = usage
+    computing = np.maximum(flops / network.flop_rate, touched / network.memory_bandwidth)
     links = [(network, messages) for messages in traffic]
-    if plan.nodes:
-        node = respace(np.arange(plan.places), plan.places, plan.nodes)
+    if nodes:
+        node = respace(np.arange(len(held)), len(held), nodes)
         levels = (zip((network, network.inner), _by_level(m, node), strict=True) for m in traffic)
         links = [link for level in levels for link in level]
     seconds = computing.max() + sum(
@@ -63,10 +79,16 @@ def cost_of(plan: Plan, network: Network) -> Cost:
         flops=round(flops.sum()),
         bytes_moved=sum(round(messages.size.sum()) for messages in traffic),
         messages=sum(len(messages.size) for messages in traffic),
-        peak_bytes=round((resident_bytes(plan) + working_bytes(plan)).max()),
+        peak_bytes=round(held.max()),
         seconds=float(seconds),
         peak_flops=round(flops.max()),
     )
+
+
+def in_sequence(costs: Sequence[Cost], kept_bytes: int = 0) -> Cost:
+    """Of statements that run one after another, while a point keeps this much besides."""
+    sums = {name: sum(vars(cost)[name] for cost in costs) for name in vars(costs[0])}
+    return Cost(**sums | {"peak_bytes": kept_bytes + max(cost.peak_bytes for cost in costs)})
 
 
 def point_flops(plan: Plan) -> Floats:

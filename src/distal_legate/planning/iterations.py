@@ -5,7 +5,7 @@ are then undone from last to first. A set that is not one strided range is cut i
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -40,6 +40,12 @@ class Ranges(NamedTuple):
         skipped: Ints = np.maximum(-((self.start - lo) // self.stride), 0)
         kept = np.minimum(self.size, -((self.start - hi) // self.stride))
         return Ranges(self.start + skipped * self.stride, kept - skipped, self.stride)
+
+
+def as_range(row: Sequence[int]) -> range:
+    """One row of `Ranges`."""
+    start, size, stride = row
+    return range(start, start + size * stride, stride)
 
 
 @dataclass(frozen=True, eq=False)

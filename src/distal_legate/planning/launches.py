@@ -213,6 +213,10 @@ class Program:
     #: If it runs on GPUs or through cuPyNumeric.
     demand: Demand | None = None
 
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(self.buffers[number].nbytes for number in self.scratch)
+
     def stack(self, slots: int, boxes: Boxes, dtype: DType) -> "Stack":
         """A scratch buffer with room for `slots` of these boxes."""
         size = boxes.extents.max(axis=0).tolist()

@@ -66,7 +66,7 @@ class Plan:
     reads: tuple[Flow, ...]
     write: Flow
     #: Of a nested machine, the points of its outermost level. The places are spread over them.
-    nodes: int | None = None
+    nodes: int | None
 
     @property
     def points(self) -> int:
@@ -87,8 +87,7 @@ class Plan:
 def lower(nest: Nest, processors: int = 1) -> Plan:
     """`processors` matters only to a parallel loop, which takes a point's share of them."""
     statement = nest.statement
-    lanes = max(processors // math.prod(nest.grid), 1) if nest.parallel else 1
-    grid = (*nest.grid, lanes) if lanes > 1 else nest.grid
+    grid, lanes = nest.launch_grid(processors)
     calls = iterations(nest, lanes)
     homes = homes_of(nest)
     points = math.prod(grid)
@@ -111,8 +110,13 @@ def lower(nest: Nest, processors: int = 1) -> Plan:
     steps = math.prod(nest.extents[loop] for loop in nest.step_loops)
     reads = tuple(flow(use, rows) for use, rows in reading_rows(statement, calls).items())
     write = flow(statement.target, np.full(len(calls.step), 0 not in statement.operands[0].shape))
-    nodes = next((math.prod(machine.grid) for machine in machines_of(nest) if machine.each), None)
-    return Plan(statement, nest.method, grid, steps, places, homes, calls, reads, write, nodes)
+    return Plan(
+        statement, nest.method, grid, steps, places, homes, calls, reads, write, nodes_of(nest)
+    )
+
+
+def nodes_of(nest: Nest) -> int | None:
+    return next((math.prod(machine.grid) for machine in machines_of(nest) if machine.each), None)
 
 
 def machines_of(nest: Nest) -> list[Machine]:

@@ -8,6 +8,7 @@ import os
 import shlex
 import sys
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from typing import NamedTuple, NoReturn
 
@@ -17,7 +18,8 @@ from distal_legate.runtime.threads import on_main_thread
 
 _MIB = 1 << 20
 _MEMORY_FRACTION = 0.8  # as in Legate's own configuration: the rest is for Python and NumPy
-_MINIMAL_SYSMEM = 256  # MiB that Legate takes when its own configuration is off, of a GPU too
+_MINIMAL_POOL = 256  # MiB that Legate takes when its own configuration is off, of a GPU too
+_OLDEST_CUPY = 14  # the first with `Stream.from_external`
 _FBMEM_FRACTION = 0.85  # the rest is for CUDA's modules, cuBLAS and the user's own arrays
 _PLANNED_FRACTION = 0.9  # of --fbmem: instances never move, so they leave gaps
 
@@ -84,6 +86,7 @@ def legate_config(gpus: int) -> str:
     text = _user_text()
     user = _parse(text)
     _check_against_machine(user, text, gpus)
+    _planned_size.cache_clear()  # the GPUs' free memory may have changed since plans were made
     size = _planned_size(text)
     defaults = {"cpus": size.cpus, "sysmem": size.sysmem, "omps": 0}
     # Realm warns when its threads have no cores of their own, and when it finds no GPU.
@@ -117,11 +120,15 @@ def record_running() -> _Size:
 
 @cache
 def _hardware(size: _Size) -> Hardware:
-    has_cupy = size.gpus > 0 and find_spec("cupy") is not None
+    has_cupy = size.gpus > 0 and _cupy_version() >= _OLDEST_CUPY
     framebuffer = int(_PLANNED_FRACTION * size.fbmem * _MIB)
     return Hardware(
         size.ranks, size.ranks * size.cpus, size.ranks * size.gpus, framebuffer, has_cupy
     )
+
+
+def _cupy_version() -> int:
+    return int(import_module("cupy").__version__.split(".")[0]) if find_spec("cupy") else 0
 
 
 def _size() -> _Size:
@@ -163,14 +170,14 @@ def _legates_own_fbmem(flags: argparse.Namespace, gpus: int) -> int:
     if not gpus or flags.fbmem is not None:
         return flags.fbmem if gpus else 0
     if not _is_automatic(flags):
-        return _MINIMAL_SYSMEM
+        return _MINIMAL_POOL
     return int(_FBMEM_FRACTION * driver.device_memory(0)[1] / _MIB)
 
 
 def _legates_own_sysmem(flags: argparse.Namespace) -> int:
     """The MiB that Legate takes when no flag says. It has no call that tells."""
     if not _is_automatic(flags) or flags.numamem:
-        return _MINIMAL_SYSMEM
+        return _MINIMAL_POOL
     return int(_MEMORY_FRACTION * resources.physical_memory() / _MIB)
 
 

@@ -11,7 +11,7 @@ from distal_legate.scheduling.nest import Method
 from distal_legate.scheduling.substitution import CUPYNUMERIC
 
 _MIB = 1 << 20
-_NO_CUPY = "Leaves on GPUs need CuPy, which is not installed: the gpu extra has it."
+_NO_CUPY = "Leaves on GPUs need CuPy 14 or later, which is not installed: the gpu extra has it."
 
 
 def check_present(kind: Kind | None, hardware: Hardware) -> None:

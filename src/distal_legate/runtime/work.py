@@ -13,7 +13,7 @@ from distal_legate.kernels.leaf import Leaf
 from distal_legate.kernels.product import Labelled
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.statement import Temporary, Use
-from distal_legate.planning.iterations import UNIT
+from distal_legate.planning.iterations import UNIT, as_range
 from distal_legate.planning.launches import Launch, LeafCalls, Moves, Routine, Visits, Windows
 
 
@@ -153,10 +153,7 @@ def leaf_calls(
     def run(tiles: Sequence[Tile], tune: int) -> None:
         leaf = leaf_for(tiles)
         for row, first in zip(table, firsts, strict=True):
-            ranges = {
-                index: range(start, start + size * stride, stride)
-                for index, (start, size, stride) in zip(indices, row.tolist(), strict=True)
-            }
+            ranges = dict(zip(indices, map(as_range, row.tolist()), strict=True))
             at_origin = frozenset(index for index, values in ranges.items() if values.start == 0)
             uses = {use for once, sources in products if once <= at_origin for use in sources}
             arrays: dict[Use | Temporary, Array] = {}

@@ -1,5 +1,6 @@
 """A statement with its loops in order, and what the schedule has said of each."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,6 +56,11 @@ class Nest:
     def grid(self) -> tuple[int, ...]:
         """The extents of the machine's levels that have been distributed."""
         return self.machine.shape[: len(self.distributed)] if self.machine else (1,)
+
+    def launch_grid(self, processors: int) -> tuple[tuple[int, ...], int]:
+        """The grid of tasks, and how many of them a point has for its parallel loop."""
+        lanes = max(processors // math.prod(self.grid), 1) if self.parallel else 1
+        return (*self.grid, lanes) if lanes > 1 else self.grid, lanes
 
     @cached_property
     def step_loops(self) -> tuple[Index, ...]:

@@ -22,6 +22,7 @@ from distal_legate.planning.sparse.homes import slabs_near
 from distal_legate.planning.sparse.plan import SparsePlan
 from distal_legate.planning.sparse.shares import Shares, shares_of, target_shape
 from distal_legate.runtime import config, execution, pool
+from distal_legate.runtime.binding import stores_of
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.sparse import Pattern, SparseContents, Vector
 from distal_legate.sparse_kernel.sources import Sources
@@ -31,7 +32,7 @@ Outputs: TypeAlias = Sequence[tuple[Buffer, Boxes]]
 
 class _Planned:
     def __init__(self, plan: SparsePlan, hardware: Hardware) -> None:
-        self.plan, self.hardware, self.execute = plan, hardware, execution.run_on_stores
+        self.plan, self.hardware = plan, hardware
 
     def _launch(
         self, program: Program, sources: Sources, outputs: Sequence[tuple[Contents, Home]]
@@ -42,25 +43,17 @@ class _Planned:
             for number, (part, held) in enumerate(plan.held.items())
             if part.slot not in plan.copies
         } | dict(enumerate(outputs, start=len(plan.held)))
-        new = {id(contents): contents.unallocated_bytes(home) for contents, home in arrays.values()}
-        scratch = (
-            sum(program.buffers[number].nbytes for number in program.scratch) // hardware.ranks
-        )
-        fetched = 0
+        working = program.scratch_bytes // hardware.ranks
         if hardware.ranks > 1:
             sizes = (
                 read.boxes.volumes * plan.held[read.part].dtype.itemsize for read in plan.reads
             )
-            fetched = int(np.max(sum(sizes, np.zeros(1))))
-        pool.check_room(sum(new.values()) + scratch + fetched, "The statement")
-        is_replaced = plan.statement.overwrites and plan.statement.snapshot is None
-        stores: list[Any] = [None] * (len(plan.held) + len(outputs))
-        # A dense target comes last, so that it is untouched if an operand is refused.
-        for number, (contents, home) in sorted(arrays.items(), reverse=True):
-            is_target = contents is sources.contents[TARGET]
-            is_new = number >= len(plan.held) or (is_target and is_replaced)
-            stores[number] = contents.store(home, overwritten=is_new)
-        self.execute(program, stores, 0)
+            working += int(np.max(sum(sizes, np.zeros(1))))
+        replaced = list(range(len(plan.held), len(plan.held) + len(outputs)))
+        if plan.statement.overwrites and plan.statement.snapshot is None:
+            replaced += [n for n, (one, _) in arrays.items() if one is sources.contents[TARGET]]
+        stores = stores_of(arrays, len(plan.held) + len(outputs), replaced, working)
+        execution.run_on_stores(program, stores, 0)
 
 
 class Scattered(_Planned):

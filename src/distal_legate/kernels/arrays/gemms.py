@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 from distal_legate.kernels.arrays.algebra import suits_gemm
-from distal_legate.kernels.blas import _gemms
+from distal_legate.kernels.blas import gemms_in
 from distal_legate.kernels.blocking import C, S, V, oriented
 from distal_legate.kernels.contraction import Loop
 from distal_legate.kernels.product import contraction_of_layouts
@@ -100,7 +100,7 @@ def _in_place(dtype: DType, layouts: tuple[Layout, ...]) -> Route:
     routes, item = [], dtype.itemsize
     for swaps in (False, True):
         turned = oriented(contraction_of_layouts(dtype, layouts), swaps)
-        for inner, (flag_a, flag_b, *sizes) in _gemms(turned):
+        for inner, (flag_a, flag_b, *sizes) in gemms_in(turned):
             around = [loop for at, loop in enumerate(turned.loops) if at not in inner]
             free = (x for x in around if not x.is_summed and x.extent <= _LARGEST_BATCH)
             batch = max(free, default=Loop(1, (0, 0, 0)))

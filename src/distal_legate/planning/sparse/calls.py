@@ -12,7 +12,7 @@ import numpy as np
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Statement, Use
 from distal_legate.planning.boxes import Ints
-from distal_legate.planning.iterations import iterations
+from distal_legate.planning.iterations import as_range, iterations
 from distal_legate.planning.sparse.trees import Storage, Trees, Window
 from distal_legate.scheduling.checks import MAX_EXTENT
 from distal_legate.scheduling.nest import Nest, ScheduleError
@@ -59,7 +59,7 @@ def calls_of(
     _check_count(len(columns))
     calls: list[Call] = []
     for point, row in zip(table.point.tolist(), columns.tolist(), strict=True):
-        whole = [range(start, start + size * stride, stride) for start, size, stride in row]
+        whole = list(map(as_range, row))
         cuts = [list(_cut(r, edges[i])) for i, r in zip(statement.indices, whole, strict=True)]
         _check_count(len(calls) + math.prod(map(len, cuts)))
         for box in product(*cuts):

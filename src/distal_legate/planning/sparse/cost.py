@@ -8,7 +8,7 @@ import numpy as np
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.statement import TARGET, Statement, Term
 from distal_legate.planning.boxes import Boxes, Floats, Ints, row_keys, totals
-from distal_legate.planning.cost import Cost, Messages
+from distal_legate.planning.cost import Cost, Messages, Usage, priced
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.homes import Home
 from distal_legate.planning.network import Network
@@ -57,19 +57,8 @@ def ledger_of(plan: SparsePlan, trees: Mapping[int, Trees]) -> "Ledger":
 
 def cost_of_sparse(plan: SparsePlan, trees: Mapping[int, Trees], network: Network) -> Cost:
     ledger = ledger_of(plan, trees)
-    flops = ledger.flops
-    computing = np.maximum(flops / network.flop_rate, ledger.touched / network.memory_bandwidth)
-    seconds = computing.max() + sum(
-        network.seconds(m.source, m.destination, m.size, m.group, m.reduces) for m in ledger.traffic
-    )
-    return Cost(
-        flops=round(flops.sum()),
-        bytes_moved=sum(round(messages.size.sum()) for messages in ledger.traffic),
-        messages=sum(len(messages.size) for messages in ledger.traffic),
-        peak_bytes=round(ledger.held.max()),
-        seconds=float(seconds),
-        peak_flops=round(flops.max()),
-    )
+    usage = Usage(ledger.flops, ledger.touched, ledger.held, ledger.traffic)
+    return priced(usage, plan.nodes, network)
 
 
 class Ledger:

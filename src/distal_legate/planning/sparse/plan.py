@@ -12,7 +12,7 @@ from distal_legate.notation.index import Index
 from distal_legate.notation.statement import TARGET, Statement, Use
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.homes import Home, home_of, spread_layout
-from distal_legate.planning.plan import home_in
+from distal_legate.planning.plan import home_in, nodes_of
 from distal_legate.planning.sparse.calls import Call, calls_of
 from distal_legate.planning.sparse.copies import Copy
 from distal_legate.planning.sparse.homes import array_home, owned, slabs_near, storage_of
@@ -52,6 +52,8 @@ class SparsePlan:
     reads: list[Read]
     #: Every array that exists before the statement runs, or whose size is known.
     held: dict[Part, Held]
+    #: As in a dense plan.
+    nodes: int | None
 
     @property
     def points(self) -> int:
@@ -68,8 +70,7 @@ def lower_sparse(
 ) -> SparsePlan:
     """In one memory nothing is fetched, so the coordinates are not searched for their bounds."""
     statement = nest.statement
-    lanes = max(processors // math.prod(nest.grid), 1) if nest.parallel else 1
-    grid = (*nest.grid, lanes) if lanes > 1 else nest.grid
+    grid, lanes = nest.launch_grid(processors)
     points, target = math.prod(grid), statement.operands[TARGET]
     storages = {slot: one.storage for slot, one in trees.items()}
     if target.format:
@@ -94,7 +95,9 @@ def lower_sparse(
     for slot in slots & trees.keys():
         held |= _sparse_homes(nest, slot, trees[slot], reads)
     ordered = dict(sorted(held.items(), key=lambda item: (item[0].slot, item[0].name or (-1, ""))))
-    return SparsePlan(statement, ordering, grid, calls, dense_copies, storages, reads, ordered)
+    return SparsePlan(
+        statement, ordering, grid, calls, dense_copies, storages, reads, ordered, nodes_of(nest)
+    )
 
 
 def boxes_by_point(rows: Sequence[tuple[int, Sequence[range]]], points: int, ndim: int) -> Boxes:
