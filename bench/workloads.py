@@ -1,6 +1,6 @@
 """Times each program of examples/ beside the same program on NumPy, SciPy or TensorLy.
 
-Needs the examples extra. Files are read beforehand, and the first round also compiles the kernels.
+Needs the examples extra. Inputs are made beforehand, and the first round also compiles the kernels.
 """
 
 import argparse
@@ -8,7 +8,6 @@ import sys
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from rich.console import Console
@@ -60,10 +59,7 @@ def decomposition(options):
 
 
 def sparse_decomposition(options):
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "random.tns")
-        sparse_cp_als.write_random(path, options.sparse_size, options.entries)
-        X = dl.read(path)
+    X = sparse_cp_als.random_cube(options.sparse_size, options.entries)
     x, start = sparse_cp_als.pydata_array(X), sparse_cp_als.start_for(X, options.sparse_rank)
     count = options.sparse_sweeps
     calls = {
@@ -82,10 +78,7 @@ def has_tensorlys_fit(found, results):
 
 
 def ranking(options):
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "random.mtx")
-        pagerank.write_random(path, options.pages, options.links)
-        A = dl.read(path, format=dl.CSC)
+    A = pagerank.random_graph(options.pages, options.links)
     calls = {
         "ours": partial(pagerank.pagerank, A),
         "SciPy": partial(pagerank.scipy_pagerank, A.scipy()),

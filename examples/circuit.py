@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import opt_einsum
+from arguments import at_least
 from scipy.stats import unitary_group
 
 ITEM = np.dtype(complex).itemsize
@@ -108,9 +109,9 @@ def state_vector_amplitude(gates: list[Gate], qubits: int) -> complex:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=4)
-    parser.add_argument("--columns", type=int, default=5)
-    parser.add_argument("--depth", type=int, default=12)
+    parser.add_argument("--rows", type=at_least(2), default=4)
+    parser.add_argument("--columns", type=at_least(2), default=5)
+    parser.add_argument("--depth", type=at_least(2), default=12)
     parser.add_argument("--budget", type=float, default=2**20, help="bytes of an intermediate")
     options = parser.parse_args()
 

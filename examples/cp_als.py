@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from arguments import at_least
 from rich.console import Console
 from rich.progress import track
 from tensorly.decomposition import parafac
@@ -75,9 +76,9 @@ def tensorly_fit(x: np.ndarray, start: Factors, count: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=200)
-    parser.add_argument("--rank", type=int, default=16)
-    parser.add_argument("--sweeps", type=int, default=20)
+    parser.add_argument("--size", type=at_least(2), default=200)
+    parser.add_argument("--rank", type=at_least(1), default=16)
+    parser.add_argument("--sweeps", type=at_least(1), default=20)
     options = parser.parse_args()
 
     x, start = noisy_problem(options.size, options.rank)

@@ -1,8 +1,8 @@
 """PageRank of a graph, compiled once and launched many times, checked against SciPy.
 
-It takes a Matrix Market file, and otherwise writes random.mtx in the working directory. The size of
-entry [i, j] is the weight of a link from i to j. The ranks are the solution of x = 1 + P x, scaled
-to add up to 1, where P passes on 85% of a page's rank along its links.
+It takes a Matrix Market file, and otherwise makes a random graph. The size of entry [i, j] is the
+weight of a link from i to j. The ranks are the solution of x = 1 + P x, scaled to add up to 1,
+where P passes on 85% of a page's rank along its links.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 import scipy.sparse
+from arguments import at_least, read_or_exit
 
 import distal_legate as dl
 
@@ -54,27 +55,27 @@ def shares_of(outgoing: np.ndarray) -> np.ndarray:
     return DAMPING / np.where(outgoing, outgoing, np.inf)
 
 
-def write_random(path: Path, pages: int, links: int) -> None:
+def random_graph(pages: int, links: int) -> dl.Tensor:
     """A few pages get most of the links."""
     ends = pages * np.random.default_rng(0).random((2, links)) ** [[1], [3]]
-    dl.write(path, dl.from_coordinates(ends.astype(int), np.ones(links), (pages, pages)))
+    return dl.from_coordinates(ends.astype(int), np.ones(links), (pages, pages), format=dl.CSC)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", type=Path)
-    parser.add_argument("--pages", type=int, default=100_000, help="of the random graph")
-    parser.add_argument("--links", type=int, default=1_000_000, help="of the random graph")
+    parser.add_argument("--pages", type=at_least(2), default=100_000, help="of the random graph")
+    parser.add_argument("--links", type=at_least(1), default=1_000_000, help="of the random graph")
     options = parser.parse_args()
 
     if options.path is None:
-        options.path = Path("random.mtx")
-        write_random(options.path, options.pages, options.links)
-    A = dl.read(options.path, format=dl.CSC)
+        A = random_graph(options.pages, options.links)
+    else:
+        A = read_or_exit(options.path, format=dl.CSC)
     if A.shape[0] != A.shape[1]:
         raise SystemExit(f"A graph's matrix is square, and {options.path} has the shape {A.shape}.")
     ranks = pagerank(A)
-    expected = scipy_pagerank(scipy.sparse.csc_array(scipy.io.mmread(options.path)))
+    expected = scipy_pagerank(A.scipy())
     best = ranks.argmax()
     print(
         f"Page {best + 1} has the top rank {ranks[best]:.10f}, and SciPy's is {expected[best]:.10f}"

@@ -1,7 +1,7 @@
 """CP decomposition of a sparse tensor by alternating least squares, checked against TensorLy.
 
-It takes a FROSTT file, and otherwise writes random.tns in the working directory. Each mode's
-product with the other factors is compiled once.
+It takes a FROSTT file, and otherwise makes a random tensor. Each mode's product with the other
+factors is compiled once.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import sparse
+from arguments import at_least, read_or_exit
 from cp_als import Factors, fit_of, last_fit, solved
 from tensorly.contrib.sparse.decomposition import parafac
 
@@ -39,10 +40,10 @@ def sweeps(X: dl.Tensor, factors: Factors) -> Iterator[float]:
         yield fit_of(squared_norm, projected, factors)
 
 
-def write_random(path: Path, size: int, entries: int) -> None:
+def random_cube(size: int, entries: int) -> dl.Tensor:
     """A cube of counts, in which a few slices have most."""
     coordinates = (size * np.random.default_rng(0).random((3, entries)) ** 3).astype(int)
-    dl.write(path, dl.from_coordinates(coordinates, np.ones(entries), (size,) * 3))
+    return dl.from_coordinates(coordinates, np.ones(entries), (size,) * 3)
 
 
 def start_for(X: dl.Tensor, rank: int) -> Factors:
@@ -64,17 +65,17 @@ def tensorly_fit(x: sparse.COO, start: Factors, count: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", type=Path)
-    parser.add_argument("--size", type=int, default=300, help="of the random tensor")
-    parser.add_argument("--entries", type=int, default=200_000, help="of the random tensor")
-    parser.add_argument("--rank", type=int, default=16)
-    parser.add_argument("--sweeps", type=int, default=10)
+    parser.add_argument("--size", type=at_least(2), default=300, help="of the random tensor")
+    parser.add_argument("--entries", type=at_least(1), default=200_000, help="of the random tensor")
+    parser.add_argument("--rank", type=at_least(1), default=16)
+    parser.add_argument("--sweeps", type=at_least(1), default=10)
     parser.add_argument("--no-check", action="store_true", help="TensorLy needs far more memory")
     options = parser.parse_args()
 
     if options.path is None:
-        options.path = Path("random.tns")
-        write_random(options.path, options.size, options.entries)
-    X = dl.read(options.path)
+        X = random_cube(options.size, options.entries)
+    elif (X := read_or_exit(options.path)).ndim < 2:
+        raise SystemExit(f"A decomposition needs two or more modes, and {options.path} has one.")
     fit = last_fit(sweeps(X, start_for(X, options.rank)), options.sweeps)
     print(f"Fit {fit:.10f} to {X.nnz:,} values in the shape {X.shape}")
     if not options.no_check:

@@ -77,6 +77,17 @@ def test_pagerank_takes_a_file_and_solves_its_equation(example, monkeypatch, cap
     )
 
 
+def test_sparse_cp_als_takes_a_file(example, monkeypatch, capsys):
+    module = example("sparse_cp_als")
+    dl.write("counts.tns", module.random_cube(12, 300))
+    monkeypatch.setattr(sys, "argv", ["", "counts.tns", "--rank", "3", "--sweeps", "2"])
+    module.main()
+    assert "in the shape (12, 12, 12)" in capsys.readouterr().out
+    Path("counts.tns").write_text("0 1 1 2.5\n")
+    with pytest.raises(SystemExit, match="zero-based"):
+        module.main()
+
+
 def test_a_circuits_intermediates_keep_to_the_budget(example, monkeypatch):
     circuit = example("circuit")
     network = circuit.network_of(circuit.random_circuit(3, 3, 8))

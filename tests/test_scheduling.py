@@ -128,3 +128,10 @@ def test_names_are_only_text():
     s = dl.zeros(())
     s[()] = odd[index, k] * odd[index, k]
     assert_allclose(float(s), (b * b).sum())
+
+
+def test_control_characters_in_a_name_are_spelt_out():
+    A = dl.zeros(3, name="a\x1b[2J")
+    for text in map(str, (dl.schedule(A[i], 1), dl.explain("i,i", A, A))):
+        assert "a\\x1b[2J" in text
+        assert "\x1b" not in text

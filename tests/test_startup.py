@@ -136,6 +136,17 @@ def test_defaults_follow_affinity_and_memory():
     assert agreed_counts(result) == (1, int(0.8 * resources.usable_memory() / MIB))
 
 
+def test_a_machine_with_more_cores_than_legion_takes_starts():
+    many = (
+        "\n    from distal_legate.runtime import resources; resources.usable_cores = lambda n: 192"
+    )
+    result = under_python(many + COUNTS, env={"LEGATE_CONFIG": "--show-config"})
+    assert agreed_counts(result)[0] == 62
+    result = under_python(COUNTS, env={"LEGATE_CONFIG": "--cpus 61 --utility 4"}, check=False)
+    assert "ValueError" in result.stderr
+    assert "room for --cpus 60" in result.stderr
+
+
 def test_the_users_flags_win_in_either_spelling():
     flags = "--cpus=3 --sysmem 200 --sysmem=300 --logging legate=error --show-config"
     result = under_python(COUNTS, env={"LEGATE_CONFIG": flags})

@@ -74,3 +74,24 @@ def test_a_task_cannot_use_tensors():
     T = dl.random(4)
     with pytest.raises(RuntimeError, match="in a task cannot use tensors"):
         dl.from_function(lambda i: T.numpy()[i], 4)
+
+
+def test_a_signals_exception_reaches_the_main_thread_while_it_serves_another():
+    under_python("""
+        import signal, time
+        from concurrent.futures import ThreadPoolExecutor
+
+        import pytest
+
+        import distal_legate as dl
+        from distal_legate.runtime.threads import on_main_thread
+
+        def expire(number, frame):
+            raise TimeoutError
+
+        signal.signal(signal.SIGALRM, expire)
+        dl.start()
+        with ThreadPoolExecutor() as pool, pytest.raises(TimeoutError):
+            pool.submit(on_main_thread(signal.raise_signal), signal.SIGALRM)
+            time.sleep(30)
+    """)

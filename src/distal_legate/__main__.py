@@ -84,7 +84,7 @@ def _launch(ranks: int, launcher_flags: list[str], program: list[str]) -> NoRetu
             environment.setdefault("OMPI_ALLOW_RUN_AS_ROOT", "1")
             environment.setdefault("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
         # A rank cannot tell whether its affinity is its own or the whole job's. Here it is known.
-        cpus = max(1, resources.usable_cores() // ranks)
+        cpus = config.cpus_for(resources.usable_cores() // ranks)
         environment["LEGATE_CONFIG"] = f"--cpus {cpus} {os.environ.get('LEGATE_CONFIG', '')}"
     command = [sys.executable, str(launcher), *flags, *launcher_flags, program[0]]
     os.execve(sys.executable, command, environment)

@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from distal_legate.display import canvas
-from distal_legate.display.text import printable
+from distal_legate.notation.index import printable
 
 _MOST_ROWS = 40
 _TEXT_WIDTH = 100

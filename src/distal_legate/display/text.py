@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from distal_legate.notation.index import printable
+
 _LONGEST_LABEL = 32
 
 
@@ -27,11 +29,6 @@ def counted(count: int, noun: str) -> str:
 
 def grid_text(extents: Iterable[int | str]) -> str:
     return " x ".join(map(str, extents))
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, since a terminal would obey them. Lines stay lines."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def label(text: str, longest: int = _LONGEST_LABEL) -> str:

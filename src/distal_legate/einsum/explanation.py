@@ -17,6 +17,7 @@ from distal_legate.kernels.arrays.gemms import described
 from distal_legate.kernels.methods import ranked
 from distal_legate.kernels.product import contraction_of_layouts
 from distal_legate.notation.dtypes import working_dtype
+from distal_legate.notation.index import printable
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Temporary, Use
 from distal_legate.packing.arrangement import is_arranged
@@ -82,7 +83,7 @@ class Explanation:
                 details += [f"cost: {schedule.cost()}"]
             unknown += [target] * bool(target.format)
             lines += [f"step {number}: {nest.statement}", indent("\n".join(details), "  ")]
-        return "\n".join(lines)
+        return printable("\n".join(lines))
 
 
 def _stand_in(x: Any, name: str) -> Placeholder:

@@ -47,7 +47,8 @@ def candidates(contraction: Contraction) -> list[Candidate]:
     return [
         Candidate(
             _cycles(contraction, inner),
-            f"loops, innermost {at}{', streamed' * _variant(contraction, inner).streams}",
+            f"loops, with number {at + 1}, of extent {inner.extent}, innermost"
+            + ", streamed" * _variant(contraction, inner).streams,
             partial(_build, contraction, at),
         )
         for at, inner in enumerate(contraction.loops or (single,))

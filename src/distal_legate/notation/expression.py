@@ -85,6 +85,8 @@ class Expression:
         return as_expression(other) * self
 
     def __truediv__(self, other: complex) -> "Expression":
+        if isinstance(other, Expression):
+            raise TypeError(f"An index expression can be divided by a number, but not by {other}.")
         return self * (1 / _scalar(other))
 
     def conj(self) -> "Expression":

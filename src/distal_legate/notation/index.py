@@ -33,3 +33,8 @@ def distinct(group: Iterable[Index]) -> tuple[Index, ...]:
 
 def listed(group: Iterable[object]) -> str:
     return ", ".join(map(str, group))
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, since a terminal would obey them. Lines stay lines."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -19,6 +19,8 @@ from distal_legate.runtime.threads import on_main_thread
 _MIB = 1 << 20
 _MEMORY_FRACTION = 0.8  # as in Legate's own configuration: the rest is for Python and NumPy
 _MINIMAL_POOL = 256  # MiB that Legate takes when its own configuration is off, of a GPU too
+# Legion is built for this many processors on a rank, of all kinds, and aborts on more.
+_MOST_PROCESSORS, _DEFAULT_UTILITY = 64, 2
 _OLDEST_CUPY = 14  # the first with `Stream.from_external`
 _FBMEM_FRACTION = 0.85  # the rest is for CUDA's modules, cuBLAS and the user's own arrays
 _PLANNED_FRACTION = 0.9  # of --fbmem: instances never move, so they leave gaps
@@ -145,17 +147,31 @@ def _user_text() -> str:
 def _planned_size(text: str) -> _Size:
     user = _parse(text)
     ranks, ranks_here = cluster.job_size()
-    # OpenMP groups, where the user asks for them, take the cores.
-    cpus = user.cpus or (1 if user.omps else resources.usable_cores(ranks_here))
     sysmem = user.sysmem or int(_MEMORY_FRACTION * resources.usable_memory(ranks_here) / _MIB)
-    present = driver.device_count() if user.gpus != 0 and driver.is_installed() else 0
-    gpus = min(user.gpus or present * _is_automatic(user), present)
+    gpus = _planned_gpus(user)
+    # OpenMP groups, where the user asks for them, take the cores.
+    cpus = user.cpus or (1 if user.omps else cpus_for(resources.usable_cores(ranks_here)))
     fbmem = (user.fbmem or 0) * bool(gpus)
     if gpus and user.fbmem is None:
         # Ranks must agree on it, and those of a node may share their GPUs.
         sizes = (driver.device_memory(number)[ranks > 1] for number in range(gpus))
         fbmem = int(_FBMEM_FRACTION * min(sizes) / ranks_here / _MIB)
     return _Size(ranks, cpus, sysmem, gpus, fbmem)
+
+
+def cpus_for(cores: int) -> int:
+    """The default `--cpus` of a rank that has this many cores."""
+    return max(min(cores, _room_for_cpus(_parse(_user_text()))), 1)
+
+
+def _room_for_cpus(user: argparse.Namespace) -> int:
+    others = (user.utility or _DEFAULT_UTILITY) + (user.omps or 0) + _planned_gpus(user)
+    return _MOST_PROCESSORS - others
+
+
+def _planned_gpus(user: argparse.Namespace) -> int:
+    present = driver.device_count() if user.gpus != 0 and driver.is_installed() else 0
+    return min(user.gpus or present * _is_automatic(user), present)
 
 
 def _is_automatic(flags: argparse.Namespace) -> bool:
@@ -193,6 +209,12 @@ def _check_against_machine(user: argparse.Namespace, text: str, gpus: int) -> No
 
         if not install_info.use_openmp:
             _refuse(text, f"--omps is {user.omps}, but this Legate was built without OpenMP")
+    if (user.cpus or 1) > (room := _room_for_cpus(user)):
+        _refuse(
+            text,
+            f"a rank has at most {_MOST_PROCESSORS} processors of all kinds, which leaves room "
+            f"for --cpus {max(room, 0)}. To use more cores, run several ranks",
+        )
     if user.cpus == 0:
         _refuse(text, "--cpus is 0, but Legate needs a CPU processor")
 

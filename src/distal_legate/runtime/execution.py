@@ -42,7 +42,7 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
                 jobs = issue(one, bindings, run, tune)
             for job in jobs * blocks:
                 job.wait()
-        except KeyboardInterrupt:
+        except BaseException:  # Ctrl-C, or whatever a signal's handler raises
             if blocks:  # tasks that use the caller's arrays must not outlive the call
                 tasks.finish()
             raise

@@ -81,10 +81,17 @@ def _serve() -> None:
             future.set_result(work())
         except BaseException as error:
             future.set_exception(error)
-            if not isinstance(error, Exception):  # Ctrl-C is for the main thread too
+            if _is_for_the_main_thread_too(error):
                 raise
         finally:
             local.is_inside = False
+
+
+def _is_for_the_main_thread_too(error: BaseException) -> bool:
+    """As Ctrl-C is, and whatever a signal's handler raises, such as a timeout."""
+    handlers = {getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals()}
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return not isinstance(error, Exception) or any(frame.f_code in handlers for frame in frames)
 
 
 def _handle(number: int, frame: FrameType | None) -> None:

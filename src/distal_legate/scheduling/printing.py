@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from distal_legate.notation.index import Index, listed
+from distal_legate.notation.index import Index, listed, printable
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.relations import Rotate, Split
 
@@ -22,7 +22,7 @@ def nest_text(nest: Nest) -> str:
         lines[-1] += f" {body[0]}"
     else:
         lines += ["  " * depth + line for line in body]
-    return "\n".join(lines)
+    return printable("\n".join(lines))
 
 
 def schedule_text(nest: Nest) -> str:
@@ -32,7 +32,7 @@ def schedule_text(nest: Nest) -> str:
         lines.append(f"where {'; '.join(map(str, nest.relations))}")
     if nest.machine:
         lines.append(f"on {nest.machine}")
-    return "\n".join(lines)
+    return printable("\n".join(lines))
 
 
 def _groups(nest: Nest) -> list[tuple[str, list[Index]]]:
