@@ -92,6 +92,13 @@ def test_what_differs_between_ranks_is_refused_and_a_failure_reaches_them_all():
         dl.schedule(A[i], B[i]).distribute([i], [io], [ii], m).substitute([ii], leaf).compile()()
         with pytest.raises(ZeroDivisionError if rank == 1 else RuntimeError):
             A.numpy()
+        P, Q = dl.tensor(np.ones((8, 8)), symmetry=dl.Symmetric(0, 1)), dl.zeros((8, 8))
+        (j,) = dl.indices("j")
+        rows = dl.schedule(Q[i, j], P[i, j]).distribute([i], [io], [ii], m)
+        rows.substitute([ii, j], lambda out, x: 1 / (1 - dl.rank())).compile()()
+        with pytest.raises(ZeroDivisionError if rank == 1 else RuntimeError):
+            dl.wait()
+        assert P.numpy().sum() == 64
         Z = dl.zeros(8)
         dl.schedule(Z[i], A[i]).compile()()
         with pytest.raises(RuntimeError, match="lost"):

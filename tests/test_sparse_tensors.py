@@ -160,3 +160,54 @@ def test_stores_in_the_layout_of_legate_sparse_go_out_and_in():
     assert_array_equal(ends.reshape(-1, 2), np.stack([rows.indptr[:-1], rows.indptr[1:] - 1], 1))
     held = SimpleNamespace(vals=vals, crd=crd, pos=pos, shape=b.shape, dtype=b.dtype)
     assert_array_equal(dl.tensor(held).numpy(), b)
+
+
+def hub(n):
+    """Row and column 0 are full, so its square is."""
+    zeros, all_ = np.zeros(n, int), np.arange(n)
+    return scipy.sparse.csr_array((np.ones(2 * n), (np.r_[zeros, all_], np.r_[all_, zeros])))
+
+
+@pytest.mark.parametrize("n", [300, 10**9])
+def test_a_chain_through_a_hub_is_not_fused(n):
+    W = dl.from_coordinates(*(lambda w: (w.coords, w.data))(hub(300).tocoo()), (n, n))
+    X = dl.from_coordinates([np.arange(300)], np.ones(300), (n,))
+    for arguments in (("ij,jk,k->i", W, W, X), ("ij,jk->i", W, W)):
+        assert len(dl.explain(*arguments).schedules) == 2
+        (rows,), values = dl.einsum(*arguments).coordinates()
+        assert rows.tolist() == list(range(300))
+        np.testing.assert_array_equal(values, hub(300) @ hub(300).sum(axis=1))
+
+
+def test_independent_sums_are_taken_apart():
+    eye = scipy.sparse.eye_array(300_000, format="csr")
+    assert len(dl.explain("ij,kl->", eye, eye).schedules) > 1
+    assert dl.einsum("ij,kl->", eye, eye) == 300_000**2
+
+
+@pytest.mark.parametrize("path", [[(0, 1), (0, 1)], [(0, 1, 2)], [(2,), (1, 2), (0, 1)]])
+def test_a_given_path_is_followed(path):
+    arguments, options = ("ij,jk,k", hub(9), hub(9), np.ones(9)), ["einsum_path", *path]
+    assert len(dl.explain(*arguments, optimize=options).schedules) == len(path)
+    found = dl.einsum(*arguments, optimize=options)
+    np.testing.assert_array_equal(found, hub(9) @ hub(9).sum(axis=1))
+
+
+def test_a_broadcast_that_cannot_be_stored_is_refused_at_once():
+    n, places = 10**9, np.arange(1000) * 1000
+    B = dl.from_coordinates([places, places], np.ones(1000), (n, n))
+    i, j, k = dl.indices("i j k")
+    with pytest.raises(MemoryError, match="which is dense"):
+        dl.zeros((n, n), format=dl.DCSR)[i, j] = B[i, k]
+
+
+def test_scipy_cannot_densify_a_large_tensor_unasked():
+    with pytest.raises(TypeError, match="would become a dense array"):
+        hub(4000) @ dl.tensor(hub(4000))
+
+
+def test_division_by_a_dense_operand_keeps_the_pattern():
+    for divisor in (np.arange(1.0, 10), dl.tensor(np.arange(1.0, 10))):
+        found = dl.tensor(hub(9)) / divisor
+        assert found.nnz == 17
+        np.testing.assert_allclose(found.numpy(), hub(9).toarray() / np.arange(1, 10))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 from programs import needs_ranks, on_ranks
 from symmetric_cases import check_statement, with_symmetry
 
@@ -174,7 +175,7 @@ def test_a_kernel_of_the_users_own_is_not_trusted():
     np.testing.assert_array_equal(R.numpy(), s)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "i1", "u2", "f2", "f4", "c8", "c16"])
+@pytest.mark.parametrize("dtype", ["bool", "i1", "i2", "f2", "f4", "c8", "c16"])
 def test_every_type_is_packed(dtype):
     groups = SYMMETRIC if dtype == "bool" else ANTI
     x = with_symmetry(np.arange(25).reshape(5, 5) % 3, groups)
@@ -229,6 +230,7 @@ def test_projections():
         (lambda: dl.zeros(3, symmetry=SYMMETRIC), ValueError, "lacks"),
         (lambda: dl.zeros((3, 3), symmetry=[(0, 1)]), TypeError, "takes groups"),
         (lambda: dl.zeros((3, 3), bool, symmetry=ANTI), TypeError, "no sign"),
+        (lambda: dl.zeros((3, 3), "u1", symmetry=ANTI), TypeError, "no sign"),
         (lambda: dl.Symmetric(1, 1), ValueError, "different dimensions"),
         (lambda: dl.symmetrize(dl.zeros((1,) * 20)), ValueError, "limit is 720"),
     ],
@@ -257,3 +259,32 @@ def test_a_cyclic_group_is_used_where_it_lies():
     gram = automatic(dl.schedule(S[i, j], B[i, k] * B[j, k]))
     assert gram.nest.grid == (3, 3)
     assert gram.cost().peak_flops == 2 * n * S.piece_sizes().max()
+
+
+@pytest.mark.parametrize("groups", [SYMMETRIC, ANTI])
+@pytest.mark.parametrize("block", [1, 3])
+def test_a_small_packed_operand_follows_a_large_ones_cyclic_order(groups, block):
+    numbers = np.random.default_rng(0)
+    f, t = with_symmetry(numbers.random((8, 8)), groups), numbers.random((8, 40))
+    F = dl.tensor(f, symmetry=groups)
+    T = dl.tensor(t, distribution=dl.Distribution("xy->x", dl.Machine(2), block=block))
+    np.testing.assert_allclose((F @ T).numpy(), f @ t)
+    np.testing.assert_allclose(dl.einsum("ki,kj", F, T).numpy(), f.T @ t)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f8", "c8", "c16"])
+def test_the_mirror_image_of_zero_is_not_negative_zero(dtype):
+    x = np.array([[0, 0, 0], [0, 0, 0], [2, np.finfo(dtype).smallest_subnormal, 0]], dtype)
+    assert dl.tensor(x - x.T, symmetry=ANTI).numpy().tobytes() == (x - x.T).tobytes()
+
+
+def test_a_sparse_array_can_be_packed():
+    x = np.eye(4)[::-1]
+    T = dl.tensor(scipy.sparse.csr_array(x), symmetry=SYMMETRIC)
+    assert (T.nnz, T.numpy().tolist()) == (10, x.tolist())
+
+
+def test_a_packed_tensor_takes_a_mark_for_shares():
+    homes = (dl.Distribution(text, dl.Machine(2, 3)) for text in ("xy->x~y", "xy->xy"))
+    shared, blocked = (dl.zeros((7, 7), symmetry=SYMMETRIC, distribution=d) for d in homes)
+    np.testing.assert_array_equal(shared.piece_sizes(), blocked.piece_sizes())

@@ -39,10 +39,11 @@ def tensor(
     They come from NumPy, cuPyNumeric, a Legate store, a tensor, SciPy, pydata sparse or
     legate-sparse.
     """
-    if format is None and isinstance(values, Tensor):
-        format = values.format
-    elif format is None and is_sparse_array(values):
-        format = natural_format(values)
+    if format is None and not symmetry:
+        if isinstance(values, Tensor):
+            format = values.format
+        elif is_sparse_array(values) and len(values.shape):
+            format = natural_format(values)
     if np.ma.is_masked(values):
         raise TypeError("A tensor cannot hold an array that has a mask of missing values.")
     source: Any

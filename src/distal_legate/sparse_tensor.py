@@ -23,6 +23,8 @@ from distal_legate.runtime.sparse import SparseContents, Vector
 from distal_legate.tensor import Tensor, check_description
 
 _MAX_EXTENT = 2**60
+#: `np.asarray` makes a dense form of up to this many elements, or this many for each stored one.
+_ALWAYS_DENSIFIED, _ELEMENTS_PER_VALUE = 1 << 22, 16
 
 
 class SparseTensor(Tensor):
@@ -84,6 +86,15 @@ class SparseTensor(Tensor):
         result, (coordinates, values) = np.zeros(self.shape, self.dtype), self.contents.entries()
         result[tuple(coordinates)] = values
         return result
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """Other libraries call this unasked, as SciPy does for `array @ tensor`."""
+        if self.size > max(_ALWAYS_DENSIFIED, _ELEMENTS_PER_VALUE * self.nnz):
+            raise TypeError(
+                f"{self} would become a dense array of {self.size:,} elements. Use its .numpy() "
+                "for that, or its .scipy(). To multiply a SciPy array by it, make both tensors."
+            )
+        return super().__array__(dtype, copy)
 
     def coordinates(self) -> tuple[list[NDArray[Any]], NDArray[Any]]:
         coordinates = [column.astype(np.int64) for column in self.contents.pattern.coordinates()]
@@ -172,6 +183,12 @@ class SparseTensor(Tensor):
         (out,) = keywords.pop("out", (None,))[:1]
         given = [SparseTensor.of(x) if sparse_arrays.is_sparse_array(x) else x for x in inputs]
         if method == "__call__" and not keywords and function.nout == 1:
+            if (
+                function is np.divide
+                and np.ndim(given[1])
+                and not isinstance(given[1], SparseTensor)
+            ):
+                function, given = np.multiply, [given[0], np.divide(1, given[1])]  # as in SciPy
             if function in OVERRIDES:
                 return OVERRIDES[function](*given, out=out)
             if function in IN_INDEX_NOTATION and isinstance(out, Tensor | None):
@@ -182,17 +199,20 @@ class SparseTensor(Tensor):
                 if out is not None:
                     out[...] = result
                 return result if out is None else out
-        raise _would_be_dense(f"numpy.{function.__name__}")
+        raise _unsupported(function)
 
     def _on_a_copy(self, function: Any, args: Any, keywords: Any) -> Any:
-        raise _would_be_dense(f"numpy.{function.__name__}")
+        raise _unsupported(function)
 
 
 Tensor.of_sparse_array = SparseTensor.of
 
 
-def _would_be_dense(what: str) -> TypeError:
-    return TypeError(f"{what} would make a sparse tensor dense. Use its .scipy() or .numpy().")
+def _unsupported(function: Any) -> TypeError:
+    return TypeError(
+        f"NumPy's {function.__name__} is not supported with these arguments, since it would work "
+        "on a sparse tensor's dense form. Use the tensor's .scipy() or .numpy()."
+    )
 
 
 def _shaped(x: Any) -> Any:

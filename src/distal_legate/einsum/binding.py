@@ -47,7 +47,9 @@ def bind(
     output = tuple(range(len(equation.output)))
     extents = tuple(sizes[name] for name in labels)
     path = choose_path(inputs, output, extents, search)
-    return Problem(inputs, output, extents, tuple(labels), storable(dtype), path)
+    return Problem(
+        inputs, output, extents, tuple(labels), storable(dtype), path, search.path is not None
+    )
 
 
 def result_shape(problem: Problem) -> Shape:

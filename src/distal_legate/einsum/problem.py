@@ -23,3 +23,5 @@ class Problem:
     dtype: np.dtype[Any]
     #: opt_einsum's form: each entry pops those operands and appends their product. Never empty.
     path: tuple[tuple[int, ...], ...]
+    #: If not, the order of sparse operands is chosen again, from their patterns.
+    is_path_given: bool

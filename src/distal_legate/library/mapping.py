@@ -11,7 +11,7 @@ from distal_legate.kernels.slabs import slabs
 from distal_legate.library import pairs
 from distal_legate.library.stored import is_antisymmetric, stored_values
 from distal_legate.notation.dtypes import Array, DType, storable
-from distal_legate.notation.symmetry import Symmetric
+from distal_legate.notation.symmetry import Symmetric, has_sign
 from distal_legate.operators import assign
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import agreement, exchange
@@ -60,7 +60,7 @@ def _sparse(tensor: Any, function: Function, at_zero: Any, dtype: DType) -> Any:
 
 def _without_lost_signs(tensor: Any, function: Function, at_zero: Any) -> Any:
     """A tensor that has the result's symmetry, and the same image under the function."""
-    is_odd, is_even = [at_zero == 0 and at_zero.dtype.kind != "b"], [True]
+    is_odd, is_even = [at_zero == 0 and has_sign(at_zero.dtype)], [True]
 
     def parity(tile: Array, lo: tuple[int, ...]) -> None:
         for slab, _ in slabs(tile, lo, _SLAB):

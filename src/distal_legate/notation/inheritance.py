@@ -8,7 +8,7 @@ import numpy as np
 
 from distal_legate.notation.proofs import holds
 from distal_legate.notation.statement import Statement, Use
-from distal_legate.notation.symmetry import Antisymmetric, Group, Symmetric, Symmetry
+from distal_legate.notation.symmetry import Antisymmetric, Group, Symmetric, Symmetry, has_sign
 
 _LINEAR = (np.add, np.subtract, np.negative, np.positive, np.conjugate)
 
@@ -23,9 +23,8 @@ def product_symmetry(statement: Statement) -> Symmetry:
         if isinstance(use, Use)
         for group in statement.operands[use.slot].symmetry
     )
-    groups = (
-        kind(*axes) for axes in candidates if len(axes) > 1 for kind in (Symmetric, Antisymmetric)
-    )
+    kinds = (Symmetric, Antisymmetric) if has_sign(statement.dtype) else (Symmetric,)
+    groups = (kind(*axes) for axes in candidates if len(axes) > 1 for kind in kinds)
     return _disjoint(group for group in groups if holds(statement, group))
 
 

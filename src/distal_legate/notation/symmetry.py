@@ -62,14 +62,18 @@ def checked_symmetry(given: object, shape: tuple[int, ...], dtype: DType) -> Sym
             raise ValueError(f"{group} names a dimension that the shape {shape} lacks.")
         if len({shape[axis] for axis in group.axes}) > 1:
             raise ValueError(f"{group} needs equal extents, and the shape is {shape}.")
-        if group.sign < 0 and dtype.kind == "b":
-            raise TypeError(f"Booleans have no sign, so they cannot be {group}.")
+        if group.sign < 0 and not has_sign(dtype):
+            raise TypeError(f"Values of type {dtype} have no sign, so they cannot be {group}.")
         if shared := taken.keys() & group.axes:
             raise ValueError(
                 f"{taken[min(shared)]} and {group} overlap in dimension {min(shared)}."
             )
         taken |= dict.fromkeys(group.axes, group)
     return tuple(sorted(groups, key=lambda group: group.axes))
+
+
+def has_sign(dtype: DType) -> bool:
+    return dtype.kind not in "bu"
 
 
 def parity(values: Sequence[Any]) -> int:

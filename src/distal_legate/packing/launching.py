@@ -141,7 +141,7 @@ def _gathered(planned: FramePlan, use: Use, launch: Launch, rows: Ints, windows:
             boxes = parts.flow.needs.boxes[rows[own]].shifted(parts.shift[rows[own]])
             for lo, hi, region in zip(boxes.lo, boxes.hi, regions[own], strict=True):
                 array[tuple(map(slice, lo, hi))] = arrays[region]
-        return Held(array, [starts[row] for starts in parts.starts])
+        return Held(array, parts.starts_of(row))
 
     return supply
 
@@ -190,7 +190,7 @@ class _Writer:
 
         def partial_result(point: int, arrays: Sequence[Any]) -> Held | None:
             row = np.searchsorted(parts.arrays.point, point)
-            return None if arrays[0] is None else Held(arrays[0], [x[row] for x in parts.starts])
+            return None if arrays[0] is None else Held(arrays[0], parts.starts_of(row))
 
         return partial_result
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from distal_legate.packing.blocks import REUSED_BLOCK_BYTES
 from distal_legate.packing.frames import Frame, Lookup
 from distal_legate.packing.orders import Order
 from distal_legate.packing.triangles import balanced, recut, unique_calls
-from distal_legate.planning.boxes import Boxes, Floats, Ints, Mask, expand
+from distal_legate.planning.boxes import Boxes, Floats, Ints, Mask, expand, row_keys
 from distal_legate.planning.hardware import respace
 from distal_legate.planning.homes import Home, home_of, induced_layout, spread_layout
 from distal_legate.planning.iterations import UNIT, iterations
@@ -27,11 +28,15 @@ class Parts:
     flow: Flow
     #: A row for each epoch and point, with the box of the array that holds the parts.
     arrays: Needs
-    #: For each stored axis, a row of `Held.starts` for each array.
+    #: For each stored axis, a row of `Held.starts` for each different box. And each array's row.
     starts: list[Ints]
+    box_row: Ints
     #: For each part, its array, and its position there less that in the store.
     array: Ints
     shift: Ints
+
+    def starts_of(self, array: Any) -> list[Ints]:
+        return [starts[self.box_row[array]] for starts in self.starts]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +85,13 @@ def plan_of(frame: Frame, processors: int = 1) -> FramePlan:
         keys = calls.step[rows] // period * points + calls.point[rows]
         keys, boxes = calls.boxes(indices)[rows].bounding(keys)
         epoch, point = np.divmod(keys, points)
-        spans = [_spans(frame, lookup, use, boxes, is_written) for lookup in view.lookups]
-        array, boxes, shift = _products(spans or [(boxes.lo, boxes.hi)])
+        # Many points need the same box, and each box is tried against every piece.
+        _, first, box_row = np.unique(row_keys(boxes.columns)[: len(boxes)], True, True)
+        spans = [_spans(frame, lookup, use, boxes[first], is_written) for lookup in view.lookups]
+        source, boxes, shift = _products(spans or [(boxes.lo[first], boxes.hi[first])])
+        array, ordinal = expand(np.bincount(source, minlength=len(first))[box_row])
+        row = np.searchsorted(source, box_row[array]) + ordinal
+        boxes, shift = boxes[row], shift[row]
         axes, holder = tuple(range(len(home.shape))), array
         if len(array):
             place = respace(point[array], points, places)
@@ -96,7 +106,7 @@ def plan_of(frame: Frame, processors: int = 1) -> FramePlan:
             for lookup, (lo, hi) in zip(view.lookups, spans, strict=True)
         ]
         arrays = Needs(epoch, point, boxes.shifted(shift).by_point(array, len(point)))
-        return Parts(flow, arrays, starts, array, shift)
+        return Parts(flow, arrays, starts, box_row, array, shift)
 
     reads = {
         use: rows for use, rows in reading_rows(statement, calls).items() if use in frame.views
@@ -163,9 +173,9 @@ def _products(spans: list[tuple[Ints, Ints]]) -> tuple[Ints, Boxes, Ints]:
     row = np.arange(len(spans[0][0]))
     table = np.empty((len(row), 3, 0), np.int64)
     for lo, hi in spans:
-        source, piece = expand(np.full(len(row), lo.shape[1]))
-        is_used = (hi > lo)[row[source], piece]
-        source, piece = source[is_used], piece[is_used]
-        row, columns = row[source], np.stack([lo, hi, (hi - lo).cumsum(axis=1) - hi], axis=2)
-        table = np.concatenate([table[source], columns[row, piece, :, None]], axis=2)
+        source, piece = np.nonzero((hi > lo)[row])
+        row, ends = row[source], (hi - lo).cumsum(axis=1)
+        start, stop, end = (values[row, piece] for values in (lo, hi, ends))
+        columns = np.stack([start, stop, end - stop], axis=1)
+        table = np.concatenate([table[source], columns[:, :, None]], axis=2)
     return row, Boxes(table[:, 0], table[:, 1]), table[:, 2]

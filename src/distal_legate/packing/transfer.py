@@ -79,7 +79,8 @@ def _sources(
         return pack.PHASED_GROUP, sources
     inner = view.indices[-1]
     moved = sum(index == inner for other in view.lookups for index, _ in other.members)
-    if moved == box[inner].step == 1 and (inner, 0) in lookup.members:
+    # A counter is a coordinate only if the index runs in its natural order.
+    if moved == box[inner].step == orders[inner].pieces == 1 and (inner, 0) in lookup.members:
         sources[lookup.members.index((inner, 0))] = box[inner].start
         return pack.SWEPT_GROUP, sources
     return pack.GROUP, sources

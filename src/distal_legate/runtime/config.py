@@ -48,6 +48,7 @@ class _Size(NamedTuple):
     sysmem: int  # MiB on each rank
     gpus: int  # on each rank
     fbmem: int  # MiB on each GPU
+    rank: int = 0  # known once the runtime has started
 
 
 _running: _Size | None = None
@@ -56,6 +57,11 @@ _running: _Size | None = None
 def rank_count() -> int:
     """The ranks of this job."""
     return _size().ranks
+
+
+def running_rank() -> int:
+    """This process's number, if the runtime has started."""
+    return _size().rank
 
 
 def processor_count() -> int:
@@ -116,7 +122,8 @@ def record_running() -> _Size:
     cpus = flags.cpus or runtime.get_machine().count(TaskTarget.CPU) // runtime.node_count
     gpus = runtime.get_machine().count(TaskTarget.GPU) // runtime.node_count
     sysmem = flags.sysmem or _legates_own_sysmem(flags)
-    _running = _Size(runtime.node_count, cpus, sysmem, gpus, _legates_own_fbmem(flags, gpus))
+    fbmem = _legates_own_fbmem(flags, gpus)
+    _running = _Size(runtime.node_count, cpus, sysmem, gpus, fbmem, runtime.node_id)
     return _running
 
 

@@ -42,7 +42,8 @@ def pass_on_failures(launches: Sequence[Launch], bindings: Sequence[Any], run: i
                 health.spoil(failure, run)
             elif mode is Mode.WRITE:
                 health.overwrite(run)
-            health.written = health.written if mode is Mode.READ else run
+            if launch.work and mode is not Mode.READ:
+                health.written = run
 
 
 class _StoreWindow(Window):

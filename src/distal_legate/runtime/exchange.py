@@ -10,7 +10,7 @@ import numpy as np
 from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.launches import Launch, Mode, Routine
-from distal_legate.runtime import access, execution, pool
+from distal_legate.runtime import access, config, execution, pool, startup
 from distal_legate.runtime.launcher import HostBuffer
 
 _SENDERS_AT_ONCE = 32
@@ -19,7 +19,9 @@ _KINDS = (TypeError, ValueError, OverflowError, MemoryError)
 
 def rank() -> int:
     """The number of this process, from 0. In a job of several, this starts the runtime."""
-    return 0 if rank_count() == 1 else int(access.legate().get_legate_runtime().node_id)
+    if rank_count() > 1 and not startup.started():
+        startup.start()
+    return config.running_rank()
 
 
 def rank_count() -> int:

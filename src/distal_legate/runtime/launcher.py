@@ -190,8 +190,9 @@ def _work(
     hosted: list[Any] = [b.tile if isinstance(b, HostBuffer) else None for _, b in regions]
     healths = [(mode, binding.health) for mode, binding in regions]
 
-    for health in (health for mode, health in healths if mode is not Mode.READ):
-        health.written = run
+    for mode, health in healths:
+        if launch.work and mode is not Mode.READ:  # a launch with no work changes no value
+            health.written = run
     if access.hardware().ranks > 1:
         _pass_on_known_failures(healths, run)
     spans = [b.allocation.span if isinstance(b, Store) else [] for _, b in regions]

@@ -12,7 +12,7 @@ from distal_legate.kernels.sparse.assemble import AssemblyLeaf
 from distal_legate.kernels.sparse.scatter import ScatterLeaf
 from distal_legate.notation.levels import coordinate_dtype
 from distal_legate.notation.statement import TARGET
-from distal_legate.planning.boxes import Boxes
+from distal_legate.planning.boxes import Boxes, row_keys
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.homes import Home
 from distal_legate.planning.launches import Buffer, Program
@@ -101,7 +101,6 @@ class Assembled(_Planned):
 
     def _leaf(self) -> Any:
         memory = config.memory_budget() * self.hardware.ranks
-        _check_dense_indices(self.plan, memory)
         return AssemblyLeaf(self.plan, self.assembler, memory)
 
     def _writing(self, leaf: programs.Leaf, outputs: Outputs) -> Program:
@@ -109,6 +108,7 @@ class Assembled(_Planned):
 
     def _assemble(self, sources: Sources, target: SparseContents) -> None:
         plan, storage = self.plan, self.assembler.storage
+        _check_broadcasts(plan, sources, config.memory_budget() * self.hardware.ranks)
         assembly = laid_out(plan, self.assembler, self._tallies(sources))
         if not assembly.sizes[-1]:
             target.clear()
@@ -154,17 +154,22 @@ class Assembled(_Planned):
         return tallies.read().reshape(self.assembler.blank_states().shape)
 
 
-def _check_dense_indices(plan: SparsePlan, memory: int) -> None:
+def _check_broadcasts(plan: SparsePlan, sources: Sources, memory: int) -> None:
     """Refuse at once a term that spreads over more coordinates than could ever be stored."""
     statement = plan.statement
     for number in {number for call in plan.calls for number in call.terms}:
         term = statement.terms[number]
-        bound = {index for use in statement.sparse_uses(term) for index in use.indices}
-        entries = math.prod(
-            statement.extents[i] for i in statement.target.indices if i not in bound
-        )
-        if entries > memory:
-            pool.check_result(entries, f"The term {statement.text_of((term,))}, which is dense,")
+        uses, kept = statement.sparse_uses(term), statement.target.indices
+        bound = {index for use in uses for index in use.indices}
+        size = math.prod(statement.extents[index] for index in kept if index not in bound)
+        if len(uses) == 1 and (use := uses[0]).axes == use.indices and not bound >= set(kept):
+            pattern = sources.patterns[use.slot]
+            size *= statement.operands[TARGET].dtype.itemsize * bool(pattern.sizes[-1])
+            if size * pattern.sizes[-1] > memory >= size and bound & set(kept):
+                columns = zip(pattern.coordinates(), use.axes, strict=True)
+                size *= len(np.unique(row_keys(c for c, index in columns if index in kept)))
+        if size > memory:
+            pool.check_result(size, f"The term {statement.text_of((term,))}, which is dense,")
 
 
 def _room_for_values(sources: Sources, target: SparseContents, pattern: Pattern) -> Vector:

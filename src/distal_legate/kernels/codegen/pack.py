@@ -82,9 +82,12 @@ class _Element:
         )
         bits = builder.load(source.pointer, typ=ir.IntType(width), align=1)
         if self.dtype.kind in "fc":
-            signs = 1 << (width - 1) | (self.dtype.kind == "c") << (width // 2 - 1)
-            flips = builder.select(self.is_negated.value, bits.type(signs), bits.type(0))
-            bits = builder.xor(bits, flips)
+            part, flips = width // (1 + (self.dtype.kind == "c")), bits.type(0)
+            for low in range(0, width, part):  # as in 0 - x, a zero does not become -0.0
+                sign, size = (bits.type(n << low) for n in (1 << part - 1, (1 << part - 1) - 1))
+                carried = builder.add(builder.and_(bits, size), size)
+                flips = builder.or_(flips, builder.and_(carried, sign))
+            bits = builder.xor(bits, builder.select(self.is_negated.value, flips, bits.type(0)))
         else:
             bits = builder.select(self.is_negated.value, builder.neg(bits), bits)
         builder.store(bits, target.pointer, align=1)
