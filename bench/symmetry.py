@@ -1,4 +1,4 @@
-"""Contractions of packed tensors, beside the same on dense tensors and in NumPy.
+"""Contractions of packed tensors, beside the same on dense tensors, in NumPy and in PySCF.
 
 python bench/symmetry.py [--scale 0.25] [--only NAME ...]
 """
@@ -6,6 +6,8 @@ python bench/symmetry.py [--scale 0.25] [--only NAME ...]
 import argparse
 import operator
 from functools import partial, reduce
+from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 from rich.console import Console
@@ -72,7 +74,9 @@ def measure(equation, extents, groups, scale):
         "dense": partial(assign, equation, dense, results[1]),
         "NumPy": partial(np.einsum, equation, *arrays, optimize=True),
     }
-    *_, expected = (call() for call in calls.values())
+    expected = [call() for call in calls.values()][-1]
+    if find_spec("pyscf"):
+        calls["PySCF"] = partial(import_module("pyscf.lib").einsum, equation, *arrays)
     for result in results:
         np.testing.assert_allclose(result.numpy(), expected, atol=1e-10 * np.abs(expected).max())
     return interleaved(calls)
@@ -83,10 +87,11 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="of every extent")
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     arguments = parser.parse_args()
-    table = Table("Case", "Packed, ms", "Dense over packed", "NumPy over packed")
+    others = ["dense", "NumPy", *["PySCF"] * bool(find_spec("pyscf"))]
+    table = Table("Case", "Packed, ms", *(f"{other} over packed" for other in others))
     for name in arguments.only:
         times = measure(*CASES[name], arguments.scale)
-        ratios = (f"{times[other] / times['packed']:.2f}" for other in ("dense", "NumPy"))
+        ratios = (f"{times[other] / times['packed']:.2f}" for other in others)
         table.add_row(name, f"{1e3 * times['packed']:.1f}", *ratios)
     Console().print(table)
 

@@ -182,3 +182,12 @@ def test_pos_is_refused_where_it_has_no_meaning():
     for loop, access in ((i, D[i, j]), (j, B[i, j]), (i, B[j, i])):
         with pytest.raises(dl.ScheduleError, match="pos"):
             schedule.pos(loop, p, access)
+
+
+@pytest.mark.parametrize("rows", [2000, 8000, 40_000])
+def test_a_product_that_picks_from_a_vector_larger_than_the_cache(rows):
+    numbers, columns = np.random.default_rng(0), 5_000_000
+    places = numbers.integers(0, [[rows], [columns]], (2, 40_000))
+    B = dl.from_coordinates(places, numbers.random(40_000), (rows, columns))
+    x = numbers.random(columns)
+    np.testing.assert_allclose(dl.einsum("ij,j", B, x).numpy(), B.scipy() @ x)

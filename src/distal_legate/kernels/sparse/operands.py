@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from distal_legate.kernels.conversion import converted
-from distal_legate.kernels.processor import host
+from distal_legate.kernels.processor import LINE, host
 from distal_legate.kernels.product import as_element
 from distal_legate.kernels.records import address
 from distal_legate.kernels.sparse.structure import (
@@ -26,12 +26,13 @@ from distal_legate.notation.levels import coordinate_dtype
 from distal_legate.notation.statement import Factor, Term, Use
 from distal_legate.planning.sparse.calls import Call
 from distal_legate.planning.sparse.plan import SparsePlan
-from distal_legate.planning.sparse.trees import ArrayName
+from distal_legate.planning.sparse.trees import ArrayName, Window
 
 #: A row is taken in one pass if it fits in this many vectors and bytes.
 _MOST_UNROLLED, _MOST_UNROLLED_BYTES = 8, 256
 #: The values taken at a time, and the least that a parent must have on average for that.
 _GATHERS = ((8, 12), (4, 3))
+_SAMPLE = 4096
 
 _kept_coefficients: WeakKeyDictionary[SparsePlan, NDArray[Any]] = WeakKeyDictionary()
 
@@ -74,6 +75,12 @@ def _coefficients(plan: SparsePlan) -> NDArray[Any]:
     terms, dtype = plan.statement.terms, working_dtype(plan.statement.dtype)
     scalars = [as_element(term.coefficient, dtype) for term in terms]
     return _kept_coefficients.setdefault(plan, np.array(scalars, dtype))
+
+
+def _gathers(window: Window) -> int:
+    """Wider runs end fewer loops unforeseen, and waste more on short rows."""
+    parents, values = (len(range(*span)) for span in window.spans[-2:])
+    return next((n for n, least in _GATHERS if values >= least * max(parents, 1)), 1)
 
 
 class Operands:
@@ -132,24 +139,34 @@ class Operands:
                 break
             unroll *= 2
         along = None if vector is None else self.numbers[vector]
-        is_scaled = term.coefficient != 1
-        gathers = 1 if vector else self._gathers(call, term, order)
-        return Product(
-            tuple(arrays), self.numbered(order), along, unroll, is_scaled, gathers
-        ), words
+        product = Product(tuple(arrays), self.numbered(order), along, unroll, term.coefficient != 1)
+        if not vector and (summed := self._summed_last(call, term, order)):
+            gathers = _gathers(call.windows[summed])
+            is_scattered = self._is_scattered(call, term, summed)
+            product = product._replace(gathers=gathers, is_scattered=is_scattered)
+        return product, words
 
-    def _gathers(self, call: Call, term: Term, order: Sequence[Index]) -> int:
-        """Wider runs end fewer loops unforeseen, and waste more on short rows."""
+    def _summed_last(self, call: Call, term: Term, order: Sequence[Index]) -> Use | None:
+        """The only sparse factor, if the innermost loop sums all children at its last level."""
         uses = self.statement.sparse_uses(term)
         if len(uses) != 1 or (use := uses[0]).axes != use.indices or len(use.axes) < 2:
-            return 1
+            return None
         storage, last = self.plan.storages[use.slot], self.statement.stored_axes(use)[-1]
         if last != order[-1] or last in self.statement.target.indices:
-            return 1
-        if storage.levels[-1].is_full or storage.is_cut(len(use.axes) - 1, call.ranges[last]):
-            return 1
-        parents, values = (len(range(*span)) for span in call.windows[use].spans[-2:])
-        return next((n for n, least in _GATHERS if values >= least * max(parents, 1)), 1)
+            return None
+        is_cut = storage.is_cut(len(use.axes) - 1, call.ranges[last])
+        return None if storage.levels[-1].is_full or is_cut else use
+
+    def _is_scattered(self, call: Call, term: Term, use: Use) -> bool:
+        """Judged by a run of coordinates. Asking ahead for what is in the cache only costs."""
+        last, (lo, hi) = self.statement.stored_axes(use)[-1], call.windows[use].spans[-1]
+        is_picked = any(f.source != use and last in f.source.indices for f in term.factors)
+        size = len(call.ranges[last]) * self.dtype.itemsize
+        if not is_picked or size <= 2 * host().l3 or hi - lo < 2 * _SAMPLE:
+            return False
+        middle = range((lo + hi) // 2, (lo + hi) // 2 + _SAMPLE)
+        crd = self.blocks[use, (len(use.axes) - 1, "crd")][[middle]]
+        return len(np.unique(crd // (LINE // self.dtype.itemsize))) > _SAMPLE // 2
 
     def _tree_words(self, call: Call, use: Use) -> list[int]:
         storage, window = self.plan.storages[use.slot], call.windows[use]

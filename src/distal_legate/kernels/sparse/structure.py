@@ -33,6 +33,8 @@ class Product(NamedTuple):
     is_scaled: bool
     #: How many stored values a sum over the last level of the only sparse factor takes at a time.
     gathers: int = 1
+    #: Whether that sum picks elements of dense factors from all over memory.
+    is_scattered: bool = False
 
 
 class Space(NamedTuple):

@@ -146,7 +146,11 @@ class Sums:
                 walk.prefetch_stream(factor, start, runs.bytes)
                 product = runs.load(factor.address + start * runs.item)
                 lanes = [walk.crd(place, number)[start + lane] for lane in range(runs.lanes)]
+                soon = (start + walk.look_ahead).at_most(factor.records[-1].hi - runs.lanes)
                 for dense in (f for n, f in enumerate(walk.factors) if n not in {number, *done}):
+                    for lane in range(runs.lanes * self.product.is_scattered):
+                        coming = {index: walk.crd(place, number)[soon + lane]}
+                        offset(dense, place.coordinates | coming).prefetch(level=2)
                     at = (offset(dense, place.coordinates | {index: lane}) for lane in lanes)
                     product = runs.multiply(product, runs.joined(list(map(scalars.load, at))))
                 kept = code.builder.select(
@@ -171,6 +175,8 @@ class Sums:
     def _load(self, number: int, place: Place, chunk: Chunk) -> list[Any]:
         factor, vectors = self.walk.factors[number], chunk.vectors
         address = self._address(number, place)
+        if self.product.is_scattered and place.ahead and not factor.levels:
+            offset(factor, place.coordinates | dict([place.ahead])).prefetch(level=2)
         if chunk.length is None or self.product.vector not in factor.axes:
             return [vectors.broadcast(address)] * len(chunk.masks)
         if not factor.levels:

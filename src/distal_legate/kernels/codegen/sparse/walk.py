@@ -19,7 +19,7 @@ from distal_legate.kernels.sparse.structure import (
 from distal_legate.notation.levels import LevelArrays, last_sharing
 
 #: How many positions ahead the rows of dense operands are prefetched, and a tree's own arrays.
-_LOOK_AHEAD, _STREAM_AHEAD = 12, 256
+_ROWS_AHEAD, _ELEMENTS_AHEAD, _STREAM_AHEAD = 12, 64, 256
 
 
 class Ranges:
@@ -83,6 +83,7 @@ class Walk:
     ) -> None:
         """`item` is the size of a value, or 0 if the values will not be read."""
         self.code, self.product, self.ranges, self.item = code, product, ranges, item
+        self.look_ahead = _ELEMENTS_AHEAD if product.is_scattered else _ROWS_AHEAD
         self.record = words.record(ProductRecord)
         self.factors = [Factor(words, array, ranges.space) for array in product.factors]
         self.start = Place({}, tuple(((f.root, f.root + 1),) for f in self.factors))
@@ -104,7 +105,7 @@ class Walk:
                 coordinate = level.coordinate(arrays, position)
                 inside = place.below(number, (position, position + 1))
                 inside = inside.given(self.ranges.includes(index, coordinate))
-                soon = (position + _LOOK_AHEAD).at_most(factor.records[depth].hi - 1)
+                soon = (position + self.look_ahead).at_most(factor.records[depth].hi - 1)
                 ahead = index, level.coordinate(arrays, soon)
                 yield from self._if_live(replace(self.bind(inside, index, coordinate), ahead=ahead))
         else:
