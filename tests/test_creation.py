@@ -1,5 +1,8 @@
 """Making tensors, and saving them."""
 
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -101,3 +104,11 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
         dl.write(tmp_path / "kept.npy", dl.random(9))
     assert [path.name for path in tmp_path.iterdir()] == ["kept.npy"]
     assert_array_equal(np.load(tmp_path / "kept.npy"), [1, 2])
+
+
+def test_tensors_that_the_first_release_pickled_still_load():
+    plain, placed = pickle.loads(Path(__file__).with_name("tensors_0.1.0.pickle").read_bytes())
+    machine = dl.Machine(2, 2, 2, each=dl.Machine(2))
+    assert (plain.name, placed.dtype) == ("plain", np.int32)
+    assert placed.distribution == dl.Distribution(["xy->x*0", "xy->y"], machine)
+    assert (plain + placed).numpy().tolist() == [[0, 2, 4], [6, 8, 10]]

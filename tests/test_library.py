@@ -150,7 +150,8 @@ def test_a_sum_over_axes_is_a_tensor(kind):
     for rng in map(random.Random, range(4)):
         T, x = random_tensor(rng, kind)
         axes = tuple(rng.sample(range(T.ndim), rng.randint(0, T.ndim)))
-        np.testing.assert_array_equal(T.sum(axes).numpy(), x.sum(axes), strict=True)
+        np.testing.assert_array_equal(np.asarray(T.sum(axes)), x.sum(axes), strict=True)
+        assert isinstance(T.sum(axes), dl.Tensor) == (len(axes) < T.ndim)
 
 
 def test_numpys_other_arguments_keep_their_meaning():

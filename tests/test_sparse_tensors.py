@@ -179,6 +179,12 @@ def test_a_chain_through_a_hub_is_not_fused(n):
         np.testing.assert_array_equal(values, hub(300) @ hub(300).sum(axis=1))
 
 
+def test_the_kind_of_a_result_does_not_depend_on_the_order():
+    vector, dense = scipy.sparse.coo_array(np.eye(300)[7]), np.ones(16)
+    found = dl.einsum("ij,i,k->jk", hub(300), vector, dense)
+    np.testing.assert_array_equal(found, np.outer(hub(300).toarray()[7], dense), strict=True)
+
+
 def test_independent_sums_are_taken_apart():
     eye = scipy.sparse.eye_array(300_000, format="csr")
     assert len(dl.explain("ij,kl->", eye, eye).schedules) > 1
@@ -207,7 +213,7 @@ def test_scipy_cannot_densify_a_large_tensor_unasked():
 
 
 def test_division_by_a_dense_operand_keeps_the_pattern():
-    for divisor in (np.arange(1.0, 10), dl.tensor(np.arange(1.0, 10))):
+    for divisor in (np.arange(1, 10, dtype="f2"), dl.tensor(np.arange(1, 10, dtype="f2"))):
         found = dl.tensor(hub(9)) / divisor
         assert found.nnz == 17
         np.testing.assert_allclose(found.numpy(), hub(9).toarray() / np.arange(1, 10))

@@ -188,7 +188,7 @@ class SparseTensor(Tensor):
                 and np.ndim(given[1])
                 and not isinstance(given[1], SparseTensor)
             ):
-                function, given = np.multiply, [given[0], np.divide(1, given[1])]  # as in SciPy
+                function, given = np.multiply, [given[0], _reciprocal(*given)]  # as in SciPy
             if function in OVERRIDES:
                 return OVERRIDES[function](*given, out=out)
             if function in IN_INDEX_NOTATION and isinstance(out, Tensor | None):
@@ -217,6 +217,13 @@ def _unsupported(function: Any) -> TypeError:
 
 def _shaped(x: Any) -> Any:
     return x if hasattr(x, "dtype") else np.asarray(x)
+
+
+def _reciprocal(dividend: Any, divisor: Any) -> Any:
+    """In the type of the quotient."""
+    dtype = np.divide(*(np.empty(0, _shaped(x).dtype) for x in (dividend, divisor))).dtype
+    with np.errstate(divide="ignore"):
+        return np.divide(dtype.type(1), divisor)
 
 
 def _result_of(function: np.ufunc, inputs: list[Any]) -> Tensor:

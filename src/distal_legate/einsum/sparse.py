@@ -11,7 +11,7 @@ from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.sparse_order import Factor, factors_of, paired, result_of, steps_of
 from distal_legate.einsum.steps import access_of, product_of
 from distal_legate.notation.machine import Machine
-from distal_legate.runtime import access, execution
+from distal_legate.runtime import access, config, execution
 from distal_legate.runtime.sparse import Borrowed
 from distal_legate.schedule import Schedule
 from distal_legate.sparse_arrays import is_sparse_array
@@ -42,14 +42,16 @@ def sparse_schedules(
     """Yields each step's schedule. A step must run before the next is made from its pattern."""
     factors = factors_of(problem, tensors)
     accesses = [access_of(problem, *pair) for pair in zip(tensors, problem.inputs, strict=True)]
-    for number, pair in enumerate(steps_of(problem, factors), start=1):
+    if out is None:  # from the operands, so that its kind does not depend on the order
+        out = _tensor(problem, result_of(problem, factors, problem.output)[0], None)
+    # An intermediate may take half of the memory, with a coordinate beside each value.
+    room = config.memory_budget() * config.rank_count() / 2 / (problem.dtype.itemsize + 4)
+    for number, pair in enumerate(steps_of(problem, factors, room), start=1):
         product = paired(problem, factors, pair)[0]
         into = access_of(problem, _tensor(problem, product, f"T{number}"), product.labels)
         yield automatic(product_of(problem, into, [accesses[at] for at in pair]), machine)
         factors = [*(f for at, f in enumerate(factors) if at not in pair), product]
         accesses = [*(a for at, a in enumerate(accesses) if at not in pair), into]
-    if out is None:
-        out = _tensor(problem, result_of(problem, factors, problem.output)[0], None)
     yield automatic(product_of(problem, access_of(problem, out, problem.output), accesses), machine)
 
 

@@ -3,8 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,16 +14,25 @@ from distal_legate.einsum.binding import volume
 from distal_legate.einsum.ordering import Labels
 from distal_legate.einsum.problem import Problem
 from distal_legate.notation.formats import CSC, CSR, Format, economical
+from distal_legate.planning.boxes import Floats, Ints
+from distal_legate.planning.sparse.trees import Trees
 from distal_legate.tensor import Tensor
 
 #: Storing and rereading a value of an intermediate takes as long as this many products.
 _PRODUCTS_PER_VALUE = 8
 #: A dense result is kept to this many elements for each product, or to this size.
 _ELEMENTS_PER_PRODUCT, _ALWAYS_DENSE = 16, 1 << 24
-_SAMPLES, _SAMPLES_OF_A_HUB = 1 << 14, 8
+_SAMPLES = 1 << 12
+#: Among more factors than this, only those that share a label are tried together.
+_MOST_FOR_ALL_PAIRS = 8
 
-#: The coordinates that hold many of a factor's values, each with its share of them.
-Hubs: TypeAlias = dict[int, float]
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Coordinates along one axis, each with its share of a sample of a factor's values."""
+
+    coordinates: Ints
+    shares: Floats
 
 
 class Factor(NamedTuple):
@@ -32,64 +43,65 @@ class Factor(NamedTuple):
     #: The labels that it compresses, and its format, if it is sparse.
     sparse: frozenset[int]
     format: Format | None
-    hubs: dict[int, Hubs]
+    samples: dict[int, Sample]
 
 
 def factors_of(problem: Problem, tensors: Sequence[Tensor]) -> list[Factor]:
     has_choice = len(tensors) > 2 or bool(_with_own_sums(problem, problem.inputs))
     may_meet = has_choice and sum(bool(x.format) for x in tensors) > 1
-    sampled = {id(x): x for x in tensors if x.format and may_meet}
-    hubs = {key: _hubs(x) for key, x in sampled.items()}
-    return [
-        Factor(
-            labels,
-            x.nnz,
-            frozenset(labels if x.format else ()),
-            x.format,
-            dict(zip(labels, hubs.get(id(x), ()), strict=False)),
-        )
-        for labels, x in zip(problem.inputs, tensors, strict=True)
+    sampled = {id(x): x for x in tensors if may_meet and x.format and x.nnz}
+    trees = {key: cast(Any, x).contents.pattern.trees() for key, x in sampled.items()}
+    numbers, factors = np.random.default_rng(0), []
+    for labels, x in zip(problem.inputs, tensors, strict=True):
+        # Each use has its own sample, or a tensor would seem to meet itself at every one.
+        samples = _samples(trees[id(x)], numbers) if id(x) in trees else ()
+        sparse = frozenset(labels if x.format else ())
+        by_label = dict(zip(labels, samples, strict=False))
+        factors.append(Factor(labels, x.nnz, sparse, x.format, by_label))
+    return factors
+
+
+def _samples(trees: Trees, numbers: np.random.Generator) -> list[Sample]:
+    positions = np.sort(numbers.integers(0, trees.sizes[-1], _SAMPLES))
+    columns = trees.keys(len(trees.sizes) - 1, positions).T[np.argsort(trees.storage.format.order)]
+    counted = (np.unique(column, return_counts=True) for column in columns)
+    return [Sample(coordinates, counts / _SAMPLES) for coordinates, counts in counted]
+
+
+@lru_cache(maxsize=256)
+def _log_crowding(extent: int, *samples: Sample) -> float:
+    """How many times as often factors meet along an axis as even patterns would."""
+    if len(samples) < 2:
+        return 0
+    common, shares = samples[0].coordinates, samples[0].shares
+    for other in samples[1:]:
+        common, left, right = np.intersect1d(common, other.coordinates, True, True)
+        shares = shares[left] * other.shares[right]
+    return (
+        max(math.log(shares.sum()) + (len(samples) - 1) * math.log(extent), 0) if len(common) else 0
+    )
+
+
+def _log_skew(problem: Problem, factors: Sequence[Factor]) -> float:
+    """Around a cycle, crowded coordinates saturate: a pair of them is stored only once."""
+    labels = sorted({label for factor in factors for label in factor.samples})
+    logs = [
+        _log_crowding(problem.sizes[n], *(f.samples[n] for f in factors if n in f.samples))
+        for n in labels
     ]
-
-
-def _hubs(x: Any) -> list[Hubs]:
-    """For each axis, from a sample of the stored values."""
-    trees = x.contents.pattern.trees()
-    positions = np.random.default_rng(0).integers(0, max(x.nnz, 1), min(x.nnz, _SAMPLES))
-    found = []
-    for column in trees.keys(x.ndim - 1, np.sort(positions)).T[
-        np.argsort(trees.storage.format.order)
-    ]:
-        values, counts = np.unique(column, return_counts=True)
-        is_hub = counts >= _SAMPLES_OF_A_HUB
-        shares = counts[is_hub] / max(len(column), 1)
-        found.append(dict(zip(values[is_hub].tolist(), shares.tolist(), strict=True)))
-    return found
-
-
-def _log_crowding(problem: Problem, factors: Sequence[Factor], label: int) -> float:
-    """How many times as often the factors meet at a label as even patterns would."""
-    meeting = [factor.hubs[label] for factor in factors if label in factor.hubs]
-    if len(meeting) < 2:
-        return 0
-    chance = sum(math.prod(hubs.get(at, 0) for hubs in meeting) for at in meeting[0])
-    if not chance:
-        return 0
-    return max(math.log(chance) + (len(meeting) - 1) * math.log(problem.sizes[label]), 0)
+    has_cycle = sum(len(f.samples) - 1 for f in factors if f.samples) >= len(labels)
+    return max(logs, default=0) if has_cycle else sum(logs)
 
 
 def result_of(problem: Problem, factors: Sequence[Factor], kept: Labels) -> tuple[Factor, float]:
-    """The result and the number of products, if the patterns are independent but for hubs."""
+    """The result and the number of products, if the patterns are independent but for skew."""
     labels = {label for factor in factors for label in factor.labels} | set(kept)
-    # A factor within another's labels may only filter what the loops have visited already.
-    walked = [
-        f for f in factors if not any(g.format and {*f.labels} < {*g.labels} for g in factors)
-    ]
-    sizes = [max(volume(problem, set(factor.labels)), 1) for factor in walked]
+    sizes = [max(volume(problem, set(factor.labels)), 1) for factor in factors]
     logs = [
-        math.log(min(max(f.values, 1), n)) - math.log(n) for f, n in zip(walked, sizes, strict=True)
+        math.log(min(max(f.values, 1), n)) - math.log(n)
+        for f, n in zip(factors, sizes, strict=True)
     ]
-    logs += [_log_crowding(problem, walked, label) for label in labels]
+    logs.append(_log_skew(problem, factors))
     work = math.exp(min(sum(logs) + math.log(max(volume(problem, labels), 1)), 700))
     # Every stored value is looked at, however few of them meet.
     work = max(work, *(factor.values for factor in factors))
@@ -107,8 +119,9 @@ def result_of(problem: Problem, factors: Sequence[Factor], kept: Labels) -> tupl
     alike += [f.format for f in factors if f.format == CSR and f.labels[:1] == kept[:1]]
     alike += [f.format for f in factors if f.format == CSC and f.labels[1:] == kept[1:]]
     fitting = (one for one in alike if one.is_open or len(one.levels) == len(kept))
-    hubs = {label: f.hubs[label] for f in factors for label in kept if label in f.hubs}
-    return Factor(kept, values, sparse, next(fitting, economical(shape, values)), hubs), work
+    crowded = kept * (len(kept) > 1)  # a vector has each coordinate once
+    samples = {n: f.samples[n] for f in factors for n in crowded if n in f.samples}
+    return Factor(kept, values, sparse, next(fitting, economical(shape, values)), samples), work
 
 
 def paired(
@@ -122,22 +135,30 @@ def paired(
     return product, work + _PRODUCTS_PER_VALUE * product.values
 
 
-def steps_of(problem: Problem, factors: Sequence[Factor]) -> Sequence[tuple[int, ...]]:
+def steps_of(
+    problem: Problem, factors: Sequence[Factor], most_values: float
+) -> Sequence[tuple[int, ...]]:
     """The cheapest pair or sum each time, for as long as that beats one statement for the rest."""
     if problem.is_path_given:
         return problem.path[:-1]
     steps: list[tuple[int, ...]] = []
     spent, totals = 0.0, [result_of(problem, factors, problem.output)[1]]
-    while groups := [
-        *_with_own_sums(problem, [factor.labels for factor in factors]),
-        *combinations(range(len(factors) * (len(factors) > 2)), 2),
-    ]:
+    while groups := [*_with_own_sums(problem, [f.labels for f in factors]), *_pairs(factors)]:
         options = {group: paired(problem, factors, group) for group in groups}
         steps.append(step := min(options, key=lambda group: options[group][1]))
+        if options[step][0].values > most_values:
+            break
         factors = [*(f for at, f in enumerate(factors) if at not in step), options[step][0]]
         spent += options[step][1]
         totals.append(spent + result_of(problem, factors, problem.output)[1])
     return steps[: totals.index(min(totals))]
+
+
+def _pairs(factors: Sequence[Factor]) -> list[tuple[int, ...]]:
+    pairs: list[tuple[int, ...]] = [*combinations(range(len(factors)), 2)] * (len(factors) > 2)
+    if len(factors) <= _MOST_FOR_ALL_PAIRS:
+        return pairs
+    return [(a, b) for a, b in pairs if {*factors[a].labels} & {*factors[b].labels}] or pairs
 
 
 def _with_own_sums(problem: Problem, terms: Sequence[Labels]) -> list[tuple[int, ...]]:

@@ -28,7 +28,8 @@ def total(tensor: Any, axis: Any, dtype: DTypeLike | None) -> Any:
     if axis is not None:
         summed, axes = normalize_axis_tuple(axis, tensor.ndim), list(range(tensor.ndim))
         kept = [axis for axis in axes if axis not in summed]
-        return OVERRIDES[np.einsum](tensor, axes, kept, dtype=result, casting="same_kind")
+        if kept:
+            return OVERRIDES[np.einsum](tensor, axes, kept, dtype=result, casting="same_kind")
     working = working_dtype(result)
     if is_antisymmetric(tensor):  # a value and its negative cancel, unless they are not finite
         sums = _partials(tensor, lambda slab, _: np.sum(slab - slab, dtype=working))

@@ -69,7 +69,7 @@ class Distribution:
     machine: Machine
     ndim: int
     layout: Layout
-    block: tuple[int | None, ...] | None
+    block: tuple[int | None, ...] | None = None
 
     def __init__(
         self,

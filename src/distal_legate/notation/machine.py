@@ -23,7 +23,7 @@ class Machine:
 
     grid: tuple[int, ...]
     each: "Machine | None"
-    kind: Kind | None
+    kind: Kind | None = None
 
     def __init__(self, *grid: int, each: "Machine | None" = None, kind: Kind | None = None) -> None:
         call = f"Machine({listed(map(repr, grid))})"
