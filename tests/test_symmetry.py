@@ -288,3 +288,23 @@ def test_a_packed_tensor_takes_a_mark_for_shares():
     homes = (dl.Distribution(text, dl.Machine(2, 3)) for text in ("xy->x~y", "xy->xy"))
     shared, blocked = (dl.zeros((7, 7), symmetry=SYMMETRIC, distribution=d) for d in homes)
     np.testing.assert_array_equal(shared.piece_sizes(), blocked.piece_sizes())
+
+
+@pytest.mark.parametrize("function", [np.divide, np.maximum, np.power])
+@pytest.mark.parametrize(
+    ("shape", "group", "other", "its_groups"),
+    [
+        ((4, 4, 5, 5), dl.Symmetric(2, 3), (4, 1, 1), []),
+        ((3, 6, 3), dl.Symmetric(0, 2), (6, 1), []),
+        ((3, 3, 3), dl.Antisymmetric(0, 2), (3, 1), []),
+        ((5, 5, 4), dl.Symmetric(0, 1), (1, 1, 4), SYMMETRIC),
+        ((5, 5), dl.Symmetric(0, 1), (1, 1), ANTI),
+    ],
+)
+def test_a_ufunc_broadcasts_beside_a_packed_group(function, shape, group, other, its_groups):
+    numbers = np.random.default_rng(0)
+    x = with_symmetry(numbers.random(shape), [group])
+    y = with_symmetry(numbers.integers(1, 5, other).astype(float), its_groups)
+    found = function(dl.tensor(x, symmetry=group), dl.tensor(y, symmetry=its_groups))
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(found.numpy(), function(x, y))

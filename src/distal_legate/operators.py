@@ -173,6 +173,10 @@ def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: A
         return out
     if len(tensors) == 1 and tensors[0] is out:  # the leaf would take it for a scaling of `out`
         tensors = [copy.copy(out)]
+    # A group that broadcasts would be summed with weights, as if the function were a product.
+    tensors = [
+        x.dense() if any(x.shape[g.axes[0]] == 1 for g in x.symmetry) else x for x in tensors
+    ]
     unproven = tuple(group for group in out.symmetry if group not in symmetry)
     schedule = _schedule(out, tensors, lambda *xs: reduce(operator.mul, xs), dtype, unproven)
     schedule.substitute(schedule.nest.inner_loops, UfuncLeaf(function)).compile()()

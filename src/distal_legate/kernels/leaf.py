@@ -16,6 +16,7 @@ from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Factor, Statement, Temporary, Term, Use
 from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES
 from distal_legate.scheduling.nest import Method
+from distal_legate.scheduling.substitution import UfuncLeaf
 
 Source = Use | Temporary
 
@@ -150,7 +151,10 @@ class Leaf:
         is_plain = term.coefficient == 1
         total = out.array if is_plain else np.empty_like(out.array)
         accumulate(total, None, beta * is_plain)
-        _call(self.method, total, [x for x, _ in factors])
+        if isinstance(self.method, UfuncLeaf):
+            self.method(total, *(_lined_up(factor, out.labels) for factor in factors))
+        else:
+            _call(self.method, total, [x for x, _ in factors])
         if not is_plain:
             multiply(out, [Labelled(total, out.labels)], term.coefficient, beta)
 
@@ -185,6 +189,14 @@ def _call(kernel: Callable[..., object], out: Array, factors: list[Array]) -> No
         raise TypeError("The kernel returned a new array. It must add its product to `out`.")
     if into is not out:
         out[...] = into
+
+
+def _lined_up(factor: Labelled, labels: tuple[Any, ...]) -> Array:
+    """With an axis for each label, so that it broadcasts. Its other axes have extent 1."""
+    array = factor.array[(*(slice(None) if n in labels else 0 for n in factor.labels), ...)]
+    own = [label for label in factor.labels if label in labels]
+    array = array.transpose([own.index(label) for label in labels if label in own])
+    return np.expand_dims(array, [at for at, label in enumerate(labels) if label not in own])
 
 
 def _sliced(array: Array, labels: tuple[Any, ...], key: Mapping[Index, slice]) -> Array:
