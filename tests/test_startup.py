@@ -249,3 +249,25 @@ def test_a_jupyter_kernel_starts_the_runtime():
         print([[output.text for output in cell.outputs] for cell in notebook.cells])
     """
     assert under_python(program).stdout == str([[], ["45\n"]]) + "\n"
+
+
+def test_the_blas_has_its_threads_back_after_leaves_that_use_it():
+    under_python("""
+        import numpy as np
+        from threadpoolctl import threadpool_info, threadpool_limits
+
+        import distal_legate as dl
+
+        def counts():
+            return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+
+        before, (i, j, k, io, ii) = counts(), dl.indices("i j k io ii")
+        A, B = dl.zeros((300, 300)), dl.random((300, 300))
+        rows = dl.schedule(A[i, j], B[i, k] * B[k, j]).distribute([i], [io], [ii], dl.Machine(64))
+        for _ in range(5):
+            rows.substitute([ii, j, k], "blas").compile()()
+            dl.wait()
+            assert counts() == before
+        with threadpool_limits(1):
+            assert counts() == {1}
+    """)
