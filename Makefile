@@ -35,7 +35,7 @@ bench-gpu: $(WITH_CUPY)
 	$(MEASURE) bench/gpu.py $(BENCH_ARGS)
 
 notebooks: $(WITH_JUPYTER)
-	$(BIN)/jupyter lab notebooks $(JUPYTER_ARGS)
+	OPENBLAS_THREAD_TIMEOUT=20 $(BIN)/jupyter lab notebooks $(JUPYTER_ARGS)
 
 docs: setup
 	$(BIN)/mkdocs build --strict --site-dir build/manual

@@ -251,6 +251,23 @@ def test_a_jupyter_kernel_starts_the_runtime():
     assert under_python(program).stdout == str([[], ["45\n"]]) + "\n"
 
 
+def test_starting_shortens_the_spinning_of_numpys_blas_unless_the_user_chose():
+    program = """
+        import ctypes
+        import numpy as np
+        from threadpoolctl import threadpool_info
+
+        import distal_legate as dl
+
+        a, (blas,) = np.ones((400, 400)), threadpool_info()
+        a @ a
+        dl.start()
+        print(ctypes.CDLL(blas["filepath"]).openblas_thread_timeout(), (a @ a).min())
+    """
+    assert under_python(program).stdout == "20 400.0\n"
+    assert under_python(program, env={"OPENBLAS_THREAD_TIMEOUT": "25"}).stdout == "25 400.0\n"
+
+
 def test_the_blas_has_its_threads_back_after_leaves_that_use_it():
     under_python("""
         import numpy as np

@@ -1,4 +1,4 @@
-"""Starts Legate, and leaves the rest of the process as it was."""
+"""Starts Legate, and leaves the process's variables and random numbers as they were."""
 
 import os
 import random
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from distal_legate.runtime import cluster, config, driver
+from distal_legate.runtime import cluster, config, driver, openblas
 from distal_legate.runtime.threads import on_main_thread
 
 # Legate writes these behind os.environ's back, and a child's runtime would add them to its own.
@@ -60,6 +60,7 @@ def _variables() -> dict[str, str]:
 @cache
 def _start_once() -> None:
     if not started():
+        openblas.shorten_spinning()
         with prepared(), _random_state_kept():
             import legate.core  # noqa: F401
 
