@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from random_cases import random_array
 
 import distal_legate as dl
-from distal_legate.kernels import methods
+from distal_legate.kernels import block_search, methods
 from distal_legate.kernels.contraction import Scalars
 from distal_legate.kernels.processor import host
 from distal_legate.kernels.product import Labelled, contraction_of_layouts, multiply
@@ -113,7 +113,8 @@ def test_integers_wrap_and_booleans_are_logical(dtype, seed):
 @pytest.mark.parametrize("processor", PROCESSORS)
 @pytest.mark.parametrize("offset", [0, 2, 6])
 @pytest.mark.parametrize("terms", [("cba", "abk", "kc"), ("cj", "j", "c")])
-def test_streamed_results_at_any_alignment(processor, offset, terms):
+def test_streamed_results_at_any_alignment(processor, offset, terms, monkeypatch):
+    monkeypatch.setattr(block_search, "_STREAMED_ROW", 0)  # or only AVX-512 would run them
     rng, processor = random.Random(0), replace(processor, l3=32 << 10)
     extents = {"a": 48, "b": 5, "c": 19, "j": 301, "k": 7}
     shape, *shapes = ([extents[letter] for letter in term] for term in terms)

@@ -14,7 +14,7 @@ from distal_legate.options import delegation_threshold
 from distal_legate.runtime.access import available
 
 #: By default, in flops: the work at which a launch begins to pay, by what NumPy would do instead.
-BELOW_IF_COPYING, BELOW, BELOW_IF_ONE_BLAS_CALL = 2.5e7, 2e8, 4e9
+BELOW_IF_COPYING, BELOW, BELOW_IF_ONE_BLAS_CALL = 1e8, 2e8, 4e9
 #: The flops that take as long as moving one element to or from memory.
 FLOPS_PER_ELEMENT = 40
 

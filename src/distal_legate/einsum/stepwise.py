@@ -21,6 +21,8 @@ from distal_legate.einsum.subscripts import LETTERS
 SMALLEST_VECTOR_PRODUCT = 32
 #: The same for a product of matrices that are interleaved in memory, which must first be gathered.
 SMALLEST_GATHERED_PRODUCT = 1024
+#: The BLAS gives a smaller product one thread. With this many rows, copying a stack into one pays.
+SMALLEST_THREADED, ROWS_WORTH_A_COPY = 1 << 19, 32
 #: The length from which einsum's innermost loop runs at its full speed.
 LONG_INNER_LOOP = 16
 #: Ufuncs copy operands that broadcast over shorter rows than this, and einsum does not.
@@ -127,7 +129,9 @@ class _Writer:
             ):
                 return None
 
-        if rows and (leading := self._leading(right, batch, summed)) and right is larger:
+        leading = self._leading(right, batch, summed) if rows and right is larger else ()
+        is_threaded = multiplications > SMALLEST_THREADED * volume(self.problem, leading)
+        if is_threaded or volume(self.problem, rows) < ROWS_WORTH_A_COPY:
             batch, columns = batch + leading, columns[len(leading) :]
         stack: list[Labels] = [(label,) for label in batch]
         labels = batch + rows + columns

@@ -33,6 +33,8 @@ _ORDERS = ("SKV", "VKS", "VSK")
 _TILE_CYCLES, _EDGE_CYCLES = 60, 70
 _BLOCK_CYCLES = 400
 _WAYS = 16
+#: Streaming parts of lines is slow, so a tile's row must hold a whole one wherever it starts.
+_STREAMED_ROW = 2 * LINE
 
 
 def ranked(contraction: Contraction, count: int) -> list[tuple[float, Blocking]]:
@@ -207,6 +209,7 @@ class _Shapes:
         # Ordinary stores to an edge would share lines with streamed ones, which is slow.
         can_stream = (
             contraction.should_stream
+            and self.processor.tile[1] * self.lanes * self.item >= _STREAMED_ROW
             and self.loops[unit].extent % self.lanes == 0
             and all(
                 x.strides[C] % STREAM_ALIGNMENT == 0
