@@ -9,7 +9,6 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 from arguments import at_least, read_or_exit
 

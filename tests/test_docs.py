@@ -43,7 +43,8 @@ def test_a_pages_links_lead_somewhere(page):
 def test_the_reference_has_every_public_name():
     text = REFERENCE.read_text()
     documented = re.findall(r"^::: distal_legate\S*\.(\w+)$", text, re.MULTILINE)
-    constants = re.findall(r"[|,] `(\w+)`", text)
+    rows = re.findall(r"^\| (?:Levels|Formats) \|(.*)", text, re.MULTILINE)
+    constants = re.findall(r"`(\w+)`", "".join(rows))
     assert set(dl.__all__) <= {*documented, *constants}
 
 

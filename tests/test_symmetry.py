@@ -175,9 +175,9 @@ def test_a_kernel_of_the_users_own_is_not_trusted():
     np.testing.assert_array_equal(R.numpy(), s)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "i1", "i2", "f2", "f4", "c8", "c16"])
+@pytest.mark.parametrize("dtype", ["bool", "i1", "i2", "u2", "f2", "f4", "c8", "c16"])
 def test_every_type_is_packed(dtype):
-    groups = SYMMETRIC if dtype == "bool" else ANTI
+    groups = SYMMETRIC if dtype in ("bool", "u2") else ANTI
     x = with_symmetry(np.arange(25).reshape(5, 5) % 3, groups)
     x = (x * (1 + 2j) if dtype[0] == "c" else x).astype(dtype)
     T = dl.tensor(x, symmetry=groups)

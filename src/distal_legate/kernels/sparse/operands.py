@@ -1,8 +1,8 @@
 """What one point has read, as the structures and words that a generated kernel takes."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -33,8 +33,6 @@ _MOST_UNROLLED, _MOST_UNROLLED_BYTES = 8, 256
 #: The values taken at a time, and the least that a parent must have on average for that.
 _GATHERS = ((8, 12), (4, 3))
 _SAMPLE = 4096
-
-_kept_coefficients: WeakKeyDictionary[SparsePlan, NDArray[Any]] = WeakKeyDictionary()
 
 
 class Block:
@@ -70,13 +68,6 @@ class Block:
         return part if box else part[0, ...]
 
 
-def _coefficients(plan: SparsePlan) -> NDArray[Any]:
-    """Words point to them, so they live as long as the plan."""
-    terms, dtype = plan.statement.terms, working_dtype(plan.statement.dtype)
-    scalars = [as_element(term.coefficient, dtype) for term in terms]
-    return _kept_coefficients.setdefault(plan, np.array(scalars, dtype))
-
-
 def _gathers(window: Window) -> int:
     """Wider runs end fewer loops unforeseen, and waste more on short rows."""
     parents, values = (len(range(*span)) for span in window.spans[-2:])
@@ -96,6 +87,12 @@ class Operands:
                 self.blocks[use, part.name] = Block(array, boxes.lo[point].tolist(), axes)
         self._values: dict[Factor, Block | None] = {}
 
+    @cached_property
+    def coefficients(self) -> NDArray[Any]:
+        """A product's words point into this, so whoever keeps those must keep it."""
+        scalars = [as_element(term.coefficient, self.dtype) for term in self.statement.terms]
+        return np.array(scalars, self.dtype)
+
     def places(self, number: int) -> tuple[object, ...]:
         """Where all that a term reads lies. While that stays, so do its structure and words."""
         values = map(self._converted, self.statement.terms[number].factors)
@@ -113,7 +110,7 @@ class Operands:
 
     def product(self, call: Call, number: int) -> tuple[Product, list[int]]:
         term, loops = self.statement.terms[number], self.plan.ordering.terms[number]
-        coefficient = address(_coefficients(self.plan)) + number * self.dtype.itemsize
+        coefficient = address(self.coefficients) + number * self.dtype.itemsize
         words, arrays = list(ProductRecord(number in call.terms, coefficient)), []
         order, vector, unroll = loops.order, loops.vector, 1
         for factor in term.factors:

@@ -25,6 +25,8 @@ class _Bound(NamedTuple):
     """A kernel with its words, which serves again while the arrays lie where they did."""
 
     places: object
+    #: The words point into it.
+    coefficients: object
     replaces: bool
     run: Callable[[], None]
 
@@ -74,13 +76,11 @@ class ScatterLeaf:
     def _add(
         self, operands: Operands, number: int, term: int, out: Block, part: Any, beta: complex
     ) -> None:
-        places, bound = (
-            (beta == 0, out.place, operands.places(term)),
-            self._bound.get((number, term)),
-        )
+        places = beta == 0, out.place, operands.places(term)
+        bound = self._bound.get((number, term))
         if bound is None or bound.places != places:
             found = self._bind(operands, self.plan.calls[number], term, out, part, beta)
-            bound = self._bound[number, term] = _Bound(places, *found)
+            bound = self._bound[number, term] = _Bound(places, operands.coefficients, *found)
         if not bound.replaces:
             accumulate(part, None, beta)
         bound.run()
