@@ -13,10 +13,10 @@ from random_cases import check_automatic_schedule, check_random_schedule
 from sparse_cases import check_named_kernels, check_random_sparse_statement, named_kernels
 
 import distal_legate as dl
-from distal_legate.runtime import access
+from distal_legate.runtime import config
 from distal_legate.sparse_kernel.choice import runs_on_gpus
 
-HARDWARE = access.hardware()
+HARDWARE = config.hardware()
 pytestmark = pytest.mark.skipif(
     not HARDWARE.has_cupy and not os.environ.get("DISTAL_REQUIRE_GPU"),
     reason="CuPy is not installed" if HARDWARE.gpus else "this process has no GPU",

@@ -12,11 +12,11 @@ from distal_legate.kernel import lowered
 from distal_legate.planning.devices import for_gpus
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Claim, Demand, LeafCalls
-from distal_legate.runtime import access, copies, execution
+from distal_legate.runtime import config, copies, execution
 
 GIB = 1 << 30
 i, j, k, io, jo, ii, ji, ko, ki = dl.indices("i j k io jo ii ji ko ki")
-without_gpus = pytest.mark.skipif(access.hardware().gpus > 0, reason="this process has GPUs")
+without_gpus = pytest.mark.skipif(config.hardware().gpus > 0, reason="this process has GPUs")
 
 
 def gpus(count, framebuffer, has_cupy=True):

@@ -18,7 +18,7 @@ from distal_legate.auto.scheduler import _sparse
 from distal_legate.einsum.sparse import held
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Mode, Routine
-from distal_legate.runtime import access, execution
+from distal_legate.runtime import config, execution
 from distal_legate.sparse_kernel import results
 from distal_legate.sparse_kernel.choice import described
 from distal_legate.sparse_kernel.on_gpus import demand_of, planned_for_gpus
@@ -26,7 +26,7 @@ from distal_legate.sparse_kernel.sources import Sources
 
 i, j, k, f, g, p, outer, inner = dl.indices("i j k f g p outer inner")
 needs_cxx = pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
-without_gpus = pytest.mark.skipif(access.hardware().gpus > 0, reason="this process has GPUs")
+without_gpus = pytest.mark.skipif(config.hardware().gpus > 0, reason="this process has GPUs")
 RUBBISH = 0x7F
 
 

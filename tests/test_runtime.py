@@ -1,4 +1,4 @@
-"""Tensors in Legate: their values over time, failures, memory and forks."""
+"""Tensors in Legate: their values over time, failures and memory."""
 
 import gc
 import threading
@@ -164,28 +164,6 @@ def test_results_are_the_same_from_run_to_run():
     kernel = dl.algorithms.johnson(A, B, C, dl.Machine(1, 2, 7)).compile()
     results = {kernel() or A.numpy().tobytes() for _ in range(10)}
     assert len(results) == 1
-
-
-def test_a_forked_child_computes_on_arrays_and_refuses_tensors():
-    output = under_python(
-        """
-        import os, sys
-        import numpy as np
-        import distal_legate as dl
-
-        x, T = np.ones((4, 4)), dl.random(5)
-        if child := os.fork():
-            sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-        print(dl.einsum("ik,kj->", x, x))
-        try:
-            T.numpy()
-        except RuntimeError as error:
-            print(error)
-        """,
-        env={"DISTAL_DELEGATE_BELOW": "0"},
-        timeout=30,
-    )
-    assert output.stdout.startswith("64.0\nTensors cannot be used in a process that was forked")
 
 
 def test_running_out_of_memory_is_foreseen_and_dropped_tensors_give_theirs_back():

@@ -20,7 +20,7 @@ COUNTS = """
         return config.rank_count(), config.processor_count(), config.memory_budget()
 
     planned = counts()
-    assert not startup.started()
+    assert not config.runtime_exists()
     startup.start()
     assert counts() == planned
     print(*planned)
@@ -169,7 +169,7 @@ def test_counts_are_legates_own_when_cupynumeric_came_first(flags):
         driver.load()
         import cupynumeric
 
-        assert startup.started()
+        assert config.runtime_exists()
         startup.start()
         print(config.rank_count(), config.processor_count(), config.memory_budget())
     """
@@ -193,7 +193,7 @@ def test_bad_configurations_raise_and_leave_the_runtime_startable():
     }
     program = """
         import os, sys
-        from distal_legate.runtime import startup
+        from distal_legate.runtime import config, startup
 
         for flags in [*sys.argv[1:], ""]:
             os.environ["LEGATE_CONFIG"] = flags
@@ -201,7 +201,7 @@ def test_bad_configurations_raise_and_leave_the_runtime_startable():
                 startup.start()
             except ValueError as error:
                 print(error)
-        assert startup.started()
+        assert config.runtime_exists()
     """
     messages = under_python(program, args=reasons).stdout.splitlines()
     for (flags, reason), message in zip(reasons.items(), messages, strict=True):

@@ -13,7 +13,7 @@ from distal_legate.planning.cost import Cost, cost_of
 from distal_legate.planning.devices import kind_of
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import lower
-from distal_legate.runtime import access, gpus
+from distal_legate.runtime import config, gpus
 from distal_legate.runtime.threads import on_main_thread
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
@@ -53,7 +53,7 @@ def _kernel(nest: Nest, tensors: Sequence[Any], tune: int) -> Callable[[], None]
     is_plain = not any(map(is_arranged, nest.statement.operands))
     if is_plain and not nest.statement.is_sparse:
         return Kernel(nest, tensors, tune)
-    gpus.check(kind_of(nest), access.hardware(), nest.method)
+    gpus.check(kind_of(nest), config.hardware(), nest.method)
     if is_plain:
         return SparseKernel(nest, tensors)
     if nest.statement.is_sparse:

@@ -15,7 +15,7 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format, economical, fitted
 from distal_legate.notation.symmetry import Groups
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import access, agreement, interop
+from distal_legate.runtime import agreement, config, interop
 from distal_legate.sparse_arrays import is_sparse_array, natural_format, take_checked
 from distal_legate.sparse_tensor import SparseTensor
 from distal_legate.tensor import Tensor
@@ -142,7 +142,7 @@ def from_function(
             raise TypeError("The function returned None, and must return the values.")
         slab[...] = values
 
-    if result.size and access.hardware().ranks > 1:
+    if result.size and config.hardware().ranks > 1:
         extents = result.shape or (1,)
         sample = np.empty((_SAMPLES, *[1] * (len(extents) - 1)), result.dtype)
         numbers = np.random.default_rng(0)

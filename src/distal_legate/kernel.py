@@ -14,7 +14,7 @@ from distal_legate.planning.homes import Home
 from distal_legate.planning.launches import Program
 from distal_legate.planning.plan import lower
 from distal_legate.planning.program import program_of
-from distal_legate.runtime import access, agreement, execution, gpus
+from distal_legate.runtime import access, agreement, config, execution, gpus
 from distal_legate.runtime.binding import stores_of
 from distal_legate.runtime.contents import Contents
 from distal_legate.scheduling.nest import Nest
@@ -41,7 +41,7 @@ class Kernel:
 
     def __init__(self, nest: Nest, tensors: Sequence[Stored], tune: int = 0) -> None:
         self._nest, self._tensors, self._tune = nest, tensors, tune
-        self._lowered = lowered(self._nest, access.hardware())
+        self._lowered = lowered(self._nest, config.hardware())
         self._is_agreed = False
 
     def __call__(self) -> None:
@@ -50,7 +50,7 @@ class Kernel:
         if not homes:
             return
         access.legate()
-        if not self._is_agreed and access.hardware().ranks > 1:
+        if not self._is_agreed and config.hardware().ranks > 1:
             shapes = [(o.shape, o.dtype, o.distribution) for o in statement.operands]
             agreement.check_same(f"The statement {statement}", (str(statement), self, shapes))
             self._is_agreed = True

@@ -17,7 +17,7 @@ from distal_legate.packing.frames import frame_of, with_bundles
 from distal_legate.planning.devices import kind_of, memories_of
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.plan import machines_of
-from distal_legate.runtime import access, config
+from distal_legate.runtime import config
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
@@ -32,7 +32,7 @@ def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
 
     By default that is the largest machine that an operand lives on, or else the hardware.
     """
-    hardware = access.hardware()
+    hardware = config.hardware()
     if schedule.nest.statement.is_sparse:
         return _sparse(schedule, machine, hardware)
     memory = config.memory_budget() if hardware.ranks > 1 else None

@@ -14,7 +14,7 @@ from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.machine import Machine
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Program
-from distal_legate.runtime import access, execution, gpus
+from distal_legate.runtime import config, execution, gpus
 from distal_legate.tensor import Tensor
 
 
@@ -23,7 +23,7 @@ def contract_tensors(
 ) -> Tensor:
     """Launches and returns."""
     if machine is not None:
-        gpus.check(machine.kind, access.hardware())
+        gpus.check(machine.kind, config.hardware())
     if out is None:
         shape = [problem.sizes[label] for label in problem.output]
         out = zeros(shape, problem.dtype, symmetry=symmetry_of(problem, tensors))
@@ -37,7 +37,7 @@ def contract_arrays(
     problem: Problem, arrays: Sequence[Array], out: Array, machine: Machine | None
 ) -> None:
     """Blocks. `out` has the problem's dtype, and overlaps nothing."""
-    hardware = access.hardware()
+    hardware = config.hardware()
     if hardware.ranks > 1 or hardware.prefers_gpus(machine.kind if machine else None):
         tensors = {id(array): tensor(array) for array in {id(a): a for a in arrays}.values()}
         out[...] = contract_tensors(

@@ -26,7 +26,7 @@ from distal_legate.planning import devices
 from distal_legate.planning.cost import Cost, in_sequence
 from distal_legate.planning.iterations import iterations
 from distal_legate.planning.network import Network
-from distal_legate.runtime import access
+from distal_legate.runtime import config
 from distal_legate.schedule import Schedule
 from distal_legate.sparse_kernel import choice
 from distal_legate.tensor import Tensor
@@ -102,7 +102,7 @@ def _named(operands: Sequence[Any]) -> list[Placeholder]:
 
 def _processors(schedule: Schedule) -> list[str]:
     """Which kind, unless CPUs are all that there is and all that was asked for."""
-    nest, hardware = schedule.nest, access.hardware()
+    nest, hardware = schedule.nest, config.hardware()
     if not devices.uses_gpus(nest, hardware):
         why = "" if hardware.has_cupy else ", since CuPy is not installed"
         return [f"processors: CPUs{why}"] if hardware.gpus else []
@@ -120,7 +120,7 @@ def _leaves(schedule: Schedule) -> list[str]:
     """The kernel that the model picks for each product on the first point, for C-order operands."""
     statement = schedule.nest.statement
     if statement.is_sparse:
-        return choice.described(schedule.nest, schedule.tensors, access.hardware())
+        return choice.described(schedule.nest, schedule.tensors, config.hardware())
     if any(map(is_arranged, statement.operands)):
         frame = frame_of(with_bundles(schedule.nest))
         if not frame.is_direct:
@@ -138,7 +138,7 @@ def _leaves(schedule: Schedule) -> list[str]:
     lines = _processors(schedule)
     for term, into, _ in statement.products():
         layouts = tuple(map(layout, (into, *(factor.source for factor in term.factors))))
-        if devices.uses_gpus(schedule.nest, access.hardware()):
+        if devices.uses_gpus(schedule.nest, config.hardware()):
             leaf = described(dtype, layouts)
         else:
             leaf = ranked(contraction_of_layouts(dtype, layouts, may_stream=True))[0].description

@@ -11,7 +11,7 @@ from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.sparse_order import Factor, factors_of, paired, result_of, steps_of
 from distal_legate.einsum.steps import access_of, product_of
 from distal_legate.notation.machine import Machine
-from distal_legate.runtime import access, config, execution
+from distal_legate.runtime import config, execution
 from distal_legate.runtime.sparse import Borrowed
 from distal_legate.schedule import Schedule
 from distal_legate.sparse_arrays import is_sparse_array
@@ -21,7 +21,7 @@ from distal_legate.tensor import Tensor
 
 def held(operands: Sequence[Any], may_borrow: bool) -> list[Tensor]:
     """Each different operand as a tensor. Borrowed arrays are read where they are."""
-    may_borrow &= access.hardware().ranks == 1
+    may_borrow &= config.hardware().ranks == 1
 
     def as_tensor(x: Any) -> Tensor:
         if isinstance(x, Tensor):

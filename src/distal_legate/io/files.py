@@ -11,7 +11,7 @@ from distal_legate.io.drafts import draft_of
 from distal_legate.io.entries import Entries
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format
-from distal_legate.runtime import access, agreement, execution, gpus
+from distal_legate.runtime import agreement, config, execution, gpus
 from distal_legate.tensor import Tensor
 
 _SUFFIXES = (".npy", ".mtx", ".tns", ".mtx.gz", ".tns.gz")
@@ -33,7 +33,7 @@ def read(
     file = Path(path).absolute()
     kind, extents = _kind(file), None if shape is None else as_shape(shape)
     if isinstance(distribution, Distribution):
-        gpus.check_present(distribution.machine.kind, access.hardware())
+        gpus.check_present(distribution.machine.kind, config.hardware())
     if kind == "npy":
         return npy.read(file, extents, format, distribution, name)
     summary = None

@@ -13,7 +13,7 @@ from distal_legate.packing.checking import Comparison, tolerance
 from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.homes import Home
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import access, exchange
+from distal_legate.runtime import config, exchange
 from distal_legate.runtime.contents import Contents
 
 
@@ -111,7 +111,7 @@ def _grouped(keys: Ints, count: int) -> list[Ints]:
 
 def _by_process(contents: Contents, places: Ints, signs: NDArray[np.int8]) -> list[Ints]:
     """For each process, the rows whose values it stores."""
-    hardware, home, stored = access.hardware(), contents.home(), np.flatnonzero(signs)
+    hardware, home, stored = config.hardware(), contents.home(), np.flatnonzero(signs)
     if hardware.ranks == 1:
         return [stored]
     processes = hardware.rank_of(_owners(home, places[stored]), home.points)

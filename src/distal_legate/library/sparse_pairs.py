@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from distal_legate.library.numbering import Pairs, combined, coordinates_of, joined, ranks_of
 from distal_legate.library.stored import sparse_home
 from distal_legate.planning.boxes import Ints, Mask, expand
-from distal_legate.runtime import access, exchange
+from distal_legate.runtime import config, exchange
 from distal_legate.runtime.sparse import Vector
 
 
@@ -35,7 +35,7 @@ def read(tensor: Any, ranks: Ints) -> NDArray[Any]:
 
 def local(tensor: Any) -> Pairs:
     home, (ranks, values) = sparse_home(tensor), _stored(tensor)
-    processes = access.hardware().rank_of(np.arange(home.points), home.points)
+    processes = config.hardware().rank_of(np.arange(home.points), home.points)
     spans = home.originals[processes == exchange.rank()]
     span, offset = expand(spans.volumes)
     own = spans.lo[span, 0] + offset

@@ -19,7 +19,7 @@ from distal_legate.notation.dtypes import DType, storable, working_dtype
 from distal_legate.notation.machine import Machine
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
-from distal_legate.runtime import access, gpus, pool
+from distal_legate.runtime import config, gpus, pool
 from distal_legate.tensor import Tensor
 
 #: The depth at which one layer's product runs at full speed.
@@ -127,7 +127,7 @@ def _check_kinds(machine: Machine | None, *given: Any) -> None:
     """LU runs on CPUs whatever the kind, but GPUs that are asked for must exist."""
     homes = (x.distribution.machine for x in given if isinstance(x, Tensor) and x.distribution)
     kind = next((one.kind for one in (machine, *homes) if one and one.kind), None)
-    gpus.check_present(kind, access.hardware())
+    gpus.check_present(kind, config.hardware())
 
 
 def _operand(values: Any) -> Any:
@@ -179,7 +179,7 @@ def _default_block(shape: tuple[int, int], rows: int, columns: int, layers: int)
 
 def _default_machine(height: int) -> Machine:
     """Square between ranks. In one memory it is tall, since one column of it factors a panel."""
-    hardware = access.hardware()
+    hardware = config.hardware()
     points, aspect = hardware.processors, 1
     if hardware.ranks == 1:
         points, aspect = min(points, max(height // _ROWS_EACH, 1)), 4
@@ -188,7 +188,7 @@ def _default_machine(height: int) -> Machine:
 
 
 def _result(shape: tuple[int, ...], dtype: DType, kind: OperandKind, like: Any) -> Any:
-    if kind in IN_LEGATE or access.hardware().ranks > 1:
+    if kind in IN_LEGATE or config.hardware().ranks > 1:
         return operands.new_tensor(shape, dtype, like)
     pool.check_result(math.prod(shape) * dtype.itemsize)
     return np.empty(shape, dtype)

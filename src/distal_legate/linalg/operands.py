@@ -7,7 +7,7 @@ import numpy as np
 
 from distal_legate.notation.dtypes import DType
 from distal_legate.planning.homes import Home
-from distal_legate.runtime import access, agreement
+from distal_legate.runtime import agreement, config
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.tensor import Tensor
@@ -52,7 +52,7 @@ def largest_share(value: Any) -> int:
     """The most elements that one rank holds in Legate."""
     if not (isinstance(value, Tensor) and value.size):
         return 0
-    return value.contents.home().largest_share(access.hardware())
+    return value.contents.home().largest_share(config.hardware())
 
 
 def _on_host(array: np.ndarray) -> Held:

@@ -15,7 +15,7 @@ from distal_legate.notation.dtypes import Array
 from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.launches import Buffer, Mode
-from distal_legate.runtime import access, agreement, execution, pool
+from distal_legate.runtime import access, agreement, config, execution, pool
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import type_of
 from distal_legate.runtime.threads import on_main_thread
@@ -60,7 +60,7 @@ def run(
 class _Elimination:
     def __init__(self, layers: Layers, pivots: bool) -> None:
         self._layers, self._pivots = layers, pivots
-        self._ranks = access.hardware().ranks
+        self._ranks = config.hardware().ranks
         self._bindings = {name: _scratch(buffer) for name, buffer in layers.buffers.items()}
         self.permutation = np.arange(layers.shape[0])
 
@@ -117,14 +117,14 @@ def _clear_later_layers(point: Point, matrix: Array) -> None:
 
 def _scratch(buffer: Buffer) -> Binding:
     """In one process the call blocks anyway, and launches on plain arrays cost the least."""
-    ranks = access.hardware().ranks
+    ranks = config.hardware().ranks
     if ranks == 1:
         return HostBuffer(np.empty(buffer.shape, buffer.dtype))
     return pool.new_store(buffer.shape, type_of(buffer.dtype), buffer.nbytes // ranks)
 
 
 def _check_room(layers: Layers, given: Sequence[Any], results: Sequence[Any]) -> None:
-    ranks = access.hardware().ranks
+    ranks = config.hardware().ranks
     points = -(-math.prod(layers.grid) // ranks)
     need = layers.bytes_on(points) + sum(map(operands.unallocated_bytes, (*given, *results)))
     if ranks > 1:

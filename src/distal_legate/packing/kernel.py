@@ -18,7 +18,7 @@ from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Program
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import lower
-from distal_legate.runtime import access, agreement, execution
+from distal_legate.runtime import access, agreement, config, execution
 from distal_legate.runtime.binding import stores_of
 from distal_legate.runtime.contents import Contents
 from distal_legate.scheduling.nest import Nest
@@ -74,7 +74,7 @@ def _kernel(nest: Nest, tensors: Sequence[Any], tune: int) -> Callable[[], None]
 
 class _BlockKernel:
     def __init__(self, nest: Nest, frame: Frame, tensors: Sequence[Any], tune: int) -> None:
-        hardware = access.hardware()
+        hardware = config.hardware()
         self._nest, self._frame, self._tensors, self._tune = nest, frame, tensors, tune
         self._program, self._working_bytes = _lowered(frame, hardware, tune)
         self._homes = plan_of(frame, hardware.processors).plan.homes

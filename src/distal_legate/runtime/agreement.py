@@ -4,12 +4,12 @@ import hashlib
 
 import numpy as np
 
-from distal_legate.runtime import access, execution
+from distal_legate.runtime import config, execution
 
 
 def check_same(what: str, description: object, values: np.ndarray | None = None) -> None:
     """Raise on all ranks unless they agree. Otherwise each would supply its part of a mixture."""
-    if access.hardware().ranks == 1:
+    if config.hardware().ranks == 1:
         return
     digest = hashlib.sha1(repr(description).encode(), usedforsecurity=False)
     if values is not None and values.size:

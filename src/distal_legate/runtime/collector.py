@@ -10,14 +10,15 @@ import threading
 _lock = threading.Lock()
 _holds = 0
 _threshold = 0
+_was_enabled = True
 
 
 def hold() -> None:
     """On the main thread, before a launch. A threshold of 0 stops automatic collection."""
-    global _holds, _threshold  # noqa: PLW0603
+    global _holds, _threshold, _was_enabled  # noqa: PLW0603
     with _lock:
         if not _holds:
-            _threshold = gc.get_threshold()[0]
+            _threshold, _was_enabled = gc.get_threshold()[0], gc.isenabled()
             gc.set_threshold(0)
         _holds += 1
     # A program that always has launches pending must still collect.
@@ -33,3 +34,11 @@ def release() -> None:
     if not _holds and not gc.get_threshold()[0]:
         gc.set_threshold(_threshold)
     _lock.release()
+
+
+def forget_holds() -> None:
+    """In a forked child, where the pending launches will never end."""
+    if _holds:
+        gc.set_threshold(gc.get_threshold()[0] or _threshold)
+        if _was_enabled:
+            gc.enable()

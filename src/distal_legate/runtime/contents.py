@@ -14,7 +14,15 @@ from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.homes import Home, home_of, spread_layout
 from distal_legate.planning.launches import Launch, Mode, Routine
-from distal_legate.runtime import access, agreement, execution, instances, pool, startup, tasks
+from distal_legate.runtime import (
+    access,
+    agreement,
+    config,
+    execution,
+    instances,
+    pool,
+    tasks,
+)
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import Store, type_of
 from distal_legate.runtime.threads import on_main_thread
@@ -32,7 +40,7 @@ class Contents:
 
     def home(self, preferred: Home | None = None) -> Home:
         """Where whole-tensor work is done. In one memory that is wherever the cores are."""
-        hardware = access.hardware()
+        hardware = config.hardware()
         if hardware.ranks == 1:
             points = min(hardware.processors, max(self.nbytes // _WORTH_A_CORE, 1))
             return home_of(spread_layout(self.shape, points), self.shape)
@@ -44,7 +52,7 @@ class Contents:
         """What the fullest rank has yet to set aside for these values."""
         if self._store is not None:
             return 0
-        hardware = access.hardware()
+        hardware = config.hardware()
         if hardware.ranks == 1:
             return self.nbytes
         return self.home(preferred).largest_share(hardware) * self.dtype.itemsize
@@ -69,11 +77,11 @@ class Contents:
     @on_main_thread
     def upload(self, array: np.ndarray) -> None:
         """Take the values that `array` has now."""
-        hardware = access.hardware()
+        hardware = config.hardware()
         has_home = self.layout is not None or hardware.ranks == 1
         if not self.nbytes:
             return
-        is_convenient = has_home and startup.started() and access.available()
+        is_convenient = has_home and config.runtime_exists() and access.available()
         if self._store is None and not (
             is_convenient and (hardware.ranks > 1 or not tasks.is_busy())
         ):
@@ -91,7 +99,7 @@ class Contents:
             self.check_same(self._waiting)
             return np.array(self._waiting, order="C")
         access.legate()
-        home, ranks = self.home(), access.hardware().ranks
+        home, ranks = self.home(), config.hardware().ranks
         if ranks > 1:
             pool.check_room(self.nbytes, f"Gathering a tensor of shape {self.shape}")
         result = HostBuffer(array := np.empty(self.shape, self.dtype))
@@ -106,7 +114,7 @@ class Contents:
 
     def copy_from(self, source: Store) -> None:
         """From a store of this shape, which may be a view that only a plain tiling can cut."""
-        points = min(self.home().points, access.hardware().processors)
+        points = min(self.home().points, config.hardware().processors)
         even = home_of(spread_layout(self.shape, points), self.shape)
         execution.launch([_copy(even)], [self.store(overwritten=True), source])
 
@@ -114,7 +122,7 @@ class Contents:
     def is_plain(self) -> bool:
         """Whether `copy_from` leaves the values at home, and cannot be given a view of them."""
         is_shared = self._store is not None and self._store.allocation.is_shared
-        return not is_shared and (self.layout is None or access.hardware().ranks == 1)
+        return not is_shared and (self.layout is None or config.hardware().ranks == 1)
 
     @property
     def is_untouched(self) -> bool:
@@ -124,7 +132,7 @@ class Contents:
     @property
     def is_placed(self) -> bool:
         """Whether the values lie on particular ranks, so that a new home means moving them."""
-        return self._store is not None and access.hardware().ranks > 1
+        return self._store is not None and config.hardware().ranks > 1
 
     @on_main_thread
     def visit(self, mode: Mode, function: Callable[[Any, tuple[int, ...]], object]) -> None:
@@ -168,7 +176,7 @@ def _run_and_wait(launch: Launch, home: Home, mode: Mode, stores: list[Store]) -
     """`mode` is that of the first store."""
     errors = HostBuffer(np.empty(1))
     launch.add(len(stores), Boxes.whole((1,), home.points), Mode.WRITE)
-    refreshes = mode is not Mode.READ and access.hardware().ranks > 1
+    refreshes = mode is not Mode.READ and config.hardware().ranks > 1
     execution.launch([launch, *placement.replicate(home, 0) * refreshes], [*stores, errors])
     execution.raise_failure(errors.health.failure)
 

@@ -13,7 +13,7 @@ from distal_legate.kernels.arrays.leaf import ArrayLeaf
 from distal_legate.kernels.product import Labelled
 from distal_legate.notation.dtypes import DType
 from distal_legate.planning.launches import Launch, LeafCalls, Mode, Routine
-from distal_legate.runtime import access, launcher, tasks
+from distal_legate.runtime import access, config, launcher, tasks
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Allocation, Store, folded, type_of
 from distal_legate.runtime.views import View
 from distal_legate.runtime.work import Window, leaf_calls
@@ -66,7 +66,7 @@ class _Cupynumeric(Algebra):
         super().__init__(room)
         self._xp, self._run = cupynumeric, run
         self._processor = tasks.processor_of(point, launch.points, launch.on_gpus)
-        self._packs_on_gpu = launch.on_gpus and access.hardware().has_cupy
+        self._packs_on_gpu = launch.on_gpus and config.hardware().has_cupy
         self._packer = tasks.processor_of(point, launch.points, self._packs_on_gpu)
         self._used: list[View] = []
         self._free: list[View] = []

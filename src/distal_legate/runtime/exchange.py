@@ -19,14 +19,14 @@ _KINDS = (TypeError, ValueError, OverflowError, MemoryError)
 
 def rank() -> int:
     """The number of this process, from 0. In a job of several, this starts the runtime."""
-    if rank_count() > 1 and not startup.started():
+    if rank_count() > 1 and not config.runtime_exists():
         startup.start()
     return config.running_rank()
 
 
 def rank_count() -> int:
     """How many processes run this program."""
-    return access.hardware().ranks
+    return config.hardware().ranks
 
 
 def all_gather(value: Any) -> list[Any]:

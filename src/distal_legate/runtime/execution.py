@@ -13,7 +13,16 @@ import numpy as np
 from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.launches import Launch, Mode, Program
-from distal_legate.runtime import access, copies, delegated, failures, pool, startup, stores, tasks
+from distal_legate.runtime import (
+    access,
+    config,
+    copies,
+    delegated,
+    failures,
+    pool,
+    stores,
+    tasks,
+)
 from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.launcher import Binding, HostBuffer, issue
 from distal_legate.runtime.stores import Store, type_of
@@ -55,7 +64,7 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
 def run_on_stores(program: Program, slots: Sequence[Store | None], tune: int) -> None:
     """Launches and returns. Slots that are scratch or unused have no store."""
     bindings: list[Any] = [*slots, *[None] * (len(program.buffers) - len(slots))]
-    ranks = access.hardware().ranks
+    ranks = config.hardware().ranks
     for number in program.scratch:
         buffer = program.buffers[number]
         bindings[number] = pool.new_store(
@@ -63,7 +72,7 @@ def run_on_stores(program: Program, slots: Sequence[Store | None], tune: int) ->
         )
     if program.demand:
         bindings = [_stored(one) if isinstance(one, HostBuffer) else one for one in bindings]
-        copies.claim(program.demand, bindings, access.hardware().framebuffer)
+        copies.claim(program.demand, bindings, config.hardware().framebuffer)
     launch(program.launches, bindings, tune)
 
 
@@ -87,7 +96,7 @@ def run_on_arrays(program: Program, arrays: Sequence[np.ndarray]) -> None:
 @on_main_thread
 def wait() -> None:
     """Block until all launched work is done. An exception that a task raised is raised here."""
-    if startup.started():
+    if config.runtime_exists():
         tasks.fence()
         pool.collect()
         raise_failure(failures.unreported())
@@ -96,7 +105,7 @@ def wait() -> None:
 @on_main_thread
 def raise_failure(failure: Failure | None) -> None:
     """On several ranks this is collective, and all raise if any has a failure."""
-    if access.hardware().ranks > 1:
+    if config.hardware().ranks > 1:
         failure = failure or failures.unreported()
         states = gather(-1 if failure is None else failure.run * (not failure.reported))
         if failure is None and max(states) >= 0:
@@ -116,7 +125,7 @@ def raise_failure(failure: Failure | None) -> None:
 def on_first_rank(action: Callable[[], object]) -> None:
     """Run on rank 0 alone. All ranks wait for it, and all raise if it does."""
     failure = None
-    if access.hardware().ranks == 1 or access.legate().get_legate_runtime().node_id == 0:
+    if config.hardware().ranks == 1 or access.legate().get_legate_runtime().node_id == 0:
         try:
             action()
         except OSError as error:
@@ -126,7 +135,7 @@ def on_first_rank(action: Callable[[], object]) -> None:
 
 def gather(value: int) -> list[int]:
     """Every rank's value, on every rank."""
-    ranks = access.hardware().ranks
+    ranks = config.hardware().ranks
     if ranks == 1:
         return [value]
     store, values = (

@@ -6,7 +6,7 @@ import numpy as np
 
 from distal_legate.notation.dtypes import DType, storable
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import access, execution, pool, tasks
+from distal_legate.runtime import access, config, execution, pool, tasks
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Allocation, Store, type_of
 
@@ -42,7 +42,7 @@ class Foreign:
             return
         logical = self._logical if self.shape else self._logical.promote(0, 1)
         # Cutting it anew may give it a second instance, and the account does not know the first.
-        need = 2 * contents.nbytes // access.hardware().ranks + contents.unallocated_bytes()
+        need = 2 * contents.nbytes // config.hardware().ranks + contents.unallocated_bytes()
         pool.check_room(need, f"Copying an array of shape {self.shape}")
         contents.copy_from(Store(Allocation(logical, size=0), self.shape or (1,)))
 
@@ -81,6 +81,6 @@ def to_cupynumeric(contents: Contents, *, copy: bool) -> Any:
         return cupynumeric.zeros(contents.shape, contents.dtype)
     if not copy:
         return cupynumeric.asarray(store)
-    need = contents.nbytes // access.hardware().ranks
+    need = contents.nbytes // config.hardware().ranks
     pool.check_room(need, f"A copy of a tensor of shape {contents.shape}")
     return cupynumeric.asarray(store).copy()

@@ -12,7 +12,7 @@ from distal_legate.notation.dtypes import Array
 from distal_legate.options import allows_tf32
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.launches import Launch, Mode
-from distal_legate.runtime import access, failures, images, pinning, tasks, timeline
+from distal_legate.runtime import access, config, failures, images, pinning, tasks, timeline
 from distal_legate.runtime.failures import Health
 from distal_legate.runtime.partitions import Projection, in_store, tiling_of
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Store, folded
@@ -45,7 +45,7 @@ class _Argument:
         self.mode = Mode.UPDATE if self.collides else self.mode
         stored, grid, is_written = folded(shape), launch.grid, self.mode is not Mode.READ
         self.tiling = tiling_of(self.boxes, stored, grid, is_written)
-        if not (self.tiling or is_written or launch.on_gpus) and access.hardware().ranks == 1:
+        if not (self.tiling or is_written or launch.on_gpus) and config.hardware().ranks == 1:
             # In one memory a point may as well see the whole store.
             whole = Boxes.whole(stored, launch.points)
             if tiling := tiling_of(whole, stored, grid, is_written):
@@ -193,7 +193,7 @@ def _work(
     for mode, health in healths:
         if launch.work and mode is not Mode.READ:  # a launch with no work changes no value
             health.written = run
-    if access.hardware().ranks > 1:
+    if config.hardware().ranks > 1:
         _pass_on_known_failures(healths, run)
     spans = [b.allocation.span if isinstance(b, Store) else [] for _, b in regions]
     library, xp = None, np

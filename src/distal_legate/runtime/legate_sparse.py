@@ -12,7 +12,7 @@ from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes, expand
 from distal_legate.planning.homes import home_of, spread_layout
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import access, execution, interop, pool
+from distal_legate.runtime import access, config, execution, interop, pool
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.launcher import HostBuffer
 from distal_legate.runtime.sparse import Vector
@@ -32,7 +32,7 @@ def entries(array: Any) -> tuple[list[NDArray[Any]], NDArray[Any]]:
     if tuple(array.pos.shape) != (len(ranges),):
         raise ValueError(f"pos has shape {tuple(array.pos.shape)}, not a range for each row.")
     if len(ranges):
-        ranks = access.hardware().ranks
+        ranks = config.hardware().ranks
 
         def read(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
             ranges.view(_RANGE)[:, 0] = tile.view(_RANGE)
@@ -61,7 +61,7 @@ def stores(pos: NDArray[Any], crd: NDArray[Any], values: NDArray[Any]) -> tuple[
         pool.check_room(ranges.nbytes, "The ranges of the rows")
         store = pool.new_store((rows,), kind, ranges.nbytes)
         store.allocation.is_shared = True
-        home = home_of(spread_layout((rows,), access.hardware().ranks), (rows,))
+        home = home_of(spread_layout((rows,), config.hardware().ranks), (rows,))
         _visit(store, home.tiles, Mode.WRITE, write)
     logical = store.logical if rows else core.get_legate_runtime().create_store(kind, (0,))
     vals, columns = (

@@ -9,14 +9,14 @@ import os
 import threading
 from functools import cache
 
-from distal_legate.runtime import access
+from distal_legate.runtime import config
 
 _local = threading.local()
 
 
 def settle(point: int, points: int) -> None:
     """Call this in the task of a point."""
-    cores, hardware = _cores(), access.hardware()
+    cores, hardware = _cores(), config.hardware()
     is_full = hardware.ranks == 1 and points >= hardware.processors == len(cores)
     wanted = (cores[point * len(cores) // points],) if is_full else cores
     if wanted != getattr(_local, "cores", cores):

@@ -32,7 +32,7 @@ def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
     global _held  # noqa: PLW0603
     access.legate()
     collect()
-    if access.hardware().ranks > 1:
+    if config.hardware().ranks > 1:
         allocation = Allocation(_logical(shape, kind), size)
     else:
         allocation = _reused(shape, kind) or _allocated(shape, kind, size)
@@ -91,7 +91,7 @@ def collect() -> None:
         allocation = stores.dropped.popleft()
         _held -= allocation.size + sum(allocation.copies.values())
         is_reusable = allocation.size >= _LARGE and not (allocation.is_shared or allocation.copies)
-        if is_reusable and access.hardware().ranks == 1:
+        if is_reusable and config.hardware().ranks == 1:
             _spare.append(allocation)
         else:
             _leaving.update(bytes=allocation.size, stores=1)

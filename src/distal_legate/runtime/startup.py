@@ -26,11 +26,6 @@ def start() -> None:
     _start_once()
 
 
-def started() -> bool:
-    """Whether the runtime is running, whoever started it."""
-    return config.runtime_exists()
-
-
 @contextmanager
 def prepared() -> Iterator[None]:
     """Inside this, importing Legate finds its libraries and variables, and so can start it."""
@@ -59,7 +54,7 @@ def _variables() -> dict[str, str]:
 
 @cache
 def _start_once() -> None:
-    if not started():
+    if not config.runtime_exists():
         openblas.shorten_spinning()
         with prepared(), _random_state_kept():
             import legate.core  # noqa: F401

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.planning.hardware import respace
-from distal_legate.runtime import access, collector, threads
+from distal_legate.runtime import access, collector, config, threads
 
 _MOST_PENDING = 128
 _numbers = itertools.count(1)
@@ -41,6 +41,7 @@ class Job:
 
     def wait(self) -> None:
         """Until this rank's points are done. Unlike Legate's waits, Ctrl-C ends this one."""
+        access.legate()  # raises in a forked child, where the points would never be done
         _flush().get_physical_store()
         self._done.wait()
 
@@ -123,7 +124,7 @@ def _target(on_gpus: bool) -> Any:
 
 
 def _local_points(points: int, on_gpus: bool) -> int:
-    if access.hardware().ranks == 1:
+    if config.hardware().ranks == 1:
         return points
     runtime = access.legate().get_legate_runtime()
     used = runtime.get_machine().get_processor_range(_target(on_gpus))

@@ -54,6 +54,11 @@ def on_main_thread(function: Callable[Arguments, Result]) -> Callable[Arguments,
     return call
 
 
+def forget_requests() -> None:
+    """In a forked child, which lacks the threads that made them."""
+    _requests.clear()
+
+
 def _forward(work: Callable[[], Result]) -> Result:
     if getattr(local, "is_task", False):
         raise RuntimeError("A function that runs in a task cannot use tensors. Give it arrays.")

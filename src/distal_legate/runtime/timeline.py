@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from distal_legate.planning.launches import Launch
-from distal_legate.runtime import access, startup, tasks
+from distal_legate.runtime import config, tasks
 
 
 class Span(NamedTuple):
@@ -46,7 +46,7 @@ def timed(work: Callable[..., None], launch: Launch) -> Callable[..., None]:
     if not _recordings or not launch.work:
         return work
     recordings, (label, kind), points = list(_recordings), launch.purpose, launch.points
-    processors = access.hardware().gpus if launch.on_gpus else access.hardware().processors
+    processors = config.hardware().gpus if launch.on_gpus else config.hardware().processors
 
     def run(point: int, *arguments: Any) -> None:
         start = perf_counter()
@@ -59,5 +59,5 @@ def timed(work: Callable[..., None], launch: Launch) -> Callable[..., None]:
 
 
 def _wait() -> None:
-    if startup.started():
+    if config.runtime_exists():
         tasks.fence()

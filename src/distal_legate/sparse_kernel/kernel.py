@@ -8,7 +8,7 @@ import numpy as np
 from distal_legate.notation.statement import TARGET, Use
 from distal_legate.planning.devices import uses_gpus
 from distal_legate.planning.sparse.trees import Storage
-from distal_legate.runtime import access
+from distal_legate.runtime import access, config
 from distal_legate.runtime.sparse import SparseContents
 from distal_legate.scheduling.nest import Nest
 from distal_legate.sparse_kernel.choice import chosen
@@ -20,7 +20,7 @@ class SparseKernel:
 
     def __init__(self, nest: Nest, tensors: Sequence[Any]) -> None:
         self._nest, self._tensors = nest, tensors
-        self._wants_gpus = uses_gpus(nest, access.hardware())
+        self._wants_gpus = uses_gpus(nest, config.hardware())
 
     def __call__(self) -> None:
         """Launches and returns, though a result with a new pattern waits until that is counted."""
@@ -29,7 +29,7 @@ class SparseKernel:
             return
         access.legate()
         sources = Sources(self._nest, self._tensors)
-        planned = chosen(sources, access.hardware(), self._wants_gpus).planned
+        planned = chosen(sources, config.hardware(), self._wants_gpus).planned
         computed = sources.nest.statement.operands[TARGET]
         if computed.format and computed.shape != target.shape:
             diagonal = SparseContents(Storage.uncut(computed.shape, computed.format), target.dtype)

@@ -1,0 +1,102 @@
+"""Children that are forked after Legate has started, and so lack its threads."""
+
+from textwrap import dedent
+
+from programs import under_python
+
+
+def forked(before, in_child, flags=""):
+    """The output of a program whose child's exit status becomes its own."""
+    fork = """
+        import os, sys
+        if child := os.fork():
+            released.set()
+            sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    start = "import threading; import numpy as np; released = threading.Event()"
+    return under_python(
+        "\n".join(map(dedent, [start, before, fork, in_child])),
+        env={"DISTAL_DELEGATE_BELOW": "0", "LEGATE_CONFIG": flags},
+        timeout=40,
+        check=False,
+    )
+
+
+def test_a_child_of_a_busy_parent_computes_on_arrays_refuses_tensors_and_collects_garbage():
+    result = forked(
+        """
+        import gc
+        import distal_legate as dl
+
+        def wait(out, values):
+            entered.set()
+            released.wait()
+
+        (i,), A, B, entered = dl.indices("i"), dl.zeros(5), dl.random(5), threading.Event()
+        threshold = gc.get_threshold()
+        dl.schedule(A[i], B[i]).substitute([i], wait).compile()()
+        assert entered.wait(30)
+        """,
+        """
+        x = np.ones((4, 4))
+        print(dl.einsum("ik,kj->", x, x), gc.isenabled(), gc.get_threshold() == threshold)
+        for call in (A.numpy, B.numpy, dl.wait, lambda: (B + B).numpy()):
+            try:
+                call()
+            except RuntimeError as error:
+                print(str(error)[:51])
+        """,
+    )
+    refusal = "Tensors cannot be used in a process that was forked\n"
+    assert (result.returncode, result.stdout) == (0, "64.0 True True\n" + 4 * refusal)
+
+
+def test_a_child_drops_more_stores_than_legion_queues_and_runs_no_static_destructor():
+    result = forked(
+        """
+        import atexit, ctypes
+        import distal_legate as dl
+
+        tensors = [dl.random(5) for _ in range(1100)]
+        import cupynumeric
+
+        arrays = [cupynumeric.ones(100_000) for _ in range(1100)]
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc.puts, b"a destructor", None)
+        dl.wait()
+        """,
+        """
+        del arrays
+        atexit.register(print, "from Python", flush=True)
+        libc.fdopen.restype = ctypes.c_void_p
+        libc.fputs(b"from C\\n", ctypes.c_void_p(libc.fdopen(1, b"w")))
+        sys.exit(7)
+        """,
+    )
+    assert result.returncode == 7
+    assert result.stdout == "from Python\nfrom C\na destructor\n"  # the last is the parent's
+
+
+def test_a_child_that_is_the_first_to_import_the_package_is_cut_off_too():
+    result = forked(
+        """
+        import runpy, sys
+        from importlib.util import find_spec
+        from pathlib import Path
+
+        package = Path(find_spec("distal_legate").origin).parent
+        runpy.run_path(str(package / "runtime" / "driver.py"))["load"]()
+        import legate.core
+
+        assert "distal_legate" not in sys.modules
+        """,
+        """
+        import distal_legate as dl
+
+        print(dl.einsum("i,i", np.ones(3), np.ones(3)))
+        dl.random(5).numpy()
+        """,
+        flags="--cpus 1 --gpus 0 --sysmem 100",
+    )
+    assert "3.0" in result.stdout.splitlines()
+    assert "forked after Legate started" in result.stderr
