@@ -20,7 +20,6 @@ from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.hardware import Hardware, respace
 from distal_legate.planning.iterations import as_range
 from distal_legate.planning.launches import (
-    Buffer,
     Launch,
     Mode,
     Moves,
@@ -30,6 +29,7 @@ from distal_legate.planning.launches import (
     Windows,
 )
 from distal_legate.planning.plan import Flow, Plan
+from distal_legate.planning.program import empty_program, far_pieces, recalls, steps_with_sends
 from distal_legate.planning.reading import StagedReader
 
 #: What a point holds of a use, if anything, given its box of each region of the launch.
@@ -38,29 +38,19 @@ Supply: TypeAlias = Callable[[int, Sequence[Any]], Held | None]
 
 def program_of(planned: FramePlan, hardware: Hardware, tune: int) -> Program:
     plan, target = planned.plan, planned.plan.statement.target
-    pairs = zip(plan.homes, plan.statement.operands, strict=True)
-    program = Program([Buffer(home.shape, operand.dtype) for home, operand in pairs])
+    program = empty_program(plan)
     if not len(plan.write.needs.point):
         return program
     reads = {use: parts.flow for use, parts in planned.parts.items() if use != target}
-    remote = {use: flow for use, flow in reads.items() if _crosses_ranks(plan, flow, hardware)}
+    remote = {use: flow for use, flow in reads.items() if far_pieces(plan, flow, hardware).any()}
     staged = {
         use: StagedReader(plan, flow, program)
         for use, flow in remote.items()
         if flow.period < plan.steps
     }
     writer = _Writer(planned, program, hardware)
-
-    def send(steps: list[int]) -> None:
-        launch = Launch((plan.places,), urgent=True, label="send")
-        for reader, step in zip(staged.values(), steps, strict=True):
-            reader.send(launch, step)
-        program.launches += [launch] * bool(launch.work)
-
-    send([0] * len(staged))
     period = min([plan.steps, *(flow.period for flow in reads.values() if hardware.ranks > 1)])
-    for step in range(0, plan.steps, period):
-        send([step + reader.period for reader in staged.values()])
+    for step, calls in steps_with_sends(plan, program, staged.values(), period):
         launch = Launch(plan.grid, label=str(plan.statement))
         supplies = {target: writer.open(launch, step)}
         for use, flow in reads.items():
@@ -72,17 +62,14 @@ def program_of(planned: FramePlan, hardware: Hardware, tune: int) -> Program:
                 windows = staged[use].receive(launch, step)
             else:
                 windows = launch.read_each(_windows(flow)[rows])
-            supplies[use] = _gathered(planned, use, launch, rows, windows)
-        calls = np.arange(*np.searchsorted(plan.calls.step, [step, step + period]))
+            supplies[use] = _gathered(planned, use, rows, windows)
         compute = partial(_compute, planned.frame, plan, calls, supplies, writer.beta, tune)
         launch.work.append(Routine(tuple(range(len(launch.regions))), compute))
         program.launches.append(launch)
 
     program.launches += writer.close()
     if hardware.ranks > 1:
-        fetched = {flow.use.slot: flow.home for use, flow in remote.items() if use not in staged}
-        for slot, home in fetched.items():
-            program.launches += [placement.recall(home, slot)] * (not home.is_replicated)
+        program.launches += recalls(flow for use, flow in remote.items() if use not in staged)
         program.launches += placement.replicate(plan.write.home, TARGET)
     return program
 
@@ -105,11 +92,6 @@ def _compute(
         blocks.run({index: as_range([int(x[call]) for x in row]) for index, row in ranges}, beta)
 
 
-def _crosses_ranks(plan: Plan, flow: Flow, hardware: Hardware) -> bool:
-    ends = (hardware.rank_of(end, plan.places) for end in (plan.place_of(flow), flow.pieces.holder))
-    return bool(np.not_equal(*ends).any())
-
-
 def _windows(flow: Flow) -> Windows:
     return Windows.in_place(flow.use.slot, flow.axes, flow.needs.point, flow.needs.boxes)
 
@@ -126,7 +108,7 @@ def _in_place(planned: FramePlan, use: Use, launch: Launch, mode: Mode) -> Suppl
     return supply
 
 
-def _gathered(planned: FramePlan, use: Use, launch: Launch, rows: Ints, windows: Windows) -> Supply:
+def _gathered(planned: FramePlan, use: Use, rows: Ints, windows: Windows) -> Supply:
     """From a region for each part."""
     parts, regions, point_of = planned.parts[use], windows.region, windows.point
     assert regions is not None
@@ -160,7 +142,7 @@ class _Writer:
             statement.snapshot is not None
             or statement.operands[TARGET].dtype != self._dtype
             or not self._are_disjoint(needs.boxes.bounding(needs.point)[1])
-            or _crosses_ranks(plan, plan.write, hardware)
+            or far_pieces(plan, plan.write, hardware).any()
         ):
             stack = program.stack(plan.points, arrays.boxes, self._dtype)
             self._partials = stack.windows(arrays.point, arrays.point, arrays.boxes)

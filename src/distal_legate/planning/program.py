@@ -1,11 +1,13 @@
 """Turns a plan into launches for the hardware at hand."""
 
+from collections.abc import Collection, Iterable, Iterator
+
 import numpy as np
 
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.statement import TARGET
 from distal_legate.planning import placement
-from distal_legate.planning.boxes import Mask
+from distal_legate.planning.boxes import Ints, Mask
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Buffer, Launch, LeafCalls, Program
 from distal_legate.planning.plan import Flow, Plan
@@ -24,8 +26,7 @@ def program_of(plan: Plan, hardware: Hardware, *, streams: bool = False) -> Prog
     If it `streams`, the leaves touch no tensor: all their boxes pass through scratch buffers.
     """
     statement, calls, target = plan.statement, plan.calls, plan.write
-    pairs = zip(plan.homes, statement.operands, strict=True)
-    program = Program([Buffer(home.shape, operand.dtype) for home, operand in pairs])
+    program = empty_program(plan)
     if not len(target.needs.point):
         return program
 
@@ -42,43 +43,27 @@ def program_of(plan: Plan, hardware: Hardware, *, streams: bool = False) -> Prog
         if not statement.overwrites:
             copy(result, TARGET)
 
-    def is_far(flow: Flow) -> Mask:
-        here, there = (
-            hardware.rank_of(end, plan.places) for end in (plan.place_of(flow), flow.pieces.holder)
-        )
-        return here != there
-
-    remote = [flow for flow in plan.reads if hardware.ranks > 1 and is_far(flow).any()]
-    staged = [flow for flow in remote if needs_staging(plan, flow, is_far(flow))]
+    far = {flow: far_pieces(plan, flow, hardware) for flow in plan.reads if hardware.ranks > 1}
+    remote = [flow for flow, is_far in far.items() if is_far.any()]
+    staged = [flow for flow in remote if needs_staging(plan, flow, far[flow])]
     if streams:
         remote, staged = [], list(plan.reads)
     readers = [
         StagedReader(plan, flow, program) if flow in staged else DirectReader(plan, flow)
         for flow in plan.reads
     ]
-    in_place = is_exclusive(plan) and not is_far(target).any() and not streams
+    in_place = is_exclusive(plan) and not far_pieces(plan, target, hardware).any() and not streams
     writer = (
         DirectWriter(plan, result)
         if in_place
         else ReducingWriter(plan, result, program, hardware.ranks == 1 and not streams)
     )
 
-    def send(steps: list[int]) -> None:
-        launch = Launch((plan.places,), urgent=True, label="send")
-        for reader, step in zip(readers, steps, strict=True):
-            reader.send(launch, step)
-        if launch.work:
-            program.launches.append(launch)
-
-    send([0] * len(readers))
     period = min(writer.period, plan.steps, *(reader.period for reader in readers))
-    for step in range(0, plan.steps, period):
-        # The next epoch's boxes set out first, so that they travel while this step computes.
-        send([step + reader.period for reader in readers])
+    for step, rows in steps_with_sends(plan, program, readers, period):
         launch = Launch(plan.grid)
         windows = {reader.flow.use: reader.receive(launch, step) for reader in readers}
         windows[target.use] = writer.open(launch, step)
-        rows = np.arange(*np.searchsorted(calls.step, [step, step + period]))
         ranges = {index: ranges.take(rows) for index, ranges in calls.ranges.items()}
         point, first = calls.point[rows], writer.first[rows]
         launch.work.append(
@@ -90,10 +75,41 @@ def program_of(plan: Plan, hardware: Hardware, *, streams: bool = False) -> Prog
         copy(TARGET, result)
     if hardware.ranks > 1:
         program.launches += placement.replicate(target.home, target.use.slot)
-        fetched = {flow.use.slot: flow.home for flow in remote if flow not in staged}
-        program.launches += [
-            placement.recall(home, slot)
-            for slot, home in fetched.items()
-            if not home.is_replicated and slot != statement.snapshot
-        ]
+        fetched = (flow for flow in remote if flow not in staged)
+        program.launches += recalls(flow for flow in fetched if flow.use.slot != statement.snapshot)
     return program
+
+
+def empty_program(plan: Plan) -> Program:
+    pairs = zip(plan.homes, plan.statement.operands, strict=True)
+    return Program([Buffer(home.shape, operand.dtype) for home, operand in pairs])
+
+
+def far_pieces(plan: Plan, flow: Flow, hardware: Hardware) -> Mask:
+    """Those that cross from one rank to another."""
+    here = hardware.rank_of(plan.place_of(flow), plan.places)
+    return here != hardware.rank_of(flow.pieces.holder, plan.places)
+
+
+def steps_with_sends(
+    plan: Plan, program: Program, readers: Collection[DirectReader | StagedReader], period: int
+) -> Iterator[tuple[int, Ints]]:
+    """Each period's first step and its rows of `plan.calls`, once its sends are in the program."""
+
+    def send(steps: list[int]) -> None:
+        launch = Launch((plan.places,), urgent=True, label="send")
+        for reader, step in zip(readers, steps, strict=True):
+            reader.send(launch, step)
+        if launch.work:
+            program.launches.append(launch)
+
+    send([0] * len(readers))
+    for step in range(0, plan.steps, period):
+        # The next epoch's boxes set out first, so that they travel while this step computes.
+        send([step + reader.period for reader in readers])
+        yield step, np.arange(*np.searchsorted(plan.calls.step, [step, step + period]))
+
+
+def recalls(fetched: Iterable[Flow]) -> list[Launch]:
+    homes = {flow.use.slot: flow.home for flow in fetched}
+    return [placement.recall(home, slot) for slot, home in homes.items() if not home.is_replicated]
