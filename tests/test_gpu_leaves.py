@@ -17,7 +17,7 @@ from distal_legate.kernels.arrays.gemms import route_of
 from distal_legate.kernels.arrays.strided import Strided
 from distal_legate.kernels.product import Labelled
 from distal_legate.notation.index import Index
-from distal_legate.planning.devices import for_gpus
+from distal_legate.planning.gpu_programs import for_gpus
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import LeafCalls, Mode
 from distal_legate.runtime.work import Tile, actions_of

@@ -9,7 +9,7 @@ from random_cases import random_case, random_machine, random_schedule
 import distal_legate as dl
 from distal_legate.auto.scheduler import _scheduled
 from distal_legate.kernel import lowered
-from distal_legate.planning.devices import for_gpus
+from distal_legate.planning.gpu_programs import for_gpus
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Claim, Demand, LeafCalls
 from distal_legate.runtime import config, copies, execution

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from distal_legate.notation.expression import Indexable
 from distal_legate.notation.statement import TARGET
-from distal_legate.planning import devices
+from distal_legate.planning import array_leaves, devices, gpu_programs
 from distal_legate.planning.footprint import working_bytes
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.homes import Home
@@ -76,13 +76,13 @@ def current(nest: Nest, tensors: Sequence[Indexable]) -> Nest:
 def lowered(nest: Nest, hardware: Hardware) -> Lowered:
     gpus.check(devices.kind_of(nest), hardware, nest.method)
     if on_gpus := devices.uses_gpus(nest, hardware):
-        plan, program = devices.for_gpus(nest, hardware)
+        plan, program = gpu_programs.for_gpus(nest, hardware)
         gpus.check_fits(program, hardware)
     else:
         plan = lower(nest, hardware.processors)
         program = program_of(plan, hardware)
         if nest.method == CUPYNUMERIC:
-            devices.for_cupynumeric(plan, program, hardware)
+            array_leaves.for_cupynumeric(plan, program, hardware)
     used = {region.buffer for launch in program.launches for region in launch.regions}
     homes = {
         slot: home for slot, home in enumerate(plan.homes) if slot in used - {*program.scratch}

@@ -5,7 +5,7 @@ import math
 from distal_legate.auto.commands import new_loops
 from distal_legate.auto.estimates import Cuts, Estimator
 from distal_legate.notation.index import Index
-from distal_legate.planning.devices import fits, for_gpus, workspace_on_a_gpu
+from distal_legate.planning.gpu_programs import fits, for_gpus, workspace_on_a_gpu
 from distal_legate.planning.hardware import Hardware
 from distal_legate.schedule import Schedule
 

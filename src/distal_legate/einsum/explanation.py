@@ -22,7 +22,7 @@ from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Temporary, Use
 from distal_legate.packing.arrangement import is_arranged
 from distal_legate.packing.frames import frame_of, with_bundles
-from distal_legate.planning import devices
+from distal_legate.planning import devices, gpu_programs
 from distal_legate.planning.cost import Cost, in_sequence
 from distal_legate.planning.iterations import iterations
 from distal_legate.planning.network import Network
@@ -108,7 +108,7 @@ def _processors(schedule: Schedule) -> list[str]:
         return [f"processors: CPUs{why}"] if hardware.gpus else []
     if not hardware.gpus:
         return ["processors: GPUs, of which this process has none"]
-    program = devices.for_gpus(nest, hardware)[1]
+    program = gpu_programs.for_gpus(nest, hardware)[1]
     streams = not all(launch.on_gpus for launch in program.launches)
     size = program.demand.size if program.demand else 0
     return [

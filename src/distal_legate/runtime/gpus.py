@@ -3,7 +3,7 @@
 import warnings
 
 from distal_legate.notation.machine import Kind
-from distal_legate.planning.devices import fits
+from distal_legate.planning.gpu_programs import fits
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Program
 from distal_legate.runtime import config

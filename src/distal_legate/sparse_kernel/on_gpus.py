@@ -2,7 +2,7 @@
 
 from distal_legate.kernels.gpu_sparse.scatter import GpuScatterLeaf
 from distal_legate.kernels.gpu_sparse.union import GpuUnionLeaf
-from distal_legate.planning import devices
+from distal_legate.planning import devices, gpu_programs
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Program
 from distal_legate.planning.sparse import program as programs
@@ -21,7 +21,7 @@ class GpuScattered(Scattered):
     def _scattering(self, shares: Shares) -> Program:
         leaf, memories = GpuScatterLeaf(self.plan, shares), devices.memories_of(self.hardware)
         program = programs.scattering(self.plan, shares, leaf, memories)
-        return devices.sparse_for_gpus(program, self.hardware)
+        return gpu_programs.sparse_for_gpus(program, self.hardware)
 
 
 class GpuAssembled(Assembled):
@@ -42,7 +42,7 @@ class GpuAssembled(Assembled):
 
     def _writing(self, leaf: programs.Leaf, outputs: Outputs) -> Program:
         program = super()._writing(leaf, outputs)
-        return devices.sparse_for_gpus(program, self.hardware, self.leaf.rooms)
+        return gpu_programs.sparse_for_gpus(program, self.hardware, self.leaf.rooms)
 
 
 def demand_of(planned: GpuScattered | GpuAssembled) -> int:

@@ -1,0 +1,29 @@
+"""The memory that Legion's instances of a program's buffers take."""
+
+import numpy as np
+
+from distal_legate.planning.boxes import Boxes, Ints, row_keys, totals
+from distal_legate.planning.hardware import Hardware, respace
+from distal_legate.planning.launches import Claim, Program
+
+
+def claims_of(program: Program, memories: Hardware, on_gpus: bool) -> dict[int, Claim]:
+    """Legion keeps an instance for each box that a memory has seen, and grows it for a larger."""
+    seen: dict[int, list[Ints]] = {}
+    for launch in program.launches:
+        if launch.on_gpus if on_gpus else launch.is_issued_to_cupynumeric:
+            memory = respace(np.arange(launch.points), launch.points, memories.ranks)
+            for region in launch.regions:
+                rows = np.column_stack([memory, *region.boxes.columns])
+                seen.setdefault(region.buffer, []).append(rows[region.boxes.volumes > 0])
+    claims = {}
+    for buffer, parts in seen.items():
+        rows = np.unique(np.concatenate(parts), axis=0)
+        if len(rows):
+            lo, hi = np.split(rows[:, 1:], 2, axis=1)
+            corners = row_keys([rows[:, 0], *lo.T])
+            memory = rows[np.unique(corners, return_index=True)[1], 0]
+            held = totals(memory, Boxes(lo, hi).bounding(corners)[1].volumes, memories.ranks)
+            size = int(held.max()) * program.buffers[buffer].dtype.itemsize
+            claims[buffer] = Claim(hash(rows.tobytes()), size)
+    return claims
