@@ -21,7 +21,7 @@ from distal_legate.display.text import seconds_text, size_text
 from distal_legate.display.traffic import streams_of
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.plan import lower
-from distal_legate.runtime.timeline import Span
+from distal_legate.runtime.timeline import TaskSpan
 
 NESTED = dl.Machine(2, each=dl.Machine(2, 2))
 PLACEMENTS = [
@@ -276,7 +276,7 @@ def test_a_timeline_has_the_tasks_of_its_block():
 
 
 def test_a_timeline_of_many_statements_names_the_longest():
-    spans = [Span(f"task {n}", "compute", 0, n, 0, n + 1) for n in range(40)]
+    spans = [TaskSpan(f"task {n}", "compute", 0, n, 0, n + 1) for n in range(40)]
     texts = figure_texts(picture.Picture(lambda: spans_content(spans)))
     assert {"task 39", "others"} <= set(texts)
     assert "task 0" not in texts

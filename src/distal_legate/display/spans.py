@@ -10,7 +10,7 @@ import numpy as np
 from distal_legate.display import canvas
 from distal_legate.display.picture import Content, Picture, Table
 from distal_legate.display.text import counted, label, seconds_text
-from distal_legate.runtime.timeline import Span, recording
+from distal_legate.runtime.timeline import TaskSpan, recording
 
 _MOST_COLOURS = 8
 _MOST_NAMED_ROWS = 16
@@ -26,10 +26,10 @@ def timeline() -> Iterator[Picture]:
         yield Picture(lambda: spans_content(list(spans)))
 
 
-def spans_content(spans: Sequence[Span]) -> Content:
+def spans_content(spans: Sequence[TaskSpan]) -> Content:
     if not spans:
         return Content("No task ran. Small calls on NumPy arrays go to NumPy.")
-    tasks: dict[tuple[str, str], list[Span]] = defaultdict(list)
+    tasks: dict[tuple[str, str], list[TaskSpan]] = defaultdict(list)
     for span in sorted(spans, key=lambda span: span.start):
         tasks[span.label, span.kind].append(span)
     elapsed = max(span.end for span in spans) - min(span.start for span in spans)
@@ -49,7 +49,9 @@ def spans_content(spans: Sequence[Span]) -> Content:
     return Content(heading, table, lambda figure: _paint(figure, spans, tasks), legend)
 
 
-def _paint(figure: Any, spans: Sequence[Span], tasks: dict[tuple[str, str], list[Span]]) -> None:
+def _paint(
+    figure: Any, spans: Sequence[TaskSpan], tasks: dict[tuple[str, str], list[TaskSpan]]
+) -> None:
     from matplotlib.patches import Patch
 
     processors = sorted({span.processor for span in spans})

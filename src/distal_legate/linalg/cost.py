@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.linalg.layout import Layers
-from distal_legate.linalg.phases import Part, Span, Stage
+from distal_legate.linalg.phases import AxisSpan, BufferPart, Stage
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
 
@@ -42,10 +42,10 @@ def cost_of(stages: Iterable[Stage], layers: Layers, network: Network) -> Cost:
     )
 
 
-def _own_volumes(read: Part, written: Part) -> Any:
+def _own_volumes(read: BufferPart, written: BufferPart) -> Any:
     """How much of its box each point wrote itself."""
     sizes = (
-        Span(np.maximum(one.lo, other.lo), np.minimum(one.hi, other.hi)).size
+        AxisSpan(np.maximum(one.lo, other.lo), np.minimum(one.hi, other.hi)).size
         for one, other in zip(read.spans, written.spans, strict=True)
     )
     return reduce(np.multiply, sizes, 1.0) * (read.where & written.where)

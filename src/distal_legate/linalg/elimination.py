@@ -8,7 +8,7 @@ import numpy as np
 from distal_legate.linalg import dense
 from distal_legate.linalg.layout import Layers
 from distal_legate.linalg.panel import Panel, plan_panel
-from distal_legate.linalg.phases import Part, Phase, Point, Span, Stage, value_at
+from distal_legate.linalg.phases import AxisSpan, BufferPart, Phase, Point, Stage, value_at
 from distal_legate.linalg.step import Exchange, Step
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.boxes import Ints
@@ -48,11 +48,11 @@ def substitute_back(layers: Layers) -> Iterator[Stage]:
 
 
 def _step_back(step: Step) -> Iterator[Stage]:
-    x, y, z, across, above = step.x, step.y, step.z, step.across, Span(0, step.rows.lo)
-    sides = Span(step.layers.columns.below(step.layers.shape[0], y), step.right.hi)
-    column = Part("lower", (x, above, across), step.in_column & (z == 0))
-    factors = Part("factors", (across, across), step.is_corner)
-    rows = Part("pivot rows", (y, z, across, sides), step.in_row)
+    x, y, z, across, above = step.x, step.y, step.z, step.across, AxisSpan(0, step.rows.lo)
+    sides = AxisSpan(step.layers.columns.below(step.layers.shape[0], y), step.right.hi)
+    column = BufferPart("lower", (x, above, across), step.in_column & (z == 0))
+    factors = BufferPart("factors", (across, across), step.is_corner)
+    rows = BufferPart("pivot rows", (y, z, across, sides), step.in_row)
 
     def send(point: Point, matrix: Array, *parts: Array | None) -> None:
         spans = ((above, step.columns), (step.rows, step.columns), (step.rows, sides))
@@ -69,9 +69,11 @@ def _step_back(step: Step) -> Iterator[Stage]:
 def _swap(step: Step, exchange: Exchange) -> tuple[Phase, Phase]:
     """Each layer exchanges its own rows. Only the first has anything left of the panel."""
     y, z, rows = step.y, step.z, step.layers.rows
-    moved, left = Span(step.right.lo * (z > 0), step.right.hi), Span(0, step.columns.lo)
-    rising = Part("pivot rows", (y, z, exchange.sent, moved))
-    sinking = Part("displaced rows", (y, z, Span(0, len(exchange.vacated)), moved), step.in_row)
+    moved, left = AxisSpan(step.right.lo * (z > 0), step.right.hi), AxisSpan(0, step.columns.lo)
+    rising = BufferPart("pivot rows", (y, z, exchange.sent, moved))
+    sinking = BufferPart(
+        "displaced rows", (y, z, AxisSpan(0, len(exchange.vacated)), moved), step.in_row
+    )
 
     def send(point: Point, matrix: Array, risen: Array | None, sunk: Array | None) -> None:
         if risen is not None:
@@ -99,7 +101,7 @@ def _swap(step: Step, exchange: Exchange) -> tuple[Phase, Phase]:
 def _solve_lower(step: Step, panel: Panel, exchange: Exchange) -> Phase:
     """The panel of L, from the summed panel with the displaced rows in their new places."""
     x, across = step.x, step.across
-    share = Span(np.maximum(step.panel_share.lo, step.below.lo), step.panel_share.hi)
+    share = AxisSpan(np.maximum(step.panel_share.lo, step.below.lo), step.panel_share.hi)
     here = step.in_column & (share.size > 0)
 
     def solve(point: Point, rows: Array, top: Array | None, factors: Array, out: Any) -> None:
@@ -114,18 +116,23 @@ def _solve_lower(step: Step, panel: Panel, exchange: Exchange) -> Phase:
         dense.divide(out, factors, "U", on_left=False)
 
     start = step.layers.rows.below(step.top, step.grid_row)
-    block = (step.grid_row, Span(start, start + step.width), across)
+    block = (step.grid_row, AxisSpan(start, start + step.width), across)
     parts = [
         panel.summed.read(x, share, across, where=here),
         panel.summed.read(*block, where=here & (exchange.received.size > 0)),
         panel.factors.read(across, across, where=here),
-        Part("lower", (x, share, across), here),
+        BufferPart("lower", (x, share, across), here),
     ]
     return Phase(solve, parts, flops=parts[-1].volumes * step.width)
 
 
 def _solve_rows(
-    step: Step, columns: Span, rows: Part, order: Ints | slice, factors: Part, triangle: str
+    step: Step,
+    columns: AxisSpan,
+    rows: BufferPart,
+    order: Ints | slice,
+    factors: BufferPart,
+    triangle: str,
 ) -> Phase:
     """Sum the diagonal block's rows over the layers, and divide them by one of its triangles.
 
@@ -142,14 +149,14 @@ def _solve_rows(
             dense.divide(out, block, triangle, on_left=True)
 
     parts = [
-        rows.read(step.y, Span(0, count), across, share, senders=rows.writers(0, 2)),
+        rows.read(step.y, AxisSpan(0, count), across, share, senders=rows.writers(0, 2)),
         factors.read(across, across, where=share.size > 0),
-        Part("upper", (step.y, across, share)),
+        BufferPart("upper", (step.y, across, share)),
     ]
     return Phase(solve, parts, flops=parts[-1].volumes * (step.width + count - 1))
 
 
-def _keep_panel(step: Step, lower: Part, factors: Part) -> Phase:
+def _keep_panel(step: Step, lower: BufferPart, factors: BufferPart) -> Phase:
     def keep(point: Point, matrix: Array, column: Array | None, block: Array | None) -> None:
         for rows, values in ((step.below, column), (step.rows, block)):
             if values is not None:
@@ -163,12 +170,14 @@ def _keep_panel(step: Step, lower: Part, factors: Part) -> Phase:
     return Phase(keep, parts, Mode.UPDATE)
 
 
-def _update(step: Step, rows: Span, columns: Span, left: Part, right: Part) -> Phase:
+def _update(
+    step: Step, rows: AxisSpan, columns: AxisSpan, left: BufferPart, right: BufferPart
+) -> Phase:
     """Each layer subtracts its share of the panels' product. The first keeps the solved rows."""
     z, count = step.z, step.layers.grid[2]
-    share = Span(step.width * z // count, step.width * (z + 1) // count)
+    share = AxisSpan(step.width * z // count, step.width * (z + 1) // count)
     keeps, has_work = step.in_row & (z == 0), rows.size * columns.size > 0
-    fetched = Span(share.lo, np.where(keeps, step.width, share.hi))
+    fetched = AxisSpan(share.lo, np.where(keeps, step.width, share.hi))
 
     def update(point: Point, matrix: Array, column: Array | None, row: Any) -> None:
         matrix = matrix[:, columns.at(point)]

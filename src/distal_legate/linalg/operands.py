@@ -14,7 +14,7 @@ from distal_legate.tensor import Tensor
 
 
 @dataclass(frozen=True)
-class Held:
+class HeldOperand:
     """Values in their own row and column order, and the boxes of them that points hold."""
 
     binding: Binding
@@ -25,17 +25,17 @@ def in_natural_order(operand: Any) -> Any:
     return operand.dense() if isinstance(operand, Tensor) else operand
 
 
-def for_reading(operand: Any) -> Held:
+def for_reading(operand: Any) -> HeldOperand:
     if isinstance(operand, Tensor):
-        return Held(operand.contents.store(), operand.contents.home())
+        return HeldOperand(operand.contents.store(), operand.contents.home())
     what = f"An array of shape {operand.shape}"
     agreement.check_same(what, (operand.shape, operand.dtype), operand)
     return _on_host(operand)
 
 
-def for_writing(result: Any) -> Held:
+def for_writing(result: Any) -> HeldOperand:
     if isinstance(result, Tensor):
-        return Held(result.contents.store(overwritten=True), result.contents.home())
+        return HeldOperand(result.contents.store(overwritten=True), result.contents.home())
     return _on_host(result)
 
 
@@ -55,5 +55,5 @@ def largest_share(value: Any) -> int:
     return value.contents.home().largest_share(config.hardware())
 
 
-def _on_host(array: np.ndarray) -> Held:
-    return Held(HostBuffer(array), Contents(array.shape, array.dtype, None).home())
+def _on_host(array: np.ndarray) -> HeldOperand:
+    return HeldOperand(HostBuffer(array), Contents(array.shape, array.dtype, None).home())

@@ -6,7 +6,7 @@ import numpy as np
 
 from distal_legate.linalg import dense
 from distal_legate.linalg.layout import PLAYERS
-from distal_legate.linalg.phases import Part, Phase, Point, Span, value_at
+from distal_legate.linalg.phases import AxisSpan, BufferPart, Phase, Point, value_at
 from distal_legate.linalg.step import Step
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.boxes import Ints
@@ -17,26 +17,26 @@ class Panel(NamedTuple):
     #: Each needs the one before it. The last writes the verdict: the pivot rows' positions, and
     #: then the number of pivots before the first that is zero.
     phases: list[Phase]
-    summed: Part
-    factors: Part
+    summed: BufferPart
+    factors: BufferPart
 
 
 def plan_panel(step: Step, pivots: bool) -> Panel:
     x, z, across, share, here = step.x, step.z, step.across, step.panel_share, step.in_column
     count = step.layers.grid[2]
-    partial = Part("partial panel", (x, z, step.panel, across), here)
-    summed = Part("panel", (x, share, across), here)
+    partial = BufferPart("partial panel", (x, z, step.panel, across), here)
+    summed = BufferPart("panel", (x, share, across), here)
 
     def send(point: Point, matrix: Array, out: Array | None) -> None:
         if out is not None:
             out[...] = matrix[step.panel.at(point), step.columns.at(point)]
 
-    layers = partial.read(x, Span(0, count), share, across, where=here, senders=count)
+    layers = partial.read(x, AxisSpan(0, count), share, across, where=here, senders=count)
     phases = (_tournament if pivots else _in_order)(step, layers, summed)
     return Panel([Phase(send, [partial], Mode.READ), *phases], summed, phases[-1].parts[-2])
 
 
-def _in_order(step: Step, layers: Part, summed: Part) -> list[Phase]:
+def _in_order(step: Step, layers: BufferPart, summed: BufferPart) -> list[Phase]:
     def factor(_: Point, parts: Array, out: Array | None, factors: Any, verdict: Any) -> None:
         if out is not None:
             dense.add_layers(out, parts)
@@ -49,7 +49,7 @@ def _in_order(step: Step, layers: Part, summed: Part) -> list[Phase]:
     return [Phase(factor, [layers, summed, *_results(step, step.is_corner)], flops=flops)]
 
 
-def _tournament(step: Step, layers: Part, summed: Part) -> list[Phase]:
+def _tournament(step: Step, layers: BufferPart, summed: BufferPart) -> list[Phase]:
     """Every share of the panel names its best rows, and these meet in a tree of matches.
 
     A set of candidates has a slot of full height. Rows that it lacks have the position -1.
@@ -57,10 +57,10 @@ def _tournament(step: Step, layers: Part, summed: Part) -> list[Phase]:
     player, across = step.x * step.layers.grid[2] + step.z, step.across
     heights = step.panel_share.size
 
-    def entries(number: int, slot: Any, where: Any) -> list[Part]:
+    def entries(number: int, slot: Any, where: Any) -> list[BufferPart]:
         return [
-            Part(f"candidates {number}", (slot, across, across), where),
-            Part(f"positions {number}", (slot, across), where),
+            BufferPart(f"candidates {number}", (slot, across, across), where),
+            BufferPart(f"positions {number}", (slot, across), where),
         ]
 
     def qualify(point: Point, parts: Array, out: Array | None, rows: Any, positions: Any) -> None:
@@ -88,7 +88,7 @@ def _tournament(step: Step, layers: Part, summed: Part) -> list[Phase]:
     phases = [Phase(qualify, [layers, summed, *written], flops=flops)]
     for number, sets in enumerate(step.layers.rounds, start=1):
         match, seat = divmod(player, PLAYERS**number)
-        where, slots = step.in_column & (seat == 0), Span(0, sets).piece(match, PLAYERS)
+        where, slots = step.in_column & (seat == 0), AxisSpan(0, sets).piece(match, PLAYERS)
         read = [
             part.read(slots, *part.key[1:], where=where, senders=slots.size) for part in written
         ]
@@ -99,10 +99,10 @@ def _tournament(step: Step, layers: Part, summed: Part) -> list[Phase]:
     return phases
 
 
-def _results(step: Step, where: Any) -> list[Part]:
+def _results(step: Step, where: Any) -> list[BufferPart]:
     return [
-        Part("factors", (step.across, step.across), where),
-        Part("verdict", (Span(0, step.width + 1),), where),
+        BufferPart("factors", (step.across, step.across), where),
+        BufferPart("verdict", (AxisSpan(0, step.width + 1),), where),
     ]
 
 

@@ -23,7 +23,7 @@ def value_at(point: Point, values: Any) -> int:
     return int(array[tuple(at % extent for at, extent in zip(point, array.shape, strict=False))])
 
 
-class Span(NamedTuple):
+class AxisSpan(NamedTuple):
     lo: Any
     hi: Any
 
@@ -34,32 +34,32 @@ class Span(NamedTuple):
     def at(self, point: Point) -> slice:
         return slice(value_at(point, self.lo), value_at(point, self.hi))
 
-    def piece(self, number: Any, size: Any) -> "Span":
-        return Span(*(np.minimum(self.lo + n * size, self.hi) for n in (number, number + 1)))
+    def piece(self, number: Any, size: Any) -> "AxisSpan":
+        return AxisSpan(*(np.minimum(self.lo + n * size, self.hi) for n in (number, number + 1)))
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class BufferPart:
     """The box of a buffer that each point writes, or with `source`, that it reads."""
 
     buffer: str
     #: For each axis a span, or one position. The axis of a position is dropped from the array.
     key: tuple[Any, ...]
     where: Any = True
-    source: "Part | None" = None
+    source: "BufferPart | None" = None
     #: How many points wrote the box that is read.
     senders: Any = 1
 
-    def read(self, *key: Any, where: Any = True, senders: Any = 1) -> "Part":
-        return Part(self.buffer, key, where, self, senders)
+    def read(self, *key: Any, where: Any = True, senders: Any = 1) -> "BufferPart":
+        return BufferPart(self.buffer, key, where, self, senders)
 
     @cached_property
-    def spans(self) -> list[Span]:
-        return [one if isinstance(one, Span) else Span(one, one + 1) for one in self.key]
+    def spans(self) -> list[AxisSpan]:
+        return [one if isinstance(one, AxisSpan) else AxisSpan(one, one + 1) for one in self.key]
 
     @cached_property
     def volumes(self) -> Any:
-        sizes = (one.size for one in self.key if isinstance(one, Span))
+        sizes = (one.size for one in self.key if isinstance(one, AxisSpan))
         return reduce(np.multiply, sizes, np.ones((1, 1, 1))) * self.where
 
     def writers(self, *axes: int) -> Any:
@@ -82,7 +82,7 @@ class Phase:
     """
 
     function: Callable[..., None]
-    parts: Sequence[Part]
+    parts: Sequence[BufferPart]
     matrix: Mode | None = None
     flops: Any = 0
 
@@ -92,8 +92,8 @@ Stage: TypeAlias = Sequence[Phase]
 
 
 def tiles_of(layers: Layers) -> Boxes:
-    key = (*layers.coordinates, *(Span(0, extent) for extent in layers.tile))
-    return Part("matrix", key).boxes(layers.grid)
+    key = (*layers.coordinates, *(AxisSpan(0, extent) for extent in layers.tile))
+    return BufferPart("matrix", key).boxes(layers.grid)
 
 
 def launch_of(stage: Stage, layers: Layers) -> Launch:
@@ -114,7 +114,9 @@ def launch_of(stage: Stage, layers: Layers) -> Launch:
 
 def _routine(phase: Phase, grid: tuple[int, ...]) -> Callable[..., None]:
     keys: list[tuple[Any, ...]] = [(0, 0, 0)] if phase.matrix else []
-    keys += [tuple(slice(None) if isinstance(k, Span) else 0 for k in p.key) for p in phase.parts]
+    keys += [
+        tuple(slice(None) if isinstance(k, AxisSpan) else 0 for k in p.key) for p in phase.parts
+    ]
 
     def run(number: int, *arrays: Array | None) -> None:
         views = (None if a is None else a[key] for a, key in zip(arrays, keys, strict=True))

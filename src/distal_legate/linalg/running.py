@@ -95,14 +95,14 @@ class _Elimination:
         exchange.apply(self.permutation)
         return exchange
 
-    def collect(self, result: Columns, held: operands.Held) -> None:
+    def collect(self, result: Columns, held: operands.HeldOperand) -> None:
         launches = list(dealing.collect(self._layers, held.home, result.offset, result.triangle))
         launches += placement.replicate(held.home, 1)
         execution.launch(launches, [self._bindings["matrix"], held.binding])
         execution.raise_failure(held.binding.health.failure)
 
 
-def _zeroed(result: Any) -> operands.Held:
+def _zeroed(result: Any) -> operands.HeldOperand:
     held = operands.for_writing(result)
     execution.launch(
         [placement.fill(held.home.layout.grid, held.home.originals, 0)], [held.binding]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.linalg.layout import Layers
-from distal_legate.linalg.phases import Span
+from distal_legate.linalg.phases import AxisSpan
 from distal_legate.planning.boxes import Ints
 
 
@@ -16,17 +16,17 @@ class Step:
         self.layers, self.top = layers, top
         self.width = min(layers.block, min(layers.shape) - top)
         #: All the rows or columns of the diagonal block, in a buffer.
-        self.across = Span(0, self.width)
+        self.across = AxisSpan(0, self.width)
         self.x, self.y, self.z = x, y, _ = layers.coordinates
         self.grid_row = layers.rows.owner(top)
         self.in_row, self.in_column = x == self.grid_row, y == layers.columns.owner(top)
         self.is_corner = self.in_row & self.in_column & (self.z == 0)
         edges = (top, top + self.width)
-        self.rows = Span(*(layers.rows.below(edge, x) for edge in edges))
-        self.columns = Span(*(layers.columns.below(edge, y) for edge in edges))
-        self.below = Span(self.rows.hi, layers.rows.below(layers.shape[0], x))
-        self.right = Span(self.columns.hi, layers.columns.below(layers.shape[1], y))
-        self.panel = Span(self.rows.lo, self.below.hi)
+        self.rows = AxisSpan(*(layers.rows.below(edge, x) for edge in edges))
+        self.columns = AxisSpan(*(layers.columns.below(edge, y) for edge in edges))
+        self.below = AxisSpan(self.rows.hi, layers.rows.below(layers.shape[0], x))
+        self.right = AxisSpan(self.columns.hi, layers.columns.below(layers.shape[1], y))
+        self.panel = AxisSpan(self.rows.lo, self.below.hi)
         #: The rows of the panel that each layer factors. The first has the diagonal block's.
         self.panel_share = self.panel.piece(
             self.z, np.maximum(-(-self.panel.size // layers.grid[2]), layers.block)
@@ -53,8 +53,8 @@ class Exchange:
         permutation[self.vacated] = permutation[top + self.displaced]
         permutation[top : top + len(risen)] = risen
 
-    def _by_owner(self, positions: Ints) -> tuple[Ints, Span]:
+    def _by_owner(self, positions: Ints) -> tuple[Ints, AxisSpan]:
         owners, x = self._step.layers.rows.owner(positions), self._step.x
         order = np.argsort(owners, kind="stable")
         ends: list[Any] = [np.searchsorted(owners[order], edge) for edge in (x, x + 1)]
-        return order, Span(*ends)
+        return order, AxisSpan(*ends)

@@ -9,7 +9,7 @@ from distal_legate.planning.launches import Launch
 from distal_legate.runtime import config, tasks
 
 
-class Span(NamedTuple):
+class TaskSpan(NamedTuple):
     #: The statement's text, or what a launch that moves values does.
     label: str
     #: "compute" or "move".
@@ -22,17 +22,17 @@ class Span(NamedTuple):
     end: float
 
 
-_recordings: list[list[Span]] = []
+_recordings: list[list[TaskSpan]] = []
 
 
 @contextmanager
-def recording() -> Iterator[list[Span]]:
+def recording() -> Iterator[list[TaskSpan]]:
     """This rank's points of the launches made inside the block, in the order in which they end.
 
     Pending work is waited for on entry and on exit.
     """
     _wait()
-    spans: list[Span] = []
+    spans: list[TaskSpan] = []
     _recordings.append(spans)
     try:
         yield spans
@@ -51,7 +51,7 @@ def timed(work: Callable[..., None], launch: Launch) -> Callable[..., None]:
     def run(point: int, *arguments: Any) -> None:
         start = perf_counter()
         work(point, *arguments)
-        span = Span(label, kind, point, point * processors // points, start, perf_counter())
+        span = TaskSpan(label, kind, point, point * processors // points, start, perf_counter())
         for spans in recordings:
             spans.append(span)
 

@@ -12,7 +12,7 @@ from distal_legate.planning.sparse.copies import with_copies
 from distal_legate.planning.sparse.cost import cost_of_sparse
 from distal_legate.planning.sparse.homes import storage_of
 from distal_legate.planning.sparse.ordering import Ordering, ordering_of, without_beta
-from distal_legate.planning.sparse.plan import Part, SparsePlan, lower_sparse
+from distal_legate.planning.sparse.plan import SparsePlan, TensorPart, lower_sparse
 from distal_legate.planning.sparse.trees import Trees
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.sparse import Pattern
@@ -53,7 +53,7 @@ class Sources:
         trees = self.trees()
         return cost_of_sparse(self.plan(trees, 1, is_one_memory=False), trees, network)
 
-    def array(self, part: Part) -> Contents:
+    def array(self, part: TensorPart) -> Contents:
         contents = self.contents[part.slot]
         if part.slot not in self.patterns:
             return contents

@@ -13,7 +13,7 @@ from distal_legate.planning.hardware import respace
 from distal_legate.planning.homes import Home
 from distal_legate.planning.network import Network
 from distal_legate.planning.sparse.calls import Call
-from distal_legate.planning.sparse.plan import Part, SparsePlan
+from distal_legate.planning.sparse.plan import SparsePlan, TensorPart
 from distal_legate.planning.sparse.program import copied_windows, target_axes
 from distal_legate.planning.sparse.shares import shares_of, target_shape
 from distal_legate.planning.sparse.trees import Trees
@@ -45,7 +45,7 @@ def ledger_of(plan: SparsePlan, trees: Mapping[int, Trees]) -> "Ledger":
     for home, dtype in plan.held.values():
         ledger.hold(np.arange(home.points), home.points, home.tiles.volumes * dtype.itemsize)
     for slot, copy in plan.copies.items():
-        windows, (home, dtype) = copied_windows(plan, slot, 0), plan.held[Part(copy.source)]
+        windows, (home, dtype) = copied_windows(plan, slot, 0), plan.held[TensorPart(copy.source)]
         ledger.move(home, windows.point, windows.boxes, windows.axes, dtype.itemsize)
     for read in plan.reads:
         home, dtype = plan.held[read.part]
@@ -113,5 +113,5 @@ def _write(plan: SparsePlan, ledger: Ledger) -> None:
         if target.format:
             ledger.hold(everyone, plan.points, shares.own.volumes * item)
         else:
-            home, point = plan.held[Part(TARGET)].home, np.flatnonzero(shares.own.volumes)
+            home, point = plan.held[TensorPart(TARGET)].home, np.flatnonzero(shares.own.volumes)
             ledger.move(home, point, shares.own[point], target_axes(plan), item, is_written=True)

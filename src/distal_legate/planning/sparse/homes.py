@@ -17,7 +17,7 @@ from distal_legate.notation.distribution import (
 from distal_legate.notation.formats import Format
 from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.homes import Home, home_of
-from distal_legate.planning.sparse.trees import ArrayName, Span, Storage, Trees, Window
+from distal_legate.planning.sparse.trees import ArrayName, PositionSpan, Storage, Trees, Window
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Slabs(Home):
     """A home whose tiles are any ranges of one axis."""
 
     axis: int = 0
-    spans: tuple[Span, ...] = ()
+    spans: tuple[PositionSpan, ...] = ()
 
     @cached_property
     def tiles(self) -> Boxes:
@@ -97,7 +97,7 @@ def array_home(windows: list[Window], name: ArrayName | None, length: int, layou
     return slabs_near(Boxes(spans[:, :1], spans[:, 1:]), (length,), 0, layout)
 
 
-def _around(trees: Trees, depth: int, span: Span) -> Window:
+def _around(trees: Trees, depth: int, span: PositionSpan) -> Window:
     """A range of one level, with its preimage above and its image below."""
     (root, _), *above = trees.preimage(depth, np.array([span[0], span[1] - 1]))
     spans = [(int(first), int(last) + 1) for first, last in above]

@@ -21,21 +21,21 @@ from distal_legate.planning.sparse.trees import ArrayName, Storage, Trees
 from distal_legate.scheduling.nest import Nest
 
 
-class Part(NamedTuple):
+class TensorPart(NamedTuple):
     """One array of the tensor in a slot: a level's, or with no name its values."""
 
     slot: int
     name: ArrayName | None = None
 
 
-class Held(NamedTuple):
+class HeldArray(NamedTuple):
     home: Home
     dtype: DType
 
 
 class Read(NamedTuple):
     use: Use
-    part: Part
+    part: TensorPart
     #: For every point, in the array's own coordinates.
     boxes: Boxes
 
@@ -51,7 +51,7 @@ class SparsePlan:
     storages: dict[int, Storage]
     reads: list[Read]
     #: Every array that exists before the statement runs, or whose size is known.
-    held: dict[Part, Held]
+    held: dict[TensorPart, HeldArray]
     #: As in a dense plan.
     nodes: int | None
 
@@ -80,18 +80,18 @@ def lower_sparse(
     slots = {read.part.slot for read in reads}
     dense_copies = {slot: copies[slot] for slot in sorted((slots & copies.keys()) - trees.keys())}
 
-    held: dict[Part, Held] = {}
+    held: dict[TensorPart, HeldArray] = {}
     for slot in (slots | {TARGET}) - storages.keys():
         shape = statement.operands[slot].shape
         home = home_of(spread_layout(shape, points), shape)
-        held[Part(slot)] = Held(
+        held[TensorPart(slot)] = HeldArray(
             home if slot in copies else home_in(nest, slot), statement.operands[slot].dtype
         )
     for source in {copy.source for copy in dense_copies.values()} - {part.slot for part in held}:
         operand = statement.operands[source]
         where = operand.distribution or dict(nest.placed).get(source)
         layout = where.layout if where else spread_layout(operand.shape, points)
-        held[Part(source)] = Held(home_of(layout, operand.shape), operand.dtype)
+        held[TensorPart(source)] = HeldArray(home_of(layout, operand.shape), operand.dtype)
     for slot in slots & trees.keys():
         held |= _sparse_homes(nest, slot, trees[slot], reads)
     ordered = dict(sorted(held.items(), key=lambda item: (item[0].slot, item[0].name or (-1, ""))))
@@ -111,7 +111,7 @@ def boxes_by_point(rows: Sequence[tuple[int, Sequence[range]]], points: int, ndi
 def _reads(
     statement: Statement, calls: list[Call], trees: Mapping[int, Trees], points: int, is_whole: bool
 ) -> list[Read]:
-    rows: dict[tuple[Use, Part], list[tuple[int, Sequence[range]]]] = {}
+    rows: dict[tuple[Use, TensorPart], list[tuple[int, Sequence[range]]]] = {}
     for call in calls:
         for term in (statement.terms[number] for number in call.terms):
             uses = statement.sparse_uses(term)
@@ -122,13 +122,13 @@ def _reads(
             for use in dense:
                 assert isinstance(use, Use)
                 box = [touched[index] for index in use.axes]
-                rows.setdefault((use, Part(use.slot)), []).append((call.point, box))
+                rows.setdefault((use, TensorPart(use.slot)), []).append((call.point, box))
             for use in uses:
                 window = call.windows[use]
                 for name in (None, *trees[use.slot].storage.array_names):
                     span = window.of_array(name)
                     row = call.point, [range(*span)]
-                    rows.setdefault((use, Part(use.slot, name)), []).append(row)
+                    rows.setdefault((use, TensorPart(use.slot, name)), []).append(row)
     reads = (
         Read(use, part, boxes_by_point(found, points, len(found[0][1])))
         for (use, part), found in rows.items()
@@ -151,7 +151,9 @@ def _touched(
     return touched
 
 
-def _sparse_homes(nest: Nest, slot: int, trees: Trees, reads: list[Read]) -> dict[Part, Held]:
+def _sparse_homes(
+    nest: Nest, slot: int, trees: Trees, reads: list[Read]
+) -> dict[TensorPart, HeldArray]:
     """A tensor that nothing places lies where it is needed."""
     operand = nest.statement.operands[slot]
     where = operand.distribution or dict(nest.placed).get(slot)
@@ -168,5 +170,5 @@ def _sparse_homes(nest: Nest, slot: int, trees: Trees, reads: list[Read]) -> dic
             home = array_home(windows, name, length, where.layout)
         else:
             home = slabs_near(read.boxes, (length,))
-        held[read.part] = Held(home, dtype)
+        held[read.part] = HeldArray(home, dtype)
     return held

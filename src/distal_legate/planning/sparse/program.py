@@ -12,7 +12,7 @@ from distal_legate.planning import placement
 from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Buffer, Launch, Mode, Moves, Program, Routine, Windows
-from distal_legate.planning.sparse.plan import Part, SparsePlan
+from distal_legate.planning.sparse.plan import SparsePlan, TensorPart
 from distal_legate.planning.sparse.shares import Shares, target_shape
 
 Leaf: TypeAlias = Callable[..., None]
@@ -33,7 +33,7 @@ def scattering(plan: SparsePlan, shares: Shares, leaf: Leaf, hardware: Hardware)
     statement, is_sparse = plan.statement, TARGET in plan.storages
     dtype = statement.operands[TARGET].dtype
     program, launch = _begun(plan, [Buffer(target_shape(plan), dtype)] * is_sparse)
-    result = len(plan.held) if is_sparse else list(plan.held).index(Part(TARGET))
+    result = len(plan.held) if is_sparse else list(plan.held).index(TensorPart(TARGET))
     axes, tiles = target_axes(plan), shares.own[:, list(target_axes(plan))]
     launch.add(result, tiles, Mode.WRITE if is_sparse or statement.overwrites else Mode.UPDATE)
     if shares.slabs and shares.carry.volumes.any():
@@ -49,7 +49,7 @@ def scattering(plan: SparsePlan, shares: Shares, leaf: Leaf, hardware: Hardware)
         program.launches.append(adding)
     launch.work.append(Routine(tuple(range(len(launch.regions))), leaf))
     if hardware.ranks > 1 and not is_sparse:
-        home = plan.held[Part(TARGET)].home
+        home = plan.held[TensorPart(TARGET)].home
         program.launches += [placement.recall(home, result), *placement.replicate(home, result)]
     return program
 
@@ -61,7 +61,7 @@ def target_axes(plan: SparsePlan) -> tuple[int, ...]:
 
 def copied_windows(plan: SparsePlan, slot: int, buffer: int) -> Windows:
     """What each point reads of the source of a dense copy, to fill its tile."""
-    tiles = plan.held[Part(slot)].home.tiles
+    tiles = plan.held[TensorPart(slot)].home.tiles
     axes = tuple(np.argsort(plan.copies[slot].order).tolist()) or (0,)
     point = np.flatnonzero(tiles.volumes)
     return Windows.in_place(buffer, axes, point, tiles[point])
@@ -72,11 +72,13 @@ def _begun(plan: SparsePlan, outputs: list[Buffer]) -> tuple[Program, Launch]:
     program = Program([Buffer(home.shape, dtype) for home, dtype in plan.held.values()] + outputs)
     number = {part: at for at, part in enumerate(plan.held)}
     for slot, copy in plan.copies.items():
-        program.scratch.append(number[Part(slot)])
-        launch, tiles = Launch((plan.points,)), plan.held[Part(slot)].home.tiles
-        source = launch.cover(copied_windows(plan, slot, number[Part(copy.source)]), Mode.READ)
+        program.scratch.append(number[TensorPart(slot)])
+        launch, tiles = Launch((plan.points,)), plan.held[TensorPart(slot)].home.tiles
+        source = launch.cover(
+            copied_windows(plan, slot, number[TensorPart(copy.source)]), Mode.READ
+        )
         launch.work.append(
-            Moves(launch.tile_windows(number[Part(slot)], tiles, Mode.WRITE), source)
+            Moves(launch.tile_windows(number[TensorPart(slot)], tiles, Mode.WRITE), source)
         )
         program.launches.append(launch)
     program.launches.append(launch := Launch(plan.grid, label=str(plan.statement)))

@@ -14,7 +14,7 @@ from distal_legate.notation.formats import Format
 from distal_legate.notation.levels import Level, LevelArrays
 from distal_legate.planning.boxes import Ints
 
-Span: TypeAlias = tuple[int, int]
+PositionSpan: TypeAlias = tuple[int, int]
 Coordinates: TypeAlias = Sequence[NDArray[Any]]
 #: One of a tensor's arrays: a level, and "pos" or "crd".
 ArrayName: TypeAlias = tuple[int, str]
@@ -76,11 +76,11 @@ class Window(NamedTuple):
 
     #: -1 if there is none.
     root: int
-    spans: list[Span]
+    spans: list[PositionSpan]
     #: Whether the ranges hold nothing that is outside the box.
     is_exact: bool = True
 
-    def of_array(self, name: ArrayName | None) -> Span:
+    def of_array(self, name: ArrayName | None) -> PositionSpan:
         """The values, which have no name, lie like the last level's coordinates."""
         depth, array = name or (-1, "crd")
         if array == "crd":
@@ -99,7 +99,7 @@ class Trees:
         """The positions at each level."""
         return [hi for _, hi in self.image(-1, (0, self.storage.roots))]
 
-    def image(self, depth: int, span: Span) -> list[Span]:
+    def image(self, depth: int, span: PositionSpan) -> list[PositionSpan]:
         """A range at one level, as ranges at all levels below it."""
         spans = []
         for level, arrays in list(zip(self.storage.levels, self.arrays, strict=True))[depth + 1 :]:
