@@ -13,7 +13,7 @@ from distal_legate.kernels.arrays.leaf import ArrayLeaf
 from distal_legate.kernels.product import Labelled
 from distal_legate.notation.dtypes import DType
 from distal_legate.planning.launches import Launch, LeafCalls, Mode, Routine
-from distal_legate.runtime import access, config, launcher, tasks
+from distal_legate.runtime import access, config, failures, launcher, tasks
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Allocation, Store, folded, type_of
 from distal_legate.runtime.views import View
 from distal_legate.runtime.work import Window, leaf_calls
@@ -35,15 +35,7 @@ def pass_on_failures(launches: Sequence[Launch], bindings: Sequence[Any], run: i
     """cuPyNumeric's tasks know nothing of ours having failed, so wait until that is known."""
     tasks.finish()
     for launch in launches:
-        healths = [(region.mode, bindings[region.buffer].health) for region in launch.regions]
-        failure = next((h.failure for m, h in healths if m is not Mode.WRITE and h.failure), None)
-        for mode, health in healths:
-            if failure and mode is not Mode.READ:
-                health.spoil(failure, run)
-            elif mode is Mode.WRITE:
-                health.overwrite(run)
-            if launch.work and mode is not Mode.READ:
-                health.written = run
+        failures.LaunchHealth(launch, bindings, run).pass_on()
 
 
 class _StoreWindow(Window):

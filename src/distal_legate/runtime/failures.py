@@ -5,7 +5,11 @@ writing, later tasks pass the record on instead of computing, and the next block
 """
 
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from distal_legate.planning.launches import Launch, Mode
 
 
 @dataclass(eq=False)
@@ -31,6 +35,38 @@ class Health:
     def overwrite(self, run: int) -> None:
         if run > self._run:
             self.failure = None
+
+
+class LaunchHealth:
+    """The health of a launch's buffers. Making it notes them as written. It holds no store."""
+
+    def __init__(self, launch: Launch, bindings: Sequence[Any], run: int) -> None:
+        healths = [(region.mode, bindings[region.buffer].health) for region in launch.regions]
+        self._inputs = [health for mode, health in healths if mode is not Mode.WRITE]
+        self._outputs = [health for mode, health in healths if mode is not Mode.READ]
+        self._replaced = [health for mode, health in healths if mode is Mode.WRITE]
+        self._run = run
+        for health in self._outputs if launch.work else ():  # with no work, no value changes
+            health.written = run
+
+    def pass_on(self, *, only_reported: bool = False) -> bool:
+        """Whether an input has failed, which spoils the outputs. If not, replaced ones recover."""
+
+        def counts(failure: Failure | None) -> bool:
+            return not only_reported or (failure is not None and failure.reported)
+
+        for health in self._inputs:
+            if (failure := health.failure) and counts(failure):
+                self.spoil(failure)
+                return True
+        for health in self._replaced:
+            if counts(health.failure):
+                health.overwrite(self._run)
+        return False
+
+    def spoil(self, failure: Failure) -> None:
+        for health in self._outputs:
+            health.spoil(failure, self._run)
 
 
 _recorded: list[Failure] = []

@@ -171,37 +171,22 @@ def _issue_point(
     return job
 
 
-def _pass_on_known_failures(healths: Sequence[tuple[Mode, Health]], run: int) -> None:
-    """What the tasks do, for the ranks that have no point in this launch."""
-    known = [(m, h.failure) for m, h in healths if h.failure and h.failure.reported]
-    inherited = next((failure for mode, failure in known if mode is not Mode.WRITE), None)
-    for mode, health in healths:
-        if inherited and mode is not Mode.READ:
-            health.spoil(inherited, run)
-        elif mode is Mode.WRITE and health.failure and health.failure.reported:
-            health.overwrite(run)
-
-
 def _work(
     launch: Launch, prepared: _Prepared, bindings: Sequence[Binding], run: int, tune: int
 ) -> Callable[[int, Sequence[_Argument], Any], None]:
     """It holds no store, since a task must not be the one to drop it."""
-    regions = [(region.mode, bindings[region.buffer]) for region in launch.regions]
-    hosted: list[Any] = [b.tile if isinstance(b, HostBuffer) else None for _, b in regions]
-    healths = [(mode, binding.health) for mode, binding in regions]
-
-    for mode, health in healths:
-        if launch.work and mode is not Mode.READ:  # a launch with no work changes no value
-            health.written = run
-    if config.hardware().ranks > 1:
-        _pass_on_known_failures(healths, run)
-    spans = [b.allocation.span if isinstance(b, Store) else [] for _, b in regions]
+    bound = [bindings[region.buffer] for region in launch.regions]
+    hosted: list[Any] = [b.tile if isinstance(b, HostBuffer) else None for b in bound]
+    health = failures.LaunchHealth(launch, bindings, run)
+    if config.hardware().ranks > 1:  # this rank may have no point in the launch, to do it in a task
+        health.pass_on(only_reported=True)
+    spans = [b.allocation.span if isinstance(b, Store) else [] for b in bound]
     library, xp = None, np
     if launch.on_gpus and launch.work:
         from distal_legate.kernels.arrays import cuda
 
         library = cuda.library(allows_tf32())
-        xp, spans = library.xp, [[] for _ in regions]
+        xp, spans = library.xp, [[] for _ in bound]
 
     def act(point: int, arguments: Sequence[_Argument], context: Any) -> None:
         tiles, inputs, outputs = list(hosted), iter(context.inputs), iter(context.outputs)
@@ -219,21 +204,16 @@ def _work(
             action(tiles, tune)
 
     def work(point: int, arguments: Sequence[_Argument], context: Any) -> None:
-        failure = next((h.failure for m, h in healths if m is not Mode.WRITE and h.failure), None)
+        if health.pass_on() or not launch.work:
+            return
         try:
-            if failure is None and launch.work:
-                for health in (health for mode, health in healths if mode is Mode.WRITE):
-                    health.overwrite(run)
-                if launch.on_gpus:
-                    with cuda.on_stream(context.task_stream):
-                        act(point, arguments, context)
-                else:
-                    pinning.settle(point, launch.points)
+            if launch.on_gpus:
+                with cuda.on_stream(context.task_stream):
                     act(point, arguments, context)
+            else:
+                pinning.settle(point, launch.points)
+                act(point, arguments, context)
         except BaseException as error:
-            failure = failures.record(error, run)
-        if failure is not None:
-            for health in (health for mode, health in healths if mode is not Mode.READ):
-                health.spoil(failure, run)
+            health.spoil(failures.record(error, run))
 
     return work
