@@ -16,10 +16,10 @@ from distal_legate.runtime.stores import Allocation, Store
 
 def instantiate(allocation: Allocation, values: NDArray[np.uint8] | None = None) -> None:
     """Asking for the whole store first makes every later tile a view of one instance."""
-    found, span, size = allocation.address, allocation.span, allocation.size
+    instance, size = allocation.instance, allocation.size
 
     def note(address: int) -> None:
-        found[:], span[:] = [address], [address, address + size]
+        instance.start, instance.end, instance.is_alone = address, address + size, True
         _advise(address, size, mmap.MADV_HUGEPAGE)
         if values is not None:
             ctypes.memmove(address, values.ctypes.data, size)
@@ -31,9 +31,10 @@ def read_in_place(store: Store, into: NDArray[Any]) -> bool:
     """Copy the values with no task, which would have to wait for a free core. False if not."""
     for job in store.writers:
         job.wait()
-    if store.allocation.is_shared or store.allocation.is_scattered or not store.allocation.span:
+    allocation = store.allocation
+    if allocation.is_shared or allocation.is_scattered or not allocation.instance.is_alone:
         return False
-    ctypes.memmove(into.ctypes.data, store.allocation.span[0], into.nbytes)
+    ctypes.memmove(into.ctypes.data, allocation.instance.start, into.nbytes)
     return True
 
 

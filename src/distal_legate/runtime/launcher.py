@@ -180,13 +180,13 @@ def _work(
     health = failures.LaunchHealth(launch, bindings, run)
     if config.hardware().ranks > 1:  # this rank may have no point in the launch, to do it in a task
         health.pass_on(only_reported=True)
-    spans = [b.allocation.span if isinstance(b, Store) else [] for b in bound]
+    instances = [b.allocation.instance if isinstance(b, Store) else None for b in bound]
     library, xp = None, np
     if launch.on_gpus and launch.work:
         from distal_legate.kernels.arrays import cuda
 
         library = cuda.library(allows_tf32())
-        xp, spans = library.xp, [[] for _ in bound]
+        xp, instances = library.xp, [None for _ in bound]
 
     def act(point: int, arguments: Sequence[_Argument], context: Any) -> None:
         tiles, inputs, outputs = list(hosted), iter(context.inputs), iter(context.outputs)
@@ -195,9 +195,9 @@ def _work(
             physical = next(outputs) if argument.mode is not Mode.READ else physical
             if argument.boxes.hi[point, 0]:
                 tile = tiles[argument.number] = argument.tile(physical, point, xp)
-                span = spans[argument.number]
-                if span and not span[0] <= address(tile.array) < span[1]:
-                    span.clear()  # Legion has made a second instance
+                first = instances[argument.number]
+                if first and first.is_alone and not first.start <= address(tile.array) < first.end:
+                    first.is_alone = False
         if (point, library) not in prepared.actions:
             prepared.actions[point, library] = actions_of(launch, point, library)
         for action in prepared.actions[point, library]:

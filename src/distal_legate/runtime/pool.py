@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any, NoReturn
 
 from distal_legate.runtime import access, config, instances, stores, tasks
-from distal_legate.runtime.stores import Allocation, Store, folded
+from distal_legate.runtime.stores import Allocation, Instance, Store, folded
 from distal_legate.runtime.threads import on_main_thread
 
 _MIB = 1 << 20
@@ -23,8 +23,8 @@ _held = 0
 _spare: list[Allocation] = []
 #: What has been destroyed since the last fence, and so may still take room.
 _leaving: Counter[str] = Counter()
-#: Where the first instance of all was put, which is the start of the pool.
-_first_address: list[list[int]] = []
+#: The first instance of all, which was put at the start of the pool.
+_first: list[Instance] = []
 
 
 def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
@@ -142,7 +142,7 @@ def _allocated(shape: tuple[int, ...], kind: Any, size: int) -> Allocation:
             _compact(size)
     allocation = Allocation(_logical(shape, kind), size)
     instances.instantiate(allocation)
-    _first_address[:] = _first_address or [allocation.address]
+    _first[:] = _first or [allocation.instance]
     return allocation
 
 
@@ -153,9 +153,9 @@ def _surely_fits(size: int) -> bool:
 
 
 def _largest_gap() -> int:
-    held = (allocation for allocation in _allocations() if allocation.size)
-    spans = sorted((one.address[0], one.address[0] + one.size) for one in held)
-    start = min(itertools.chain(*_first_address, (lo for lo, _ in spans)), default=0)
+    held = [allocation.instance for allocation in _allocations() if allocation.size]
+    spans = sorted((one.start, one.end) for one in held)
+    start = min((one.start for one in (*_first, *held)), default=0)
     edges = [(start, start), *spans, (start + _usable(), 0)]
     return max(after[0] - before[1] for before, after in itertools.pairwise(edges))
 

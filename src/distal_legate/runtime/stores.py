@@ -15,6 +15,16 @@ MAX_DIMENSIONS = 6
 
 
 @dataclass(eq=False)
+class Instance:
+    """The addresses of a store's first instance, once a task has seen it. Only in one process."""
+
+    start: int = 0
+    end: int = 0
+    #: Whether tasks have seen it, and no other.
+    is_alone: bool = False
+
+
+@dataclass(eq=False)
 class Allocation:
     """A logical store, and what is known of its memory."""
 
@@ -22,10 +32,7 @@ class Allocation:
     #: The most of it, in bytes, that one rank keeps.
     size: int
     tilings: dict[object, Any] = field(default_factory=dict)
-    #: Where its one instance is, once a task has seen it. Only in a single process.
-    address: list[int] = field(default_factory=list)
-    #: That instance's first and last address, for as long as tasks have seen no other.
-    span: list[int] = field(default_factory=list)
+    instance: Instance = field(default_factory=Instance)
     #: Whether another library may hold it too.
     is_shared: bool = False
     #: Whether a GPU or cuPyNumeric has used it, so that the known instance may be stale.
