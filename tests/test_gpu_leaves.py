@@ -75,7 +75,7 @@ def test_the_automatic_schedule_in_chunks(rng):
     schedule = dl.schedule(case.left, case.right)
     # The least workspace takes all but a few boxes' worth.
     hardware = gpus(8, framebuffer=(1 << 16) + rng.choice((100, 400)))
-    chosen = Schedule(_scheduled(schedule.nest, None, hardware, None), schedule.tensors)
+    chosen = Schedule(_scheduled(schedule.nest, None, hardware), schedule.tensors)
     np.testing.assert_array_equal(result_of(chosen, hardware), case.expected, str(chosen))
 
 

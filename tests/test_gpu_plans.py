@@ -29,7 +29,7 @@ def product(n, make=dl.zeros):
 
 
 def automatic_program(schedule, hardware, machine=None):
-    return lowered(_scheduled(schedule.nest, machine, hardware, None), hardware).program
+    return lowered(_scheduled(schedule.nest, machine, hardware), hardware).program
 
 
 def run_on_cpus(schedule, program):
@@ -135,7 +135,7 @@ def test_a_schedule_of_ones_own_streams_in_its_chunks_or_is_refused():
 
 def test_streamed_launches_give_the_answer_on_real_stores():
     hardware, schedule = gpus(2, 1 << 19), product(300, dl.random)
-    nest = _scheduled(schedule.nest, dl.Machine(2), hardware, None)
+    nest = _scheduled(schedule.nest, dl.Machine(2), hardware)
     program = for_gpus(nest, hardware)[1]
     assert program.demand.size <= hardware.framebuffer < schedule.tensors[0].nbytes
     run_on_cpus(schedule, program)

@@ -85,7 +85,7 @@ def test_the_scheduler_replicates_operands_unless_memory_is_short():
     A, B, C = (dl.zeros((600, 600), distribution=CYCLIC) for _ in range(3))
     product, summa = dl.schedule(A[i, j], B[i, k] * C[k, j]), dl.algorithms.summa(A, B, C, GRID)
     for memory, is_chunked in ((10**9, False), (3 * 10**6, True)):
-        nest = _scheduled(product.nest, None, Hardware(6, 6), memory)
+        nest = _scheduled(product.nest, None, Hardware(6, 6, memory=6 * memory))
         cost = dl.Schedule(nest, product.tensors).cost()
         assert (nest.grid, bool(nest.step_loops)) == ((2, 3), is_chunked)
         assert cost.peak_bytes <= memory

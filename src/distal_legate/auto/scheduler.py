@@ -35,8 +35,7 @@ def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
     hardware = config.hardware()
     if schedule.nest.statement.is_sparse:
         return _sparse(schedule, machine, hardware)
-    memory = config.memory_budget() if hardware.ranks > 1 else None
-    return Schedule(_scheduled(schedule.nest, machine, hardware, memory), schedule.tensors)
+    return Schedule(_scheduled(schedule.nest, machine, hardware), schedule.tensors)
 
 
 def _sparse(schedule: Schedule, machine: Machine | None, hardware: Hardware) -> Schedule:
@@ -62,10 +61,10 @@ def _points(nest: Nest, machine: Machine | None, hardware: Hardware) -> int | No
 
 
 @lru_cache(maxsize=1024)
-def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware, memory: int | None) -> Nest:
+def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
     # Operands stand in for the tensors, so that the cache keeps none alive.
     if any(map(is_arranged, nest.statement.operands)):
-        return _arranged(nest, machine, hardware, memory)
+        return _arranged(nest, machine, hardware)
     start = Schedule(precompute_pairs(nest), nest.statement.operands)
     judge = DenseJudge(start.nest.statement)
     if not nest.loops:
@@ -73,28 +72,22 @@ def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware, memory: 
     kind = kind_of(nest, machine)
     if hardware.prefers_gpus(kind):
         return _on_gpus(start, judge, machine, hardware)
-    chosen = _on_cpus(start, judge, machine, hardware, memory)
+    chosen = _on_cpus(start, judge, machine, hardware)
     return _of_kind(Schedule(chosen, start.tensors), kind).nest
 
 
-def _arranged(nest: Nest, machine: Machine | None, hardware: Hardware, memory: int | None) -> Nest:
+def _arranged(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
     nest = with_bundles(replace(nest, statement=replace(nest.statement, is_automatic=True)))
     frame, operands = frame_of(nest), nest.statement.operands
     if frame.is_direct:
-        chosen = replace(
-            _scheduled(frame.nest, machine, hardware, memory), statement=nest.statement
-        )
+        chosen = replace(_scheduled(frame.nest, machine, hardware), statement=nest.statement)
     else:
-        chosen = _on_cpus(Schedule(nest, operands), FrameJudge(frame), machine, hardware, memory)
+        chosen = _on_cpus(Schedule(nest, operands), FrameJudge(frame), machine, hardware)
     return _of_kind(Schedule(chosen, operands), machine.kind if machine else None).nest
 
 
 def _on_cpus(
-    start: Schedule,
-    judge: DenseJudge | FrameJudge,
-    machine: Machine | None,
-    hardware: Hardware,
-    memory: int | None,
+    start: Schedule, judge: DenseJudge | FrameJudge, machine: Machine | None, hardware: Hardware
 ) -> Nest:
     nest = start.nest
     points = _points(nest, machine, hardware)
@@ -105,8 +98,8 @@ def _on_cpus(
 
     options = judge.options(start, points)
     chosen = distributed(start, options[0])
-    if memory is not None:
-        chosen = _fitted(start, options, memory * hardware.ranks // max(points, hardware.ranks))
+    if hardware.ranks > 1:
+        chosen = _fitted(start, options, hardware.memory // max(points, hardware.ranks))
     if machine is None and points < hardware.processors:
         chosen = parallelized(chosen)
     return chosen.nest

@@ -45,7 +45,7 @@ def sparse_schedules(
     if out is None:  # from the operands, so that its kind does not depend on the order
         out = _tensor(problem, result_of(problem, factors, problem.output)[0], None)
     # An intermediate may take half of the memory, with a coordinate beside each value.
-    room = config.memory_budget() * config.rank_count() / 2 / (problem.dtype.itemsize + 4)
+    room = config.hardware().memory / 2 / (problem.dtype.itemsize + 4)
     for number, pair in enumerate(steps_of(problem, factors, room), start=1):
         product = paired(problem, factors, pair)[0]
         into = access_of(problem, _tensor(problem, product, f"T{number}"), product.labels)

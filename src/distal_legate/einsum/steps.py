@@ -62,7 +62,7 @@ def schedules_of(
         return [automatic(product_of(problem, target, accesses), machine)]
     steps = list(follow(problem.inputs, problem.output, problem.path))
     largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
-    must_slice = largest * problem.dtype.itemsize > config.memory_budget() * config.rank_count() / 4
+    must_slice = largest * problem.dtype.itemsize > config.hardware().memory / 4
     if any(map(is_arranged, (*operands, result))):
         # One statement shows the whole of the result's symmetry, and keeps intermediates in blocks.
         if must_slice or result.symmetry:

@@ -1,5 +1,6 @@
 """The processors that a plan is lowered for, and where Legate puts a launch's points."""
 
+import sys
 from dataclasses import dataclass
 
 from distal_legate.notation.machine import Kind
@@ -16,6 +17,8 @@ class Hardware:
     framebuffer: int = 0
     #: Our own tasks need it to run on a GPU.
     has_cupy: bool = False
+    #: The bytes of system memory that the runtime has, over all ranks.
+    memory: int = sys.maxsize
 
     def prefers_gpus(self, kind: Kind | None, *, needs_cupy: bool = True) -> bool:
         """Whether a machine of this kind stands for GPUs."""

@@ -131,9 +131,8 @@ def record_running() -> _Size:
 def _hardware(size: _Size) -> Hardware:
     has_cupy = size.gpus > 0 and _cupy_version() >= _OLDEST_CUPY
     framebuffer = int(_PLANNED_FRACTION * size.fbmem * _MIB)
-    return Hardware(
-        size.ranks, size.ranks * size.cpus, size.ranks * size.gpus, framebuffer, has_cupy
-    )
+    cpus, gpus, memory = (size.ranks * each for each in (size.cpus, size.gpus, size.sysmem * _MIB))
+    return Hardware(size.ranks, cpus, gpus, framebuffer, has_cupy, memory)
 
 
 def _cupy_version() -> int:

@@ -21,7 +21,7 @@ from distal_legate.planning.sparse.assembly import Assembly, assembler_of, laid_
 from distal_legate.planning.sparse.homes import slabs_near
 from distal_legate.planning.sparse.plan import SparsePlan
 from distal_legate.planning.sparse.shares import Shares, shares_of, target_shape
-from distal_legate.runtime import config, execution, pool
+from distal_legate.runtime import execution, pool
 from distal_legate.runtime.binding import stores_of
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.sparse import Pattern, SparseContents, Vector
@@ -100,15 +100,14 @@ class Assembled(_Planned):
             self._assemble(sources, target)
 
     def _leaf(self) -> Any:
-        memory = config.memory_budget() * self.hardware.ranks
-        return AssemblyLeaf(self.plan, self.assembler, memory)
+        return AssemblyLeaf(self.plan, self.assembler, self.hardware.memory)
 
     def _writing(self, leaf: programs.Leaf, outputs: Outputs) -> Program:
         return programs.writing(self.plan, leaf, outputs)
 
     def _assemble(self, sources: Sources, target: SparseContents) -> None:
         plan, storage = self.plan, self.assembler.storage
-        _check_broadcasts(plan, sources, config.memory_budget() * self.hardware.ranks)
+        _check_broadcasts(plan, sources, self.hardware.memory)
         assembly = laid_out(plan, self.assembler, self._tallies(sources))
         if not assembly.sizes[-1]:
             target.clear()
