@@ -4,16 +4,15 @@ Nothing here starts the runtime.
 """
 
 import argparse
-import os
-import shlex
 import sys
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from distal_legate.planning.hardware import Hardware
 from distal_legate.runtime import cluster, driver, resources
+from distal_legate.runtime.flags import is_automatic, parse, refuse, user_text
 from distal_legate.runtime.threads import on_main_thread
 
 _MIB = 1 << 20
@@ -24,22 +23,6 @@ _MOST_PROCESSORS, _DEFAULT_UTILITY = 64, 2
 _OLDEST_CUPY = 14  # the first with `Stream.from_external`
 _FBMEM_FRACTION = 0.85  # the rest is for CUDA's modules, cuBLAS and the user's own arrays
 _PLANNED_FRACTION = 0.9  # of --fbmem: instances never move, so they leave gaps
-
-# Legate exits the process on a flag that it cannot parse, so they are parsed here first.
-_COUNT_FLAGS = ["cpus", "gpus", "omps", "ompthreads", "numamem", "fbmem", "zcmem", "regmem"]
-_POSITIVE_FLAGS = [
-    *("sysmem", "utility", "max-exception-size", "window-size"),
-    *("min-cpu-chunk", "min-gpu-chunk", "min-omp-chunk"),
-    *("field-reuse-fraction", "field-reuse-frequency"),
-]
-_TEXT_FLAGS = ["cuda-driver-path", "logdir", "profile-name"]
-_SWITCHES = [
-    *("auto-config", "consensus", "disable-mpi", "experimental-copy-path", "freeze-on-error"),
-    *("help", "inline-task-launch", "io-use-vfd-gds", "log-to-file", "profile", "provenance"),
-    *("show-config", "show-memory-usage", "show-progress", "single-controller-execution"),
-    *("use-empty-task", "version", "warmup-nccl"),
-]
-_LOG_LEVELS = ["all", "debug", "info", "error", "none"]
 
 
 class _Size(NamedTuple):
@@ -76,7 +59,7 @@ def hardware() -> Hardware:
 
 def asks_for_gpus() -> bool:
     """Whether the user gave `--gpus`, and not 0."""
-    return bool(_parse(_user_text()).gpus)
+    return bool(parse(user_text()).gpus)
 
 
 def memory_budget() -> int:
@@ -91,8 +74,8 @@ def runtime_exists() -> bool:
 
 def legate_config(gpus: int) -> str:
     """The `LEGATE_CONFIG` to start with, on a machine that has this many GPUs."""
-    text = _user_text()
-    user = _parse(text)
+    text = user_text()
+    user = parse(text)
     _check_against_machine(user, text, gpus)
     _planned_size.cache_clear()  # the GPUs' free memory may have changed since plans were made
     size = _planned_size(text)
@@ -118,7 +101,7 @@ def record_running() -> _Size:
     from legate.core import TaskTarget, get_legate_runtime
 
     runtime = get_legate_runtime()
-    flags = _parse(_user_text())
+    flags = parse(user_text())
     cpus = flags.cpus or runtime.get_machine().count(TaskTarget.CPU) // runtime.node_count
     gpus = runtime.get_machine().count(TaskTarget.GPU) // runtime.node_count
     sysmem = flags.sysmem or _legates_own_sysmem(flags)
@@ -142,16 +125,12 @@ def _cupy_version() -> int:
 def _size() -> _Size:
     if _running:
         return _running
-    return record_running() if runtime_exists() else _planned_size(_user_text())
-
-
-def _user_text() -> str:
-    return os.environ.get("LEGATE_CONFIG", "")
+    return record_running() if runtime_exists() else _planned_size(user_text())
 
 
 @cache
 def _planned_size(text: str) -> _Size:
-    user = _parse(text)
+    user = parse(text)
     ranks, ranks_here = cluster.job_size()
     sysmem = user.sysmem or int(_MEMORY_FRACTION * resources.usable_memory(ranks_here) / _MIB)
     gpus = _planned_gpus(user)
@@ -167,7 +146,7 @@ def _planned_size(text: str) -> _Size:
 
 def cpus_for(cores: int) -> int:
     """The default `--cpus` of a rank that has this many cores."""
-    return max(min(cores, _room_for_cpus(_parse(_user_text()))), 1)
+    return max(min(cores, _room_for_cpus(parse(user_text()))), 1)
 
 
 def _room_for_cpus(user: argparse.Namespace) -> int:
@@ -177,28 +156,21 @@ def _room_for_cpus(user: argparse.Namespace) -> int:
 
 def _planned_gpus(user: argparse.Namespace) -> int:
     present = driver.device_count() if user.gpus != 0 and driver.is_installed() else 0
-    return min(user.gpus or present * _is_automatic(user), present)
-
-
-def _is_automatic(flags: argparse.Namespace) -> bool:
-    """Whether Legate's own configuration is on."""
-    if flags.auto_config is None:
-        return os.environ.get("LEGATE_AUTO_CONFIG") != "0"
-    return bool(flags.auto_config)
+    return min(user.gpus or present * is_automatic(user), present)
 
 
 def _legates_own_fbmem(flags: argparse.Namespace, gpus: int) -> int:
     """With no flag it took 95% of what was free then, and has no call that tells how much."""
     if not gpus or flags.fbmem is not None:
         return flags.fbmem if gpus else 0
-    if not _is_automatic(flags):
+    if not is_automatic(flags):
         return _MINIMAL_POOL
     return int(_FBMEM_FRACTION * driver.device_memory(0)[1] / _MIB)
 
 
 def _legates_own_sysmem(flags: argparse.Namespace) -> int:
     """The MiB that Legate takes when no flag says. It has no call that tells."""
-    if not _is_automatic(flags) or flags.numamem:
+    if not is_automatic(flags) or flags.numamem:
         return _MINIMAL_POOL
     return int(_MEMORY_FRACTION * resources.physical_memory() / _MIB)
 
@@ -207,73 +179,19 @@ def _check_against_machine(user: argparse.Namespace, text: str, gpus: int) -> No
     memory = resources.physical_memory() // _MIB
     reserved = (user.sysmem or 0) + (user.regmem or 0)
     if reserved > memory:
-        _refuse(text, f"it reserves {reserved} MiB, but this machine has {memory} MiB of RAM")
+        refuse(text, f"it reserves {reserved} MiB, but this machine has {memory} MiB of RAM")
     if (user.gpus or 0) > gpus:
-        _refuse(text, f"--gpus is {user.gpus}, but this process can use {gpus} GPUs")
+        refuse(text, f"--gpus is {user.gpus}, but this process can use {gpus} GPUs")
     if user.omps:
         from legate import install_info
 
         if not install_info.use_openmp:
-            _refuse(text, f"--omps is {user.omps}, but this Legate was built without OpenMP")
+            refuse(text, f"--omps is {user.omps}, but this Legate was built without OpenMP")
     if (user.cpus or 1) > (room := _room_for_cpus(user)):
-        _refuse(
+        refuse(
             text,
             f"a rank has at most {_MOST_PROCESSORS} processors of all kinds, which leaves room "
             f"for --cpus {max(room, 0)}. To use more cores, run several ranks",
         )
     if user.cpus == 0:
-        _refuse(text, "--cpus is 0, but Legate needs a CPU processor")
-
-
-def _refuse(text: str, reason: object) -> NoReturn:
-    raise ValueError(f"LEGATE_CONFIG={text!r}: {reason}") from None
-
-
-def _parse(text: str) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for flag in _COUNT_FLAGS:
-        parser.add_argument(f"--{flag}", type=_count)
-    for flag in _POSITIVE_FLAGS:
-        parser.add_argument(f"--{flag}", type=_positive)
-    for flag in _TEXT_FLAGS:
-        parser.add_argument(f"--{flag}")
-    parser.add_argument("--logging", type=_log_levels)
-    for flag in _SWITCHES:
-        parser.add_argument(f"--{flag}", type=_switch, nargs="?", const=True)
-    try:
-        flags, unknown = parser.parse_known_args(shlex.split(text))
-    except (argparse.ArgumentError, ValueError) as error:
-        _refuse(text, error)
-    if unknown:
-        _refuse(text, f"Legate has no flag {unknown[0]}")
-    return flags
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
-    return int(text)
-
-
-def _positive(text: str) -> int:
-    if _count(text) == 0:
-        raise argparse.ArgumentTypeError("expected a number above 0")
-    return int(text)
-
-
-def _log_levels(text: str) -> str:
-    for entry in filter(None, text.split(",")):
-        logger, _, level = entry.partition("=")
-        if not logger or not (level in _LOG_LEVELS or level.isdecimal()):
-            raise argparse.ArgumentTypeError(
-                f"expected logger=level with a level among {', '.join(_LOG_LEVELS)}, got {entry!r}"
-            )
-    return text
-
-
-def _switch(text: str) -> bool:
-    if text.lower() in ("", "1", "t", "true", "y", "yes"):
-        return True
-    if text.lower() in ("0", "f", "false", "n", "no"):
-        return False
-    raise argparse.ArgumentTypeError(f"expected true or false, got {text!r}")
+        refuse(text, "--cpus is 0, but Legate needs a CPU processor")
