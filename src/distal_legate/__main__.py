@@ -68,7 +68,9 @@ def _launch(ranks: int, launcher_flags: list[str], program: list[str]) -> NoRetu
     environment = dict(os.environ)
     # The program's arguments travel as one word, since mpirun takes a lone ":" for its own.
     arguments = f"--arguments={json.dumps(program[1:])}"
-    as_rank = shlex.join([sys.executable, "-P", "-m", "distal_legate", "rank", arguments])
+    # A rank that had to restart itself for the library would import the package twice.
+    python = [sys.executable, "-P", polling.__file__] if ranks > 1 else [sys.executable]
+    as_rank = shlex.join([*python, "-P", "-m", "distal_legate", "rank", arguments])
     flags = ["--run-mode", "exec", "--wrapper-inner", as_rank]
     launcher = _script("legate")
     if ranks > 1:
