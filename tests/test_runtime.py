@@ -192,6 +192,41 @@ def test_running_out_of_memory_is_foreseen_and_dropped_tensors_give_theirs_back(
     )
 
 
+def test_the_account_of_memory_includes_the_arrays_of_cupynumeric():
+    under_python(
+        """
+        import numpy as np
+        import pytest
+        import distal_legate as dl
+
+        dl.start()
+        import cupynumeric as cn
+
+        MIB, refused = 2**17, pytest.raises(MemoryError, match="--sysmem")
+        a = cn.ones((130, MIB))
+        views = [a[1:], a.T, cn.broadcast_to(cn.ones(MIB), (9000, MIB))]
+        assert float(dl.einsum("ij->", a)) == a.size
+        with pytest.raises(MemoryError, match="cuPyNumeric's arrays already take 130 MiB"):
+            dl.random(160 * MIB)
+        del a, views
+        v, results = cn.ones(2500), []
+        with refused:
+            for _ in range(7):
+                results.append(dl.einsum("i,j", v, v))
+        assert len(results) in (4, 5) and float(results[-1].sum()) == 2500**2
+        results.clear()
+        with refused:
+            dl.einsum("i,j", cn.ones(4500), cn.ones(4500), out=cn.ones((4500, 4500)))
+        T = dl.random(60 * MIB)
+        with refused:
+            for _ in range(5):
+                results.append(T.cupynumeric())
+        assert len(results) == 3
+        """,
+        env={"LEGATE_CONFIG": "--sysmem 300"},
+    )
+
+
 def test_tensors_of_ever_new_shapes_do_not_fill_the_process():
     under_python("""
         import psutil

@@ -6,7 +6,7 @@ import numpy as np
 
 from distal_legate.notation.dtypes import DType, storable
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import access, config, execution, pool, tasks
+from distal_legate.runtime import access, config, execution, neighbours, pool, tasks
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Allocation, Store, type_of
 
@@ -17,6 +17,7 @@ class Foreign:
     def __init__(self, source: Any) -> None:
         access.legate()
         self._values: Any = None
+        self._is_cupynumerics = type(source).__module__.startswith("cupynumeric.")
         # cuPyNumeric 26.1 aborts if it is asked for the store of a scalar that it has on the host.
         if hasattr(source, "__array__") and source.size <= 1:
             self._values = np.asarray(source)
@@ -41,10 +42,26 @@ class Foreign:
             contents.upload(np.broadcast_to(self._values, contents.shape))
             return
         logical = self._logical if self.shape else self._logical.promote(0, 1)
-        # Cutting it anew may give it a second instance, and the account does not know the first.
-        need = 2 * contents.nbytes // config.hardware().ranks + contents.unallocated_bytes()
-        pool.check_room(need, f"Copying an array of shape {self.shape}")
+        hardware = config.hardware()
+        is_plain = (
+            contents.is_untouched and contents.dtype == self.dtype and not logical.transformed
+        )
+        if self._is_cupynumerics and is_plain and hardware.ranks == 1 and not hardware.gpus:
+            self._let_cupynumeric_copy(contents.store(overwritten=True))
+            return
+        # Cutting it anew may give it a second instance. The account knows only cuPyNumeric's first.
+        need = contents.nbytes // hardware.ranks * (2 - self._is_cupynumerics)
+        pool.check_room(
+            need + contents.unallocated_bytes(), f"Copying an array of shape {self.shape}"
+        )
         contents.copy_from(Store(Allocation(logical, size=0), self.shape or (1,)))
+
+    def _let_cupynumeric_copy(self, into: Store) -> None:
+        """It cuts the array as it did before, and so makes no second instance."""
+        import cupynumeric
+
+        into.allocation.is_scattered = True
+        cupynumeric.asarray(into.logical)[...] = cupynumeric.asarray(self._logical)
 
 
 def is_foreign(value: object) -> bool:
@@ -80,7 +97,8 @@ def to_cupynumeric(contents: Contents, *, copy: bool) -> Any:
     if not contents.nbytes:
         return cupynumeric.zeros(contents.shape, contents.dtype)
     if not copy:
-        return cupynumeric.asarray(store)
+        neighbours.keep_while_alive(contents, array := cupynumeric.asarray(store))
+        return array
     need = contents.nbytes // config.hardware().ranks
     pool.check_room(need, f"A copy of a tensor of shape {contents.shape}")
     return cupynumeric.asarray(store).copy()

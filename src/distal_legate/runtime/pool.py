@@ -3,10 +3,9 @@
 import gc
 import itertools
 import sys
-from collections import Counter
 from typing import Any, NoReturn
 
-from distal_legate.runtime import access, config, instances, stores, tasks
+from distal_legate.runtime import access, config, instances, neighbours, stores, tasks
 from distal_legate.runtime.stores import Allocation, Instance, Store, folded
 from distal_legate.runtime.threads import on_main_thread
 
@@ -21,8 +20,6 @@ generation = 0
 _held = 0
 #: Large stores that were dropped, whose pages a new store of their shape can use again.
 _spare: list[Allocation] = []
-#: What has been destroyed since the last fence, and so may still take room.
-_leaving: Counter[str] = Counter()
 #: The first instance of all, which was put at the start of the pool.
 _first: list[Instance] = []
 
@@ -43,15 +40,18 @@ def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
 @on_main_thread
 def check_room(need: int, purpose: str) -> None:
     collect()
-    if _held + need > _usable():
+    if _held + _share(sum(neighbours.upper_bounds())) + need <= _usable():
+        return
+    if _taken() + need > _usable():
         gc.collect()
         collect()
-    if _held + need > _usable() and (copied := [one for one in _allocations() if one.copies]):
+    if _taken() + need > _usable() and (copied := [one for one in _allocations() if one.copies]):
         for allocation in copied:
             bring_home(allocation)
         tasks.fence()
-    if _held + need > _usable():
-        _refuse(need, purpose, f"tensors already take {_held / _MIB:,.0f} MiB of")
+    if (taken := _taken()) + need > _usable():
+        holders = "tensors" + " and cuPyNumeric's arrays" * (taken > _held)
+        _refuse(need, purpose, f"{holders} already take {taken / _MIB:,.0f} MiB of")
 
 
 def note_copy(allocation: Allocation, key: int, size: int) -> None:
@@ -94,13 +94,13 @@ def collect() -> None:
         if is_reusable and config.hardware().ranks == 1:
             _spare.append(allocation)
         else:
-            _leaving.update(bytes=allocation.size, stores=1)
+            stores.leaving.update(bytes=allocation.size, stores=1)
 
 
 def release_spare() -> None:
     collect()
     while _spare:
-        _leaving.update(bytes=_spare[-1].size, stores=1)
+        stores.leaving.update(bytes=_spare[-1].size, stores=1)
         instances.give_back(_spare.pop())
 
 
@@ -113,6 +113,17 @@ def release_all() -> None:
 def _usable() -> int:
     budget = config.memory_budget()
     return budget - min(_MARGIN, budget // 8)
+
+
+def _taken() -> int:
+    shared = (allocation.logical for allocation in _allocations() if allocation.is_shared)
+    return _held + _share(neighbours.bytes_beside(shared))
+
+
+def _share(size: int) -> int:
+    """A rank's part of cuPyNumeric's arrays. With GPUs they lie in the framebuffers."""
+    hardware = config.hardware()
+    return 0 if hardware.gpus else size // hardware.ranks
 
 
 def _allocations() -> list[Allocation]:
@@ -137,7 +148,7 @@ def _allocated(shape: tuple[int, ...], kind: Any, size: int) -> Allocation:
         release_spare()
         # Legion may map a new store before it has seen an old one go.
         tasks.fence()
-        _leaving.clear()
+        stores.leaving.clear()
         if _largest_gap() < size:
             _compact(size)
     allocation = Allocation(_logical(shape, kind), size)
@@ -148,8 +159,9 @@ def _allocated(shape: tuple[int, ...], kind: Any, size: int) -> Allocation:
 
 def _surely_fits(size: int) -> bool:
     """However the other instances lie, a gap between them is at least their mean gap."""
-    taken = _held + _leaving["bytes"] + sum(allocation.size for allocation in _spare)
-    return _usable() - taken >= size * (len(stores.live) + _leaving["stores"] + len(_spare) + 1)
+    others = [*neighbours.upper_bounds(), *(allocation.size for allocation in _spare)]
+    gaps = len(stores.live) + stores.leaving["stores"] + len(others) + 1
+    return _usable() - _held - stores.leaving["bytes"] - sum(others) >= size * gaps
 
 
 def _largest_gap() -> int:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
@@ -46,6 +46,8 @@ class Allocation:
 #: Destroying a store calls Legion, which only the main thread may do. They wait here until it does.
 dropped: deque[Allocation] = deque()
 live: "WeakValueDictionary[int, Store]" = WeakValueDictionary()
+#: What has been destroyed since the last fence, and so may still take room.
+leaving: Counter[str] = Counter()
 _numbers = itertools.count()
 
 

@@ -1,0 +1,65 @@
+"""The arrays of cuPyNumeric, which take room in the same pool as tensors.
+
+Legate has no call that tells what its pool holds, so they are noted as they are made.
+"""
+
+import gc
+import sys
+import weakref
+from collections.abc import Iterable
+from functools import cache, wraps
+from typing import Any
+
+from distal_legate.runtime import stores
+
+#: Smaller arrays are left to the pool's margin.
+_NOTICEABLE = 1 << 16
+
+_sizes: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
+
+
+def upper_bounds() -> list[int]:
+    """The bytes of each array, views included."""
+    if module := sys.modules.get("cupynumeric._thunk.deferred"):
+        _watch(module.DeferredArray)
+    return list(_sizes.values())
+
+
+def bytes_beside(counted: Iterable[Any]) -> int:
+    """The bytes of the arrays, each storage once, without those of these stores."""
+    counted, total = list(counted), 0
+    for array, size in sorted(_sizes.items(), key=lambda one: (one[0].base.transformed, -one[1])):
+        if not any(map(array.base.overlaps, counted)):
+            counted.append(array.base)
+            total += size
+    return total
+
+
+def keep_while_alive(kept: object, array: Any) -> None:
+    weakref.finalize(array._thunk, id, kept).atexit = False
+
+
+@cache
+def _watch(kind: Any) -> None:
+    make = kind.__init__
+
+    @wraps(make)
+    def make_and_note(self: Any, *arguments: Any, **keywords: Any) -> None:
+        make(self, *arguments, **keywords)
+        _note(self)
+
+    kind.__init__ = make_and_note
+    for one in gc.get_objects():
+        if type(one) is kind:
+            _note(one)
+
+
+def _note(array: Any) -> None:
+    store = array.base
+    if store.unbound:  # a task has yet to give it a size
+        return
+    size = store.volume * array.dtype.itemsize
+    # A broadcast takes no room, and only its text tells that it is one.
+    if size >= _NOTICEABLE and "Promote" not in repr(store):
+        _sizes[array] = size
+        weakref.finalize(array, stores.leaving.update, bytes=size, stores=1).atexit = False
