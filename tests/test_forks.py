@@ -22,25 +22,31 @@ def forked(before, in_child, flags=""):
     )
 
 
-def test_a_child_of_a_busy_parent_computes_on_arrays_refuses_tensors_and_collects_garbage():
+def test_a_child_of_a_busy_parent_computes_on_arrays_and_refuses_what_needs_legate():
     result = forked(
         """
         import gc
+        from threadpoolctl import threadpool_info
         import distal_legate as dl
 
-        def wait(out, values):
-            entered.set()
-            released.wait()
+        def settings():
+            return gc.isenabled(), gc.get_threshold(), [x["num_threads"] for x in threadpool_info()]
+
+        def multiply_until_released(out, values):
+            while not released.is_set():
+                np.ones((400, 400)) @ np.ones((400, 400))
+                entered.set()
 
         (i,), A, B, entered = dl.indices("i"), dl.zeros(5), dl.random(5), threading.Event()
-        threshold = gc.get_threshold()
-        dl.schedule(A[i], B[i]).substitute([i], wait).compile()()
+        c, before = B.cupynumeric(), settings()
+        dl.schedule(A[i], B[i]).substitute([i], multiply_until_released).compile()()
         assert entered.wait(30)
         """,
         """
         x = np.ones((4, 4))
-        print(dl.einsum("ik,kj->", x, x), gc.isenabled(), gc.get_threshold() == threshold)
-        for call in (A.numpy, B.numpy, dl.wait, lambda: (B + B).numpy()):
+        print(dl.einsum("ik,kj->", x, x), settings() == before)
+        on_numpy = lambda: dl.einsum("i,i", c, c, dtype=np.longdouble)
+        for call in (A.numpy, B.numpy, dl.wait, lambda: B + B, on_numpy):
             try:
                 call()
             except RuntimeError as error:
@@ -48,7 +54,34 @@ def test_a_child_of_a_busy_parent_computes_on_arrays_refuses_tensors_and_collect
         """,
     )
     refusal = "Tensors cannot be used in a process that was forked\n"
-    assert (result.returncode, result.stdout) == (0, "64.0 True True\n" + 4 * refusal)
+    assert (result.returncode, result.stdout) == (0, "64.0 True\n" + 5 * refusal)
+
+
+def test_another_threads_fork_waits_until_legate_has_started():
+    result = under_python(
+        """
+        import os, sys, threading, time
+        import distal_legate as dl
+
+        def fork():
+            while "legate.core" not in sys.modules:
+                time.sleep(0.001)
+            if child := os.fork():
+                os.waitpid(child, 0)
+                return
+            try:
+                dl.random(3)
+            except RuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+
+        threading.Thread(target=fork).start()
+        dl.start()
+        """,
+        timeout=40,
+    )
+    assert "forked after Legate started" in result.stdout
+    assert "Traceback" not in result.stderr
 
 
 def test_a_child_drops_more_stores_than_legion_queues_and_runs_no_static_destructor():
@@ -91,6 +124,7 @@ def test_a_child_that_is_the_first_to_import_the_package_is_cut_off_too():
         assert "distal_legate" not in sys.modules
         """,
         """
+        np.ones((600, 600)) @ np.ones((600, 600))  # starts the BLAS's threads
         import distal_legate as dl
 
         print(dl.einsum("i,i", np.ones(3), np.ones(3)))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.notation.machine import Machine
+from distal_legate.runtime import access
 from distal_legate.runtime.legate_sparse import is_csr_array
 from distal_legate.sparse_arrays import is_sparse_type
 from distal_legate.tensor import Tensor
@@ -89,6 +90,8 @@ def through_numpy(
             f"This call of {function.__name__} has a type or an option that only NumPy takes, and "
             "NumPy does not take its sparse operand."
         )
+    if OperandKind.CUPYNUMERIC in map(operand_kind, (*arguments, out)):
+        access.legate()  # raises in a thread or a forked child, where reading one would not
     arguments = [np.asarray(value) if in_legate(value) else value for value in arguments]
     if out is None:
         return function(*arguments, **keywords)

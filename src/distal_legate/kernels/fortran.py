@@ -3,11 +3,10 @@
 import ctypes
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from itertools import repeat
 from typing import Any
 
 PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
@@ -31,6 +30,7 @@ def _loaded(library: str) -> Any:
         return import_module(f"scipy.linalg.cython_{library}")
     finally:
         os.sched_setaffinity(0, own)
+        _controller.cache_clear()
 
 
 @cache
@@ -41,30 +41,50 @@ def _controller() -> Any:
 
 
 _lock = threading.Lock()
-#: For each holder of the limit, the libraries' numbers of threads before there was any holder.
-_before: list[list[int]] = []
+_holders = 0
+#: Each limited library by its file, and the number of threads that it had.
+_limited: dict[str, tuple[Any, int]] = {}
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Every core has its own leaf. The setting is process-wide, so the last to leave ends it."""
+    """Every core has its own leaf, and a fork would hang while a task used OpenBLAS's threads.
+
+    The setting is process-wide, so the last to leave ends it.
+    """
+    global _holders  # noqa: PLW0603
     with _lock:
-        _before.append(_before[0] if _before else _set_threads(repeat(1)))
+        _holders += 1
+        for library in _controller().lib_controllers:
+            if library.filepath not in _limited:
+                _limited[library.filepath] = library, library.num_threads
+                _set_threads(library, 1)
     try:
         yield
     finally:
         with _lock:
-            counts = _before.pop()
-            if not _before:
-                _set_threads(counts)
+            _holders -= 1
+            if not _holders:
+                _restore()
 
 
-def _set_threads(counts: Iterable[int]) -> list[int]:
-    """Gives the numbers that the libraries had."""
-    libraries = _controller().lib_controllers
-    old = [library.num_threads for library in libraries]
-    for library, count in zip(libraries, counts, strict=False):
-        library.set_num_threads(count)
+def _restore() -> None:
+    while _limited:
+        _set_threads(*_limited.popitem()[1])
+
+
+def _set_threads(library: Any, count: int) -> None:
+    library.set_num_threads(count)
     # threadpoolctl 3.8 ignores all other threads until the one that set a limit leaves a block.
     with _controller().limit():
-        return old
+        pass
+
+
+def _forget_holders() -> None:
+    """A forked child lacks the threads that would have ended the limit."""
+    global _lock, _holders
+    _lock, _holders = threading.Lock(), 0
+    _restore()
+
+
+os.register_at_fork(after_in_child=_forget_holders)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.kernels.conversion import accumulate, converted
+from distal_legate.kernels.fortran import one_thread
 from distal_legate.kernels.model import RUN_OVERHEAD
 from distal_legate.kernels.processor import host
 from distal_legate.kernels.product import Labelled, multiply
@@ -184,7 +185,8 @@ def _call(kernel: Callable[..., object], out: Array, factors: list[Array]) -> No
         into, factors = out, [np.broadcast_to(x, x.shape) for x in factors]
     else:
         into, factors = np.asarray(out, order="C"), [x.copy() for x in factors]
-    returned = kernel(into, *factors)
+    with one_thread():
+        returned = kernel(into, *factors)
     if isinstance(returned, np.ndarray) and not np.may_share_memory(returned, into):
         raise TypeError("The kernel returned a new array. It must add its product to `out`.")
     if into is not out:

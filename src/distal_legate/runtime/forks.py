@@ -10,10 +10,12 @@ import sys
 import threading
 from pathlib import Path
 
-from distal_legate.runtime import collector, config, threads
+from distal_legate.runtime import collector, config, openblas, threads
 
 #: `Py_tp_dealloc` of CPython's typeslots.h.
 _DEALLOC_SLOT = 52
+#: `PF_FORKNOEXEC` of Linux's sched.h.
+_FORKED_WITHOUT_EXEC = 0x40
 _HOLDERS_OF_STORES = (
     *("LogicalStore", "LogicalStorePartition", "LogicalArray"),
     *("PhysicalStore", "PhysicalArray", "AutoTask", "ManualTask"),
@@ -58,10 +60,14 @@ def _skip_static_destructors() -> None:
     libc["__cxa_atexit"](libc.fflush, None, None)
 
 
-def _has_only_pythons_threads() -> bool:
+def _lacks_legates_threads() -> bool:
+    flags = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6])
+    if not flags & _FORKED_WITHOUT_EXEC:
+        return False
+    openblas.shorten_spinning()  # which stops its threads
     return sum(1 for _ in Path("/proc/self/task").iterdir()) <= threading.active_count()
 
 
 os.register_at_fork(after_in_child=_in_child)
-if config.runtime_exists() and _has_only_pythons_threads():  # the fork came before this import
+if config.runtime_exists() and _lacks_legates_threads():  # the fork came before this import
     _in_child()
