@@ -308,3 +308,50 @@ def test_a_ufunc_broadcasts_beside_a_packed_group(function, shape, group, other,
     found = function(dl.tensor(x, symmetry=group), dl.tensor(y, symmetry=its_groups))
     with np.errstate(divide="ignore"):
         np.testing.assert_allclose(found.numpy(), function(x, y))
+
+
+def with_least_integer(dtype):
+    """Antisymmetric as integers wrap, and in no wider type."""
+    lower = np.tril(np.arange(16).reshape(4, 4), -1).astype(dtype)
+    lower[2, 0] = np.iinfo(dtype).min
+    return lower - lower.T
+
+
+WIDENINGS = {
+    "sum": lambda x: x.sum(),
+    "sum as floats": lambda x: x.sum(dtype="f8"),
+    "row sums": lambda x: x.sum(axis=1),
+    "product": lambda x: x * np.int64(3),
+    "quotient": lambda x: x / 2,
+    "own type": lambda x: 3 * x - x.T,
+    "outer product": lambda x: np.einsum("ij,k->ijk", x, np.ones(2)),
+    "dot": lambda x: np.einsum("ij,ij->", x, x, dtype="f8"),
+    "trace of the square": lambda x: np.einsum("ij,ji->", x, x, dtype="f8"),
+    "square": lambda x: np.einsum("ij,ji,->ij", x, x, 1.0),
+    "unsigned": lambda x: np.einsum("ij,ji->", x, x, dtype="u8", casting="unsafe"),
+    "beside unsigned": lambda x: x * np.uint8(1),
+    "booleans": lambda x: np.einsum("ij,ji->", x, x, dtype=bool, casting="unsafe"),
+}
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i4"])
+@pytest.mark.parametrize("name", WIDENINGS)
+def test_the_least_integer_is_widened_as_in_the_dense_array(name, dtype):
+    x, function = with_least_integer(dtype), WIDENINGS[name]
+    found = function(dl.tensor(x, symmetry=ANTI))
+    np.testing.assert_allclose(np.asarray(found), function(x), rtol=1e-14, strict=True)
+
+
+def test_a_wider_tensor_is_antisymmetric_only_if_its_values_are():
+    x = with_least_integer("i1")
+    A, W = dl.tensor(x, symmetry=ANTI), dl.zeros((4, 4), "i8", symmetry=ANTI)
+    np.testing.assert_array_equal(dl.tensor(A, "i8").numpy(), x)
+    for write in (lambda: W.__setitem__(..., A), lambda: np.negative(A, out=W)):
+        with pytest.raises(ValueError, match="lacks the symmetry"):
+            write()
+    assert not W.numpy().any()
+    W[...] = A * 2
+    np.testing.assert_array_equal(W.numpy(), x * 2)
+    y = x[:, :, None, None] * np.array([[1, 3], [1, 1]], "i1")
+    projected = dl.symmetrize(dl.tensor(y, symmetry=ANTI), 2, 3)
+    np.testing.assert_array_equal(projected.numpy(), y / 2 + y.swapaxes(2, 3) / 2)

@@ -13,7 +13,7 @@ from distal_legate.kernels.slabs import slabs
 from distal_legate.kernels.uniform import fill_uniform
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format, economical, fitted
-from distal_legate.notation.symmetry import Groups
+from distal_legate.notation.symmetry import Groups, symmetry_as
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import agreement, config, interop
 from distal_legate.sparse_arrays import is_sparse_array, natural_format, take_checked
@@ -57,7 +57,7 @@ def tensor(
         source = values if isinstance(values, Tensor) else interop.Foreign(values)
     dtype = source.dtype if dtype is None else dtype
     if symmetry is None and format is None and isinstance(values, Tensor):
-        symmetry = values.symmetry
+        symmetry = symmetry_as(values.symmetry, values.dtype, np.dtype(dtype))
     result = zeros(
         source.shape, dtype, format=format, distribution=distribution, name=name, symmetry=symmetry
     )

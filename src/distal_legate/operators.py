@@ -157,7 +157,7 @@ def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: A
     if not (is_supported(dtype) and has_one_type and np.can_cast(np.result_type(*hollow), dtype)):
         return None
     shape = broadcast_shape([getattr(x, "shape", ()) for x in (*given, out)])
-    symmetry = elementwise_symmetry(function, given, shape)
+    symmetry = elementwise_symmetry(function, given, shape, dtype)
     if out is None:
         alike = (x for x in given if isinstance(x, tensor) and x.shape == shape)
         distribution = next((x.distribution for x in alike), None)

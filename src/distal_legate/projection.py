@@ -14,6 +14,7 @@ from distal_legate.notation.symmetry import (
     Symmetric,
     checked_symmetry,
     images,
+    symmetry_as,
 )
 from distal_legate.tensor import Tensor
 
@@ -37,7 +38,8 @@ def _projected(values: Any, kind: type[Group], axes: tuple[Any, ...]) -> Tensor:
     dtype = source.dtype if source.dtype.kind in "fc" else np.dtype(np.float64)
     groups = checked_symmetry([kind(*group) for group in given], source.shape, dtype)
     taken = {axis for group in groups for axis in group.axes}
-    rests = ((type(g), set(g.axes) - taken) for g in source.symmetry)
+    inherited = symmetry_as(source.symmetry, source.dtype, dtype)
+    rests = ((type(g), set(g.axes) - taken) for g in inherited)
     kept = [same(*rest) for same, rest in rests if len(rest) > 1]
     result = Tensor(source.shape, dtype, source.distribution, symmetry=[*groups, *kept])
     indices = [Index(f"i{axis}") for axis in range(source.ndim)]

@@ -31,10 +31,8 @@ def total(tensor: Any, axis: Any, dtype: DTypeLike | None) -> Any:
         if kept:
             return OVERRIDES[np.einsum](tensor, axes, kept, dtype=result, casting="same_kind")
     working = working_dtype(result)
-    if is_antisymmetric(tensor):  # a value and its negative cancel, unless they are not finite
-        sums = _partials(tensor, lambda slab, _: np.sum(slab - slab, dtype=working))
-    else:
-        sums = _partials(tensor, partial(_weighted_sum, working), is_weighted=True)
+    summed_slab = _sum_with_negatives if is_antisymmetric(tensor) else _weighted_sum
+    sums = _partials(tensor, partial(summed_slab, working), is_weighted=True)
     with np.errstate(all="ignore"):
         return np.array(sums, working).sum(dtype=working).astype(result)
 
@@ -90,6 +88,12 @@ def _weighted_sum(dtype: DType, values: Array, weights: Array | None) -> Any:
     for part in (values.real, values.imag) if dtype.kind == "c" else (values,):
         part *= weights.astype(part.dtype)  # noqa: PLW2901
     return values.sum(dtype=dtype)
+
+
+def _sum_with_negatives(dtype: DType, values: Array, weights: Array | None) -> Any:
+    """A value and its negative cancel, unless it is not finite or is its type's least integer."""
+    pairs = values.astype(dtype) + (-values).astype(dtype)
+    return _weighted_sum(dtype, pairs, None if weights is None else weights // 2)
 
 
 def _norm(order: float, values: Array, weights: Array | None) -> float:

@@ -6,9 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.notation.dtypes import DType
 from distal_legate.notation.proofs import holds
 from distal_legate.notation.statement import Statement, Use
-from distal_legate.notation.symmetry import Antisymmetric, Group, Symmetric, Symmetry, has_sign
+from distal_legate.notation.symmetry import (
+    Antisymmetric,
+    Group,
+    Symmetric,
+    Symmetry,
+    has_sign,
+    symmetry_as,
+)
 
 _LINEAR = (np.add, np.subtract, np.negative, np.positive, np.conjugate)
 
@@ -29,15 +37,18 @@ def product_symmetry(statement: Statement) -> Symmetry:
 
 
 def elementwise_symmetry(
-    function: np.ufunc, inputs: Sequence[Any], shape: tuple[int, ...]
+    function: np.ufunc, inputs: Sequence[Any], shape: tuple[int, ...], dtype: DType
 ) -> Symmetry:
     """The groups of the inputs, which may be numbers or arrays too, that the result has."""
+
+    def groups_of(x: Any) -> Symmetry:
+        return symmetry_as(x.symmetry, x.dtype, dtype) if hasattr(x, "symmetry") else ()
 
     def sign_in(x: Any, axes: tuple[int, ...]) -> int:
         own = tuple(axis - len(shape) + len(getattr(x, "shape", ())) for axis in axes)
         if all(axis < 0 or x.shape[axis] == 1 for axis in own):
             return 1
-        return sum(group.sign for group in getattr(x, "symmetry", ()) if {*own} <= {*group.axes})
+        return sum(group.sign for group in groups_of(x) if {*own} <= {*group.axes})
 
     def sign_of(axes: tuple[int, ...]) -> int:
         signs = [sign_in(x, axes) for x in inputs]
@@ -48,7 +59,7 @@ def elementwise_symmetry(
     candidates = (
         tuple(axis + len(shape) - len(x.shape) for axis in group.axes)
         for x in inputs
-        for group in getattr(x, "symmetry", ())
+        for group in groups_of(x)
     )
     return _disjoint(
         Symmetric(*axes) if sign > 0 else Antisymmetric(*axes)

@@ -10,7 +10,7 @@ from typing import Any
 
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import TARGET, Bundle, Statement, Term, Use
-from distal_legate.notation.symmetry import Group, Symmetry, parity
+from distal_legate.notation.symmetry import Group, Symmetry, keeps_sign, parity, symmetry_as
 
 #: With more summed indices in a term, its other namings are not tried.
 _MOST_RENAMED = 6
@@ -24,6 +24,8 @@ def unproven(statement: Statement) -> Symmetry:
 
 def holds(statement: Statement, group: Group) -> bool:
     """Whether exchanging the target's indices in this group gives the same sum, up to its sign."""
+    if group.sign < 0 and not keeps_sign(statement.dtype, statement.operands[TARGET].dtype):
+        return False
     axes = statement.target.axes
     members = [axes[axis] for axis in group.axes]
     if any(axes.count(index) > 1 for index in members):
@@ -79,8 +81,16 @@ def _uses(terms: Iterable[Term]) -> list[Use]:
     return [f.source for term in terms for f in term.factors if isinstance(f.source, Use)]
 
 
+def _groups(statement: Statement, use: Use) -> Symmetry:
+    """Those that a factor still has in the type that the statement is computed in."""
+    operand = statement.operands[use.slot]
+    if use.slot == TARGET:
+        return operand.symmetry
+    return symmetry_as(operand.symmetry, operand.dtype, statement.dtype)
+
+
 def _group_of(statement: Statement, use: Use, index: Index) -> Group | None:
-    groups = statement.operands[use.slot].symmetry
+    groups = _groups(statement, use)
     return next((g for g in groups if any(use.axes[axis] == index for axis in g.axes)), None)
 
 
@@ -106,7 +116,7 @@ def _form(statement: Statement, term: Term, numbers: Mapping[Index, int]) -> tup
     factors, sign = [], 1
     for use, factor in zip(_uses([term]), term.factors, strict=True):
         axes = [numbers[index] for index in use.axes]
-        for group in statement.operands[use.slot].symmetry:
+        for group in _groups(statement, use):
             values = [axes[axis] for axis in group.axes]
             if group.sign < 0:
                 sign *= parity(values) * (len(set(values)) == len(values))

@@ -76,6 +76,19 @@ def has_sign(dtype: DType) -> bool:
     return dtype.kind not in "bu"
 
 
+def keeps_sign(source: DType, target: DType) -> bool:
+    """Whether a value and its negative are still opposites once they are converted."""
+    if source.kind in "fc":
+        return target.kind in "fc"
+    # Integers wrap: in int8, -128 is its own negative, and in any wider type it is not.
+    return source.kind in "iu" and target.kind in "iu" and target.itemsize <= source.itemsize
+
+
+def symmetry_as(groups: Symmetry, source: DType, target: DType) -> Symmetry:
+    """The groups that values are sure to have after a conversion."""
+    return tuple(group for group in groups if group.sign > 0 or keeps_sign(source, target))
+
+
 def parity(values: Sequence[Any]) -> int:
     """The sign of the permutation that sorts these values."""
     return -1 if sum(a > b for a, b in itertools.combinations(values, 2)) % 2 else 1
