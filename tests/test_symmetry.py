@@ -355,3 +355,42 @@ def test_a_wider_tensor_is_antisymmetric_only_if_its_values_are():
     y = x[:, :, None, None] * np.array([[1, 3], [1, 1]], "i1")
     projected = dl.symmetrize(dl.tensor(y, symmetry=ANTI), 2, 3)
     np.testing.assert_array_equal(projected.numpy(), y / 2 + y.swapaxes(2, 3) / 2)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("bad", [0, np.nan])
+def test_an_antisymmetric_diagonal_is_divided_too(bad):
+    (x, A), (s, S) = made((4, 4, 2), ANTI), made((4, 4, 2), SYMMETRIC)
+    row = np.array([2, bad])
+    assert (A / S).symmetry == (A / dl.tensor(row[:1])).symmetry == tuple(ANTI)
+    s[1, 1, 0] = bad
+    S[...] = s
+    for given, dense in ((S, s), (bad, bad), (row, row), (dl.tensor(row), row)):
+        np.testing.assert_array_equal((A / given).numpy(), x / dense)
+        with pytest.raises(ValueError, match="lacks the symmetry"):
+            A /= given
+    np.testing.assert_array_equal(A.numpy(), x)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_divisors_unstored_zeros_count():
+    (x, A), (y, B) = made((3, 3, 2, 2), ANTI), made((2, 2), ANTI)
+    np.testing.assert_array_equal((A / B).numpy(), x / y)
+
+
+@pytest.mark.parametrize("value", [np.float64("nan"), np.int8(-128)])
+def test_an_antisymmetric_diagonal_refuses_what_is_its_own_negative(value):
+    A, x = dl.zeros((3, 3), value.dtype, symmetry=ANTI), np.zeros((3, 3), value.dtype)
+    x[0, 1] = x[1, 0] = value
+    A[...] = dl.tensor(x)
+    with pytest.raises(ValueError, match="lacks the symmetry"):
+        A[...] = dl.tensor(np.diag(x[0]))
+    np.testing.assert_array_equal(A.numpy(), x)
+
+
+def test_a_diagonal_that_only_cancels_is_stored():
+    (s, S), (x, A), y = made((3, 3), SYMMETRIC), made((3, 3), ANTI), np.ones((3, 3))
+    s[0, 0] = np.nan
+    S[...], Y = s, dl.tensor(y)
+    found = dl.einsum("ij,ik,jl,kl->ij", S, Y, Y, A)
+    np.testing.assert_allclose(found.numpy(), s * (y @ x @ y.T), atol=1e-12)

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from distal_legate.auto import automatic
+from distal_legate.kernels.slabs import slabs
 from distal_legate.notation.binding import bind
-from distal_legate.notation.dtypes import DType, is_supported
+from distal_legate.notation.dtypes import Array, DType, is_supported
 from distal_legate.notation.expression import Access
 from distal_legate.notation.index import Index
 from distal_legate.notation.inheritance import elementwise_symmetry
 from distal_legate.notation.symmetry import Symmetry
-from distal_legate.runtime import interop
+from distal_legate.planning.launches import Mode
+from distal_legate.runtime import exchange, interop
 from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.substitution import UfuncLeaf
@@ -36,6 +38,7 @@ IN_INDEX_NOTATION: dict[np.ufunc, Callable[..., Any]] = {
     np.conjugate: operator.methodcaller("conj"),
 }
 _CPU = (1, 0)  # in DLPack's numbering
+_SLAB = 1 << 16
 
 
 def _methods(function: np.ufunc) -> tuple[Callable[[Any, Any], Any], ...]:
@@ -158,6 +161,9 @@ def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: A
         return None
     shape = broadcast_shape([getattr(x, "shape", ()) for x in (*given, out)])
     symmetry = elementwise_symmetry(function, given, shape, dtype)
+    if function is np.divide and any(group.sign < 0 for group in symmetry):
+        keeps_zeros = _divides_zero(tensor, given[1], dtype)
+        symmetry = tuple(group for group in symmetry if group.sign > 0 or keeps_zeros)
     if out is None:
         alike = (x for x in given if isinstance(x, tensor) and x.shape == shape)
         distribution = next((x.distribution for x in alike), None)
@@ -181,6 +187,25 @@ def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: A
     schedule = _schedule(out, tensors, lambda *xs: reduce(operator.mul, xs), dtype, unproven)
     schedule.substitute(schedule.nest.inner_loops, UfuncLeaf(function)).compile()()
     return out
+
+
+def _divides_zero(tensor: Any, divisor: Any, dtype: DType) -> bool:
+    """Whether 0 / divisor is 0 throughout, as an antisymmetric diagonal needs. It may wait."""
+    found = []
+
+    def divide_zero(values: Array, lo: tuple[int, ...]) -> None:
+        with np.errstate(all="ignore"):
+            quotients = (np.divide(0, slab.astype(dtype)) for slab, _ in slabs(values, lo, _SLAB))
+            found.append(not any(quotient.any() for quotient in quotients))
+
+    if not interop.is_foreign(divisor):
+        divide_zero(np.ravel(divisor), (0,))
+        return all(found)
+    if any(group.sign < 0 for group in getattr(divisor, "symmetry", ())):
+        return False
+    held = divisor if isinstance(divisor, tensor) else _copied(tensor, divisor)
+    held.contents.visit(Mode.READ, divide_zero)
+    return all(exchange.all_gather(all(found)))
 
 
 def _schedule(

@@ -26,13 +26,14 @@ def product_symmetry(statement: Statement) -> Symmetry:
     kept = statement.target.axes
     sources = (factor.source for term in statement.terms for factor in term.factors)
     candidates = dict.fromkeys(
-        tuple(sorted({kept.index(use.axes[a]) for a in group.axes if use.axes[a] in kept}))
+        (kind, tuple(sorted({kept.index(use.axes[a]) for a in group.axes if use.axes[a] in kept})))
         for use in sources
         if isinstance(use, Use)
         for group in statement.operands[use.slot].symmetry
+        # A diagonal whose terms only cancel is NaN if they are infinite, so it must be stored.
+        for kind in ((Symmetric, type(group)) if has_sign(statement.dtype) else (Symmetric,))
     )
-    kinds = (Symmetric, Antisymmetric) if has_sign(statement.dtype) else (Symmetric,)
-    groups = (kind(*axes) for axes in candidates if len(axes) > 1 for kind in kinds)
+    groups = (kind(*axes) for kind, axes in candidates if len(axes) > 1)
     return _disjoint(group for group in groups if holds(statement, group))
 
 

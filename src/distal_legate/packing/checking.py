@@ -1,5 +1,6 @@
 """Assignments that are not known to be symmetric: each mirror image is computed and compared."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from distal_legate.notation.index import Index, listed
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
 from distal_legate.notation.symmetry import Symmetric, Symmetry, images
+from distal_legate.packing.arrangement import Arrangement
 from distal_legate.packing.frames import with_bundles
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import execution
@@ -100,6 +102,22 @@ class Comparison:
         values.visit_with(image, Mode.READ, lambda a, b: self.add(a, b, sign))
         self.share()
 
+    def add_diagonals(self, values: Contents, stored: Arrangement, groups: Symmetry) -> None:
+        """NaN and the least integer equal their own images, but are not the zeros that are due."""
+        pairs = [pair for g in groups if g.sign < 0 for pair in itertools.combinations(g.axes, 2)]
+
+        def compare_diagonals(tile: Array, origin: tuple[int, ...]) -> None:
+            for slab, lo in slabs(tile, origin, _SLAB):
+                if (is_suspect := _is_own_negative(slab)).any():
+                    at = stored.coordinates(lo, slab.shape)
+                    for a, b in pairs:
+                        if len(wrong := slab[is_suspect & (at[a] == at[b])]):
+                            self.add(wrong, np.zeros_like(wrong))
+
+        if pairs:
+            values.visit(Mode.READ, compare_diagonals)
+            self.share()
+
     def share(self) -> None:
         """Let every rank know what all have seen."""
         # Numbers that are not negative are ordered as their bits are.
@@ -115,6 +133,11 @@ class Comparison:
                 f"and rounding explains {share * size:.3g}. To project onto it, use symmetrize or "
                 "antisymmetrize."
             )
+
+
+def _is_own_negative(values: Array) -> Array:
+    """Zero aside."""
+    return np.isnan(values) if values.dtype.kind in "fc" else values == np.iinfo(values.dtype).min
 
 
 def _gap_and_size(a: Array, b: Array) -> tuple[float, float]:

@@ -122,5 +122,7 @@ def _run_checked(nest: Nest, check: Check, tensors: Sequence[Any], tune: int) ->
         if first:
             comparison.add_stores(first.contents, result.contents, image.sign)
         first = first or result
+    assert first is not None
+    comparison.add_diagonals(first.contents, stored, check.groups)
     comparison.require(f"The right side of {statement}", check.groups, tolerance(dtypes))
     _kernel(check.after, [tensors[TARGET], first], tune)()
