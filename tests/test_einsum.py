@@ -285,3 +285,11 @@ def test_einsum_path_is_numpys():
 def test_as_a_backend_of_opt_einsum():
     arguments = ("ij,jk,kl,il->li", sample(2, 3), sample(3, 4), sample(4, 5), sample(2, 5))
     assert_same(opt_einsum.contract(*arguments, backend="distal_legate"), np.einsum(*arguments))
+
+
+@pytest.mark.parametrize("n", [2, 70])
+@pytest.mark.parametrize("text", ["ij,ij->ij", "ij,ij->i", "ik,kj->ij", "ij,ji->"])
+def test_any_byte_but_zero_is_true(text, n):
+    marks = np.random.default_rng(0).random((2, n, n)) < max(0.1, 2 / n)
+    x, y = (marks * np.array([2, 129], "u1")[:, None, None]).view(bool)
+    assert dl.einsum(text, x, y).tobytes() == np.einsum(text, *marks).tobytes()

@@ -100,3 +100,11 @@ def test_cupynumeric_arrays_go_in_and_out_as_copies():
     T = dl.tensor(square)
     T[...] = cupynumeric.asarray(T).T
     assert_array_equal(T.numpy(), square.T)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (1, 1)])
+@pytest.mark.parametrize("dtype", ["f2", "f8"])
+def test_one_element_keeps_the_sign_of_zero(shape, dtype):
+    x = np.full(shape, -0.0, dtype)
+    for function in (copy.copy, operator.neg, lambda x: x * 2, lambda x: x + x, lambda x: x.T):
+        assert function(dl.tensor(x)).numpy().tobytes() == function(x).tobytes()

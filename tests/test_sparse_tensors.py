@@ -217,3 +217,11 @@ def test_division_by_a_dense_operand_keeps_the_pattern():
         found = dl.tensor(hub(9)) / divisor
         assert found.nnz == 17
         np.testing.assert_allclose(found.numpy(), hub(9).toarray() / np.arange(1, 10))
+
+
+@pytest.mark.parametrize("text", ["ij,ij->ij", "ij,ij->i", "ik,kj->ij"])
+def test_any_byte_but_zero_is_true(text):
+    p, q = ((values != 0) * np.uint8(byte) for values, byte in ((b, 2), (c, 129)))
+    P, expected = dl.tensor(p.view(bool), format=dl.CSR), np.einsum(text, b != 0, c != 0)
+    for other in (q.view(bool), dl.tensor(q.view(bool), format=dl.CSR)):
+        assert dl.einsum(text, P, other).numpy().tobytes() == expected.tobytes()

@@ -70,6 +70,8 @@ def contraction_of_layouts(
             extents[label] = extent
             strides.setdefault(label, [0] * len(layouts))[operand] += stride
     loops = merged(Loop(extents[label], tuple(strides[label])) for label in extents)
+    # One element is no sum, which would start from 0 and so lose the sign of -0.0.
+    loops = loops or (Loop(1, (dtype.itemsize,) * len(layouts)),)
     return Contraction(dtype, len(layouts) - 1, loops, host(), is_scaled, may_stream)
 
 

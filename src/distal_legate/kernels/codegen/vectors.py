@@ -40,6 +40,7 @@ class Vectors:
         return self.code.intrinsic(name, self.type, address.pointer, I32(1), mask, self.zero)
 
     def store(self, value: Any, address: Int, mask: Any = None) -> None:
+        value = self._canonical(value)
         if mask is None:
             self.builder.store(value, address.pointer, align=1)
         else:
@@ -49,6 +50,7 @@ class Vectors:
     def stream(self, value: Any, address: Int, alignment: int) -> None:
         """Store past the cache, in pieces as large as the address is aligned."""
         size = min(alignment, self.bytes) // self.part_bytes
+        value = self._canonical(value)
         hint = self.code.module.add_metadata([I32(1)])
         for start in range(0, self.width, size):
             piece = self.shuffle(value, value, range(start, start + size))
@@ -145,8 +147,18 @@ class Vectors:
         return self.shuffle(a, b, [e * self.parts + p for e in elements for p in range(self.parts)])
 
     def _lanewise_product(self, a: Any, b: Any) -> Any:
-        operation = "fmul" if self.is_float else "and_" if self.kind == "b" else "mul"
-        return getattr(self.builder, operation)(a, b)
+        if self.kind == "b":  # any byte but 0 is true, and 2 & 1 is 0
+            return self._least(a, b)
+        return self.builder.fmul(a, b) if self.is_float else self.builder.mul(a, b)
+
+    def _canonical(self, value: Any) -> Any:
+        """With 1 for true, as NumPy writes it."""
+        if self.kind != "b":
+            return value
+        return self._least(value, ir.Constant(value.type, [1] * value.type.count))
+
+    def _least(self, a: Any, b: Any) -> Any:
+        return self.builder.select(self.builder.icmp_unsigned("<", a, b), a, b)
 
     def _splat(self, scalar: Any, kind: Any) -> Any:
         one = self.builder.insert_element(ir.Constant(kind, ir.Undefined), scalar, I32(0))
