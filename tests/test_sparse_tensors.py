@@ -225,3 +225,15 @@ def test_any_byte_but_zero_is_true(text):
     P, expected = dl.tensor(p.view(bool), format=dl.CSR), np.einsum(text, b != 0, c != 0)
     for other in (q.view(bool), dl.tensor(q.view(bool), format=dl.CSR)):
         assert dl.einsum(text, P, other).numpy().tobytes() == expected.tobytes()
+
+
+def test_a_sparse_array_with_no_dimensions_is_a_number():
+    sparse = pytest.importorskip("sparse")
+    stored = sparse.COO(np.zeros((0, 1), int), np.array([3.0]), shape=())
+    for three in (stored, sparse.COO.from_numpy(np.array(3.0))):
+        assert_array_equal(dl.tensor(three).numpy(), np.array(3.0), strict=True)
+        assert_array_equal(dl.einsum(",ij", three, b), 3 * b)
+        for B in (dl.tensor(b), dl.tensor(b, format=dl.CSR)):
+            assert_array_equal((B * three).numpy(), 3 * b)
+            B[...] = three
+            assert (B.numpy() == 3).all()

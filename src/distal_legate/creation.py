@@ -42,7 +42,7 @@ def tensor(
     if format is None and not symmetry:
         if isinstance(values, Tensor):
             format = values.format
-        elif is_sparse_array(values) and len(values.shape):
+        elif is_sparse_array(values):
             format = natural_format(values)
     if np.ma.is_masked(values):
         raise TypeError("A tensor cannot hold an array that has a mask of missing values.")

@@ -51,8 +51,12 @@ class SparseTensor(Tensor):
         self.contents = SparseContents(storage, storable(dtype))
 
     @classmethod
-    def of(cls, array: Any, *, may_borrow: bool = False) -> "SparseTensor":
-        """Another library's sparse array, in the format nearest to its own."""
+    def of(cls, array: Any, *, may_borrow: bool = False) -> Tensor:
+        """Another library's sparse array, in the format nearest to its own. A scalar is dense."""
+        if not array.shape:
+            scalar = Tensor((), array.dtype)
+            scalar[...] = array.todense()
+            return scalar
         result = cls(tuple(map(int, array.shape)), array.dtype, sparse_arrays.natural_format(array))
         sparse_arrays.load(result.contents, array, may_borrow=may_borrow)
         return result

@@ -27,7 +27,7 @@ def held(operands: Sequence[Any], may_borrow: bool) -> list[Tensor]:
         if isinstance(x, Tensor):
             return x
         if is_sparse_array(x):
-            return SparseTensor.of(x, may_borrow=may_borrow) if x.shape else tensor(x.todense())
+            return SparseTensor.of(x, may_borrow=may_borrow)
         if may_borrow and isinstance(x, np.ndarray) and x.size:
             return Tensor.around(Borrowed.of(np.require(x, x.dtype.newbyteorder("="), ["C", "A"])))
         return tensor(x)
