@@ -9,6 +9,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import scipy.io
 import scipy.sparse
 from arguments import at_least, read_or_exit
 
@@ -74,7 +75,9 @@ def main() -> None:
     if A.shape[0] != A.shape[1]:
         raise SystemExit(f"A graph's matrix is square, and {options.path} has the shape {A.shape}.")
     ranks = pagerank(A)
-    expected = scipy_pagerank(A.scipy())
+    # SciPy reads the file for itself, so that a misread one would show.
+    links = A.scipy() if options.path is None else scipy.io.mmread(options.path)
+    expected = scipy_pagerank(scipy.sparse.csc_array(links))
     best = ranks.argmax()
     print(
         f"Page {best + 1} has the top rank {ranks[best]:.10f}, and SciPy's is {expected[best]:.10f}"

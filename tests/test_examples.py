@@ -77,6 +77,15 @@ def test_pagerank_takes_a_file_and_solves_its_equation(example, monkeypatch, cap
     )
 
 
+def test_pagerank_notices_a_misread_file(example, monkeypatch):
+    links = np.triu(np.ones((3, 3)))
+    dl.write("web.mtx", dl.tensor(links, format=dl.CSC))
+    monkeypatch.setattr(sys, "argv", ["pagerank", "web.mtx"])
+    monkeypatch.setattr(dl, "read", lambda path, format: dl.tensor(links.T, format=format))
+    with pytest.raises(SystemExit, match="ranks differ"):
+        example("pagerank").main()
+
+
 def test_sparse_cp_als_takes_a_file(example, monkeypatch, capsys):
     module = example("sparse_cp_als")
     dl.write("counts.tns", module.random_cube(12, 300))
