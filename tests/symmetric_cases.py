@@ -1,6 +1,7 @@
 """Random statements over packed and cyclic tensors, drawn from a `random.Random`."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from distal_legate.notation.index import Index
 GRIDS = ((1,), (2,), (3,), (2, 2), (2, 3), (2, 3), (3, 1, 2), (3, 1, 2))
 #: Indices of one family have one extent, so that they can share a group.
 FAMILIES = ("abcd", "ijk")
+UFUNCS = (np.add, np.subtract, np.multiply, np.divide, np.divide, np.maximum, np.hypot)
 
 
 def orders(groups, ndim):
@@ -29,6 +31,14 @@ def with_symmetry(array, groups):
     return np.asarray(sum(sign * array.transpose(x) for x, sign in orders(groups, array.ndim)))
 
 
+def has_symmetry(array, groups):
+    pairs = (x for g in groups if g.sign < 0 for x in itertools.combinations(g.axes, 2))
+    return not any(array.diagonal(0, *pair).any() for pair in pairs) and all(
+        np.array_equal(sign * array.transpose(x), array, equal_nan=True)
+        for x, sign in orders(groups, array.ndim)
+    )
+
+
 def random_groups(rng, letters):
     groups = []
     for family in FAMILIES:
@@ -42,7 +52,28 @@ def random_groups(rng, letters):
     return groups
 
 
-def random_layout(rng, ndim, machine):
+def random_extents(rng):
+    """Often lopsided, since the largest tensor decides in which order an index is walked."""
+    if rng.random() < 0.6:
+        sizes = rng.sample([rng.choice((1, 2, 2, 3)), rng.choice((9, 10, 13))], 2)
+    else:
+        sizes = [rng.choice((0, 1, 2, 3, 4, 4, 5, 5, 6, 7)) for _ in FAMILIES]
+    return {letter: n for family, n in zip(FAMILIES, sizes, strict=True) for letter in family}
+
+
+def random_home(rng, ndim, machine, is_cyclic):
+    """Cyclic, or no distribution at all. With None it is of any kind."""
+    if is_cyclic is not None:
+        return random_layout(rng, ndim, machine, rng.choice((1, 1, 2))) if is_cyclic else None
+    return random_layout(rng, ndim, machine) if rng.random() < 0.7 else None
+
+
+def wrapping(array):
+    """In int8, where a quarter of the values become -128, which is its own negative."""
+    return np.asarray(array.real.astype(int) * 64).astype("i1")
+
+
+def random_layout(rng, ndim, machine, block=None):
     names, texts = "uvwxyz"[:ndim], []
     for level in machine.levels:
         free, marks = list(names), ""
@@ -50,16 +81,17 @@ def random_layout(rng, ndim, machine):
             marks += rng.choice([*free * 3, "*", str(rng.randrange(extent))])
             free = [name for name in free if name not in marks or ndim < len(level.grid)]
         texts.append(f"{names}->{marks}")
-    block = rng.choice((None, 1, 1, [rng.choice((None, 1, 2, 3)) for _ in names]))
+    block = block or rng.choice((None, 1, 1, [rng.choice((None, 1, 2, 3)) for _ in names]))
     return dl.Distribution(texts, machine, block=block)
 
 
 def random_case(rng, machine):
     """The case, and whether its result has the target's symmetry."""
-    sizes = [rng.choice((0, 1, 2, 3, 4, 4, 5, 5, 6, 7)) for _ in FAMILIES]
-    extents = {letter: n for family, n in zip(FAMILIES, sizes, strict=True) for letter in family}
+    extents, is_mixed = random_extents(rng), rng.random() < 0.3
+    if is_mixed:  # a small packed operand, whose index follows the order of a large cyclic one
+        extents = dict.fromkeys("abcd", rng.choice((3, 4, 5))) | dict.fromkeys("ijk", 11)
     dtype, values = rng.choice(("f8", "f8", "i8", "c16", "f4")), {}
-    bundles = rng.choice((["ab", "cd", "ij"], ["ab", "c", "i", "j"], ["abc", "ij"], [*"abcij"]))
+    bundles = rng.choice(("ab cd ij", "ab c i j", "abc ij", "a b c i j", "ab a i")).split()
 
     def subscripts():
         chosen = rng.sample(bundles, min(rng.choice((0, 1, 1, 2, 2, 2, 3)), len(bundles)))
@@ -72,7 +104,10 @@ def random_case(rng, machine):
             return rng.choice(known)
         array = with_symmetry(random_array(rng, shape, dtype), groups)
         array = np.asarray(np.sign(array)) if dtype == "f4" else array  # sums stay exact
-        where = random_layout(rng, len(shape), machine) if rng.random() < 0.7 else None
+        if values and dtype != "f4" and rng.random() < 0.1:  # the first is the target
+            array = wrapping(array)
+        is_large = math.prod(shape) > 125
+        where = random_home(rng, len(shape), machine, is_large if is_mixed else None)
         values[made := dl.tensor(array, distribution=where, symmetry=groups)] = array
         return made
 
@@ -80,6 +115,8 @@ def random_case(rng, machine):
     target, products = tensor_for(output), []
     for _ in range(rng.choice((1, 1, 2))):
         texts = [subscripts() for _ in range(rng.choice((0, 1, 1, 2, 2, 2, 2, 3)))]
+        if is_mixed and not products:
+            texts = [rng.choice(("ab", "ba", "abc")), rng.choice(("aij", "bij", "iaj", "ibj"))]
         factors = [(tensor_for(text), text, rng.random() < 0.1) for text in texts]
         products.append((rng.choice((1, 1, -1, 2)), factors))
     if rng.random() < 0.6:  # every mirror image, which proves the symmetry
@@ -105,8 +142,7 @@ def random_case(rng, machine):
         total += scale * np.einsum(f"{inputs}->{kept}", *arrays)
     expected = values[target].copy()
     (np.einsum(f"{output}->{kept}", expected) if output else expected)[...] = total
-    images = orders(target.symmetry, len(output))
-    is_legal = all((sign * expected.transpose(x) == expected).all() for x, sign in images)
+    is_legal = has_symmetry(expected, target.symmetry)
     left, expected = target[tuple(map(Index, output))], expected if is_legal else values[target]
     return Case(left, sum(right[1:], right[0]), target, list(values), [], expected), is_legal
 
@@ -134,4 +170,47 @@ def check_statement(rng, *, by_hand, most_calls=30):
         case.check()
     except BaseException as error:
         error.add_note(f"{schedule}\n{case.left} = {case.right}\n{case.tensors}")
+        raise
+
+
+def check_ufunc(rng):
+    """Of two operands that broadcast, by missing axes or by extents of 1, even in a group."""
+    machine, function = dl.Machine(*rng.choice(GRIDS)), rng.choice(UFUNCS)
+    extents, is_mixed = random_extents(rng), rng.random() < 0.3
+    letters = "".join(rng.sample("abcij", rng.choice((2, 3, 4))))
+
+    def operand(letters, ones, groups):
+        shape = [1 if letter in ones else extents[letter] for letter in letters]
+        groups = [group for group in groups if len({shape[axis] for axis in group.axes}) == 1]
+        array = with_symmetry(random_array(rng, shape, "f8"), groups)
+        if rng.random() < 0.2:
+            array = wrapping(array)
+        elif rng.random() < 0.5:  # few zeros, as a divisor needs to keep a quotient packed
+            array = np.asarray(array + with_symmetry(np.full(shape, 1 / 64), groups))
+        where = random_home(rng, len(shape), machine, not groups if is_mixed else None)
+        return array, dl.tensor(array, distribution=where, symmetry=groups)
+
+    groups, own = random_groups(rng, letters), letters[rng.choice((0, 0, 0, 1, 2)) :]
+    ones = rng.choice(("", *FAMILIES, rng.sample(letters, 1), rng.sample(letters, 2)))
+    is_alike = own == letters and rng.random() < 0.5
+    pairs = [
+        (first := operand(letters, "", groups)),
+        operand(own, ones, groups if is_alike else random_groups(rng, own)),
+    ]
+    arrays, tensors = zip(*rng.sample(pairs, 2), strict=True)
+    with np.errstate(all="ignore"):
+        expected = function(*arrays)
+    try:
+        np.testing.assert_array_equal(function(*tensors).numpy(), expected, strict=True)
+        before, out = first
+        if out.dtype != expected.dtype:
+            return
+        if has_symmetry(expected, groups):
+            np.testing.assert_array_equal(function(*tensors, out=out).numpy(), expected)
+        else:
+            with pytest.raises(ValueError, match="lacks the symmetry"):
+                function(*tensors, out=out)
+            np.testing.assert_array_equal(out.numpy(), before)
+    except BaseException as error:
+        error.add_note(f"{function.__name__}{tensors}")
         raise

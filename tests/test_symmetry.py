@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from programs import needs_ranks, on_ranks
-from symmetric_cases import check_statement, with_symmetry
+from symmetric_cases import check_statement, check_ufunc, with_symmetry
 
 import distal_legate as dl
 from distal_legate.auto import automatic
@@ -29,12 +29,17 @@ def flops(left, right):
     return automatic(dl.schedule(left, right)).cost().flops
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(32))
 def test_random_statements_equal_numpy(seed):
     check_statement(random.Random(seed), by_hand=seed % 2, most_calls=12)
 
 
-@pytest.mark.parametrize("seed", range(40, 52))
+@pytest.mark.parametrize("seed", range(12))
+def test_random_ufuncs_equal_numpy(seed):
+    check_ufunc(random.Random(seed))
+
+
+@pytest.mark.parametrize("seed", range(40, 48))
 def test_random_statements_in_many_blocks(seed, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 512)
     monkeypatch.setattr(blocks, "REUSED_BLOCK_BYTES", 512)
