@@ -5,6 +5,7 @@ import operator
 import pickle
 
 import numpy as np
+import opt_einsum
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -108,3 +109,31 @@ def test_one_element_keeps_the_sign_of_zero(shape, dtype):
     x = np.full(shape, -0.0, dtype)
     for function in (copy.copy, operator.neg, lambda x: x * 2, lambda x: x + x, lambda x: x.T):
         assert function(dl.tensor(x)).numpy().tobytes() == function(x).tobytes()
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+@pytest.mark.parametrize("combine", [operator.mul, operator.sub, np.multiply])
+def test_masked_arrays_and_matrices_keep_their_meaning(combine):
+    x = np.arange(4.0).reshape(2, 2)
+    for other in (np.ma.array(x + 1, mask=np.eye(2)), np.matrix(x + 1)):
+        for turn in (1, -1):
+            result, expected = (combine(*(own, other)[::turn]) for own in (dl.tensor(x), x))
+            assert type(result) is type(expected)
+            assert result.tolist() == expected.tolist()
+
+
+def test_bitwise_operators():
+    x = np.arange(-6, 6).reshape(3, 4)
+    combine = lambda a: (~a & 5 | 3 ^ a << 2) >> 1  # noqa: E731
+    assert_array_equal(combine(dl.tensor(x)).numpy(), combine(x))
+
+
+def test_a_tensor_can_be_the_out_of_other_libraries():
+    x = np.arange(4.0).reshape(2, 2)
+    T, out = dl.tensor(x), dl.zeros((2, 2))
+    assert np.clip(T, 1, 2, out=out) is out
+    assert_array_equal(out.numpy(), x.clip(1, 2))
+    opt_einsum.contract("ij,jk", T, T, out=out, backend="distal_legate")
+    assert_array_equal(out.numpy(), x @ x)
+    (sparse := dl.zeros((2, 2), format=dl.CSR))[:] = x
+    assert_array_equal(sparse.scipy().toarray(), x)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from distal_legate.kernels.conversion import unbroadcast
+from distal_legate.kernels.fortran import one_thread
 from distal_legate.kernels.slabs import slabs
 from distal_legate.kernels.uniform import fill_uniform
 from distal_legate.notation.distribution import Distribution
@@ -135,7 +136,8 @@ def from_function(
 
     def fill(slab: NDArray[Any], coordinates: Sequence[NDArray[np.int64]]) -> None:
         arguments = [np.broadcast_to(c, slab.shape) for c in coordinates[: result.ndim]]
-        values = function(*arguments)
+        with one_thread():
+            values = function(*arguments)
         if np.iscomplexobj(values) and slab.dtype.kind != "c":
             raise TypeError(f"The function gives complex values, which {slab.dtype} cannot hold.")
         if values is None:

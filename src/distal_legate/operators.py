@@ -41,28 +41,46 @@ _CPU = (1, 0)  # in DLPack's numbering
 _SLAB = 1 << 16
 
 
-def _methods(function: np.ufunc) -> tuple[Callable[[Any, Any], Any], ...]:
+def _methods(
+    function: np.ufunc, symbol: Callable[[Any, Any], Any]
+) -> tuple[Callable[[Any, Any], Any], ...]:
     """The operator, the one with the tensor on the right, and the one in place."""
+
+    def apply(left: Any, right: Any) -> Any:
+        if _has_own_meaning(left) or _has_own_meaning(right):
+            return _on_the_host(symbol, (left, right), {})
+        return function(left, right)
+
     return (
-        lambda self, other: function(self, other),  # noqa: PLW0108 (it must bind as a method)
-        lambda self, other: function(other, self),
+        apply,
+        lambda self, other: apply(other, self),
         lambda self, other: function(self, other, out=(self,)),
     )
+
+
+def _has_own_meaning(x: object) -> bool:
+    """As masked arrays and matrices have."""
+    return isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap)
 
 
 class Operators:
     """With NumPy's broadcasting and types. Other NumPy functions work on a copy on the host."""
 
-    __add__, __radd__, __iadd__ = _methods(np.add)
-    __sub__, __rsub__, __isub__ = _methods(np.subtract)
-    __mul__, __rmul__, __imul__ = _methods(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _methods(np.divide)
-    __matmul__, __rmatmul__, __imatmul__ = _methods(np.matmul)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _methods(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _methods(np.remainder)
-    __pow__, __rpow__, __ipow__ = _methods(np.power)
-    __lt__, __gt__, _ = _methods(np.less)
-    __le__, __ge__, _ = _methods(np.less_equal)
+    __add__, __radd__, __iadd__ = _methods(np.add, operator.add)
+    __sub__, __rsub__, __isub__ = _methods(np.subtract, operator.sub)
+    __mul__, __rmul__, __imul__ = _methods(np.multiply, operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _methods(np.divide, operator.truediv)
+    __matmul__, __rmatmul__, __imatmul__ = _methods(np.matmul, operator.matmul)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _methods(np.floor_divide, operator.floordiv)
+    __mod__, __rmod__, __imod__ = _methods(np.remainder, operator.mod)
+    __pow__, __rpow__, __ipow__ = _methods(np.power, operator.pow)
+    __and__, __rand__, __iand__ = _methods(np.bitwise_and, operator.and_)
+    __or__, __ror__, __ior__ = _methods(np.bitwise_or, operator.or_)
+    __xor__, __rxor__, __ixor__ = _methods(np.bitwise_xor, operator.xor)
+    __lshift__, __rlshift__, __ilshift__ = _methods(np.left_shift, operator.lshift)
+    __rshift__, __rrshift__, __irshift__ = _methods(np.right_shift, operator.rshift)
+    __lt__, __gt__, _ = _methods(np.less, operator.lt)
+    __le__, __ge__, _ = _methods(np.less_equal, operator.le)
     del _
     __hash__ = object.__hash__
 
@@ -77,6 +95,9 @@ class Operators:
 
     def __neg__(self: Any) -> Any:
         return np.negative(self)
+
+    def __invert__(self: Any) -> Any:
+        return np.invert(self)
 
     def __pos__(self: Any) -> Any:
         return np.positive(self)
@@ -118,6 +139,11 @@ class Operators:
             return result
         if function in (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj):
             return function(*map(_without_values, args), **keywords)
+        if isinstance(out := keywords.get("out"), Operators):
+            values = np.asarray(out)
+            self._on_a_copy(function, args, keywords | {"out": values})
+            out[...] = values  # type: ignore[index]
+            return out
         return self._on_a_copy(function, args, keywords)
 
     def _on_a_copy(self, function: Any, args: Any, keywords: Any) -> Any:
@@ -148,7 +174,8 @@ def broadcast_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
 
 def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: Any) -> Any:
     """The result as a tensor, or None if the function does not work in one type that those hold."""
-    if function.signature or not (out is None or isinstance(out, tensor)):
+    is_ours = out is None or isinstance(out, tensor)
+    if function.signature or not is_ours or any(map(_has_own_meaning, inputs)):
         return None
     given: list[Any] = [
         x if isinstance(x, Number) or interop.is_foreign(x) else np.asarray(x) for x in inputs

@@ -127,7 +127,7 @@ class SparseTensor(Tensor):
         raise TypeError(f"{self} is several stores. Use .csr_stores() or .cupynumeric().")
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if key is not Ellipsis or isinstance(value, Expression):
+        if not self._is_whole(key) or isinstance(value, Expression):
             super().__setitem__(key, value)
         elif isinstance(value, SparseTensor) and value.shape == self.shape:
             self._check_takes(value.shape, value.dtype)

@@ -202,7 +202,7 @@ class Tensor(Operators):
         return self if key is Ellipsis else Access(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if key is not Ellipsis:
+        if not self._is_whole(key):
             automatic(schedule(self[key], value)).compile()()
         elif isinstance(value, Expression):
             raise TypeError(f"Give the left side indices, as in A[i, j] = {value}.")
@@ -212,6 +212,10 @@ class Tensor(Operators):
             self._copy(self.of_sparse_array(value))
         else:
             self._upload(value)
+
+    @staticmethod
+    def _is_whole(key: object) -> bool:
+        return key is Ellipsis or (isinstance(key, slice) and key == slice(None))
 
     def _upload(self, value: Any) -> None:
         values = np.broadcast_to(self._checked_array(value), self.shape)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from distal_legate.kernels.fortran import one_thread
 from distal_legate.kernels.slabs import slabs
 from distal_legate.library import pairs
 from distal_legate.library.stored import is_antisymmetric, stored_values
@@ -105,7 +106,7 @@ def _fill(result: Contents, function: Function, source: Contents) -> None:
 
 def _applied(function: Function, values: Array) -> Array:
     """The function gets a vector of its own, so it may change it, and Numba compiles it once."""
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), one_thread():
         result = np.asarray(function(values.flatten()))
     if result.shape != (values.size,):
         raise ValueError(
