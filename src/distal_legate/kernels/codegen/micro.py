@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from distal_legate.kernels.codegen.emitter import Emitter, Int, Variable
+from distal_legate.kernels.codegen.emitter import WORD, Emitter, Int, Variable
 from distal_legate.kernels.codegen.vectors import Vectors
-from distal_legate.kernels.processor import Processor
+from distal_legate.kernels.processor import LINE, Processor
 from distal_legate.kernels.records import STREAM_ALIGNMENT, GettBlock
 from distal_legate.notation.dtypes import DType
 
+_UNROLL = 4
 _REGISTER_CLASSES = {"+sse2": "v", "+neon": "w"}
 
 
@@ -47,7 +48,9 @@ def emit_micro(module: Any, dtype: DType, processor: Processor, width: int) -> E
             for column in range(width):
                 (start + tile.vectors.word(2 * column)).prefetch(level=2)
             (start + tile.vectors.word(2 * width - 2) + (vectors.bytes - 1)).prefetch(level=2)
-        with code.loop(block.depth, tile.line_count) as line:
+        steps = block.depth - block.depth % _UNROLL
+        fetching = (tile.line_count - tile.line_count % _UNROLL).at_most(steps)
+        with code.loop(fetching, tile.line_count) as line:
             (tile.line_base + tile.lines.word(line)).prefetch(level=2)
 
         sums = [[Variable(code, vectors.zero) for _ in range(width)] for _ in range(height)]
@@ -56,10 +59,8 @@ def emit_micro(module: Any, dtype: DType, processor: Processor, width: int) -> E
 
         def multiply(k: Int) -> None:
             offset = block.depths.word(k)
-            panel.get().prefetch(level=2)
-            panel.set(panel.get() + tile.panel_step)
             loaded = [vectors.load(v.get() + block.v_vector_stride * at) for at in range(width)]
-            v.set(v.get() + block.v_depth_stride)
+            v.set(_opaque(v.get() + block.v_depth_stride))
             for part in range(vectors.parts):
                 if part:
                     loaded = list(map(vectors.times_i, loaded))
@@ -69,14 +70,25 @@ def emit_micro(module: Any, dtype: DType, processor: Processor, width: int) -> E
                         product = vectors.add_lanewise_product(total.get(), scalar, vector)
                         total.set(_pinned(code, processor, product))
 
-        fetching = tile.line_count.at_most(block.depth)
-        with code.loop(0, fetching) as k:
-            (tile.line_base + tile.lines.word(k)).prefetch(level=2)
-            multiply(k)
-        with code.loop(fetching, block.depth) as k:
+        for fetches, first, last in ((True, 0, fetching), (False, fetching, steps)):
+            with code.loop(first, last, _UNROLL) as k:
+                panel.get().prefetch(level=2)
+                panel.set(panel.get() + (tile.panel_step * _UNROLL).at_most(LINE))
+                for step in range(_UNROLL):
+                    if fetches:
+                        (tile.line_base + tile.lines.word(k + step)).prefetch(level=2)
+                    multiply(k + step)
+        with code.loop(steps, block.depth) as k:
             multiply(k)
         _store(vectors, tile, [[total.get() for total in totals] for totals in sums])
     return code
+
+
+def _opaque(value: Int) -> Int:
+    """Left alone, LLVM gives each unrolled step's address a register, and runs out of them."""
+    signature = ir.FunctionType(WORD, [WORD])
+    code = value.code
+    return Int(code, code.builder.asm(signature, "", "=r,0", [value.value], side_effect=False))
 
 
 def _pinned(code: Emitter, processor: Processor, value: Any) -> Any:
