@@ -22,7 +22,7 @@ from distal_legate.kernels.native_kernel import NativeKernel
 from distal_legate.kernels.records import CopyKind, CopyRecord, Tables
 
 Table = NDArray[np.int64]
-_UNLIMITED = 2**62
+_SHORT_ENTRY = 96
 _BLOCK_BYTES = 1024
 
 
@@ -39,48 +39,67 @@ class Axis(NamedTuple):
         return offsets
 
 
-def copy_record(axes: Sequence[Axis], item: int, lanes: int, tables: Tables) -> int:
-    """The address of a record for this copy, which walks the axes with the first innermost."""
+class Walk(NamedTuple):
+    """A copy as runs, or as strips of tiles, each at an outer plus an inner `CopyEntry`."""
+
+    kind: CopyKind
+    along: Axis
+    across: Axis
+    lanes: int
+    is_along_x: bool
+    outer: Table
+    inner: Table
+
+    def record(self, tables: Tables) -> int:
+        along, step = self.along, 1 if self.kind == CopyKind.SCALAR else self.lanes
+        x, y = (along, self.across) if self.is_along_x else (self.across, along)
+        steps = (step * along.source, along.chunk or step * along.target)
+        entries = (tables.add(self.outer), len(self.outer), tables.add(self.inner), len(self.inner))
+        head = (self.kind, along.extent, *steps, self.is_along_x, x.source, y.target)
+        return tables.add(CopyRecord(*head, *entries))
+
+    def slice_offsets(self, side: str) -> Table:
+        """Of the first slice's elements, in the "source" or in a "target" that has no chunks."""
+        along = np.arange(self.along.extent) * getattr(self.along, side)
+        across = np.arange(min(self.across.extent, self.lanes)) * getattr(self.across, side)
+        return np.add.outer(self.inner[:, int(side == "target")], np.add.outer(across, along))
+
+
+def walk_of(axes: Sequence[Axis], item: int, lanes: int, slice_bytes: int) -> Walk:
+    """The first axis is the innermost. A slice has at most `slice_bytes`, or else one entry."""
     axes = [axis for axis in axes if axis.extent > 1]
     x = next((axis for axis in axes if axis.target == item), None)
     y = next((axis for axis in axes if axis.source == item), None)
+    across = Axis(1, 0, 0)
     if x is not None and x is y and (x.extent > 2 or len(axes) == 1):
-        head = (CopyKind.STRAIGHT, item, x.chunk or lanes * item, 0)
+        kind, along = CopyKind.STRAIGHT, x
     elif x and y and x is not y and min(x.extent, lanes) * min(y.extent, lanes) > 2 * lanes:
-        head = (CopyKind.TRANSPOSED, x.source, 0, y.target)
+        kind, (along, across) = CopyKind.TRANSPOSED, sorted((x, y), key=axes.index)
     else:
         even = [axis for axis in axes if not axis.chunk]
-        x = max(even, key=lambda axis: min(axis.extent, 16), default=Axis(1, 0, 0))
-        head = (CopyKind.SCALAR, x.source, x.target, 0)
+        kind = CopyKind.SCALAR
+        along = max(even, key=lambda axis: min(axis.extent, 16), default=Axis(1, 0, 0))
 
-    loops = []
+    inner = outer = np.array([[0, 0, lanes]])
+    size = along.extent * min(across.extent, lanes) * item
     for axis in axes:
-        is_tiled = head[0] == CopyKind.TRANSPOSED and (axis is x or axis is y)
-        if is_tiled or axis is not x:
-            at = np.arange(0, axis.extent, lanes if is_tiled else 1)
-            entries = np.full((len(at), 4), _UNLIMITED)
-            entries[:, 0], entries[:, 1] = at * axis.source, axis.target_offsets(lanes)[at]
-            if is_tiled:
-                entries[:, 2 if axis is x else 3] = np.minimum(axis.extent - at, lanes)
-            loops.append(entries)
-    # Two tables of about the square root of the number of entries.
-    inner = np.array([[0, 0, x.extent, _UNLIMITED]])
-    outer, total = inner, math.prod(map(len, loops))
-    for entries in loops:
-        if (
-            len(outer) == 1 and len(inner) ** 2 * len(entries) <= max(total, 256 * len(inner))
-        ) or len(inner) == 1:
-            inner = _nested(entries, inner)
+        if axis is along:
+            continue
+        at = np.arange(0, axis.extent, lanes if axis is across else 1)
+        widths = np.minimum(axis.extent - at if axis is across else 0 * at + lanes, lanes)
+        entries = np.stack([at * axis.source, axis.target_offsets(lanes)[at], widths], axis=1)
+        # A table of entries for a line or two each would be as large as the data.
+        if len(outer) == 1 and (size * len(at) <= slice_bytes or size <= _SHORT_ENTRY):
+            inner, size = _nested(entries, inner), size * len(at)
         else:
             outer = _nested(entries, outer)
-    record = CopyRecord(*head, tables.add(outer), len(outer), tables.add(inner), len(inner))
-    return tables.add(record)
+    return Walk(kind, along, across, lanes, along is x, outer, inner)
 
 
 def _nested(outer: Table, inner: Table) -> Table:
     offsets = outer[:, None, :2] + inner[None, :, :2]
-    counts = np.minimum(outer[:, None, 2:], inner[None, :, 2:])
-    return np.concatenate([offsets, counts], axis=2).reshape(-1, 4)
+    widths = np.minimum(outer[:, None, 2:], inner[None, :, 2:])
+    return np.concatenate([offsets, widths], axis=2).reshape(-1, 3)
 
 
 def simplified(axes: Sequence[Axis]) -> list[Axis]:
@@ -102,7 +121,11 @@ def transpose_candidates(contraction: Contraction) -> list[Candidate]:
     def build_part(part: tuple[Loop, ...]) -> Kernel:
         tables = Tables()
         axes = [Axis(loop.extent, loop.strides[1], loop.strides[0]) for loop in part]
-        record = copy_record(axes, item, lanes, tables)
+        # Two tables of about the square root of the number of entries.
+        strip = part[0].extent * lanes * item
+        entries = math.prod(loop.extent for loop in part) * item // strip
+        slice_bytes = strip * max(math.isqrt(entries), 256)
+        record = walk_of(axes, item, lanes, slice_bytes).record(tables)
         entry = native("copy", contraction.dtype, contraction.processor)
         return NativeKernel(entry, record, tables, (0, 1))
 

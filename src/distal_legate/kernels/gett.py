@@ -22,11 +22,12 @@ from distal_legate.kernels.blocking import (
     packed_s_loop,
 )
 from distal_legate.kernels.contraction import Candidate, Contraction, Kernel
-from distal_legate.kernels.copying import Axis, Table, copy_record, simplified
+from distal_legate.kernels.copying import Axis, Table, simplified
 from distal_legate.kernels.jit import native
 from distal_legate.kernels.native_kernel import NativeKernel
 from distal_legate.kernels.processor import LINE
 from distal_legate.kernels.records import BlockLoop, GettBlock, GettRecord, Tables
+from distal_legate.kernels.transfers import transfer_record
 
 
 def candidates(contraction: Contraction, count: int = 1) -> list[Candidate]:
@@ -103,21 +104,24 @@ class _Blocks:
         options = [[(at, sizes[at]), (at, loops[at].extent % sizes[at])] for at in ragged]
         shapes = [tuple((dict(enumerate(sizes)) | dict(cut)).values()) for cut in product(*options)]
         blocks = [self._block(shape) for shape in shapes]
-        v_bytes, s_bytes, c_bytes = (-(-self.space[t] // LINE) * LINE for t in (V, S, C))
+        buffers, ends = [], [0]
+        for tensor in (V, S, C):
+            room = -(-self.space[tensor] // LINE) * LINE
+            buffers += [ends[-1], ends[-1] + room * self._is_fetched(tensor)]
+            ends.append(buffers[-1] + room)
         record = GettRecord(
-            loops=self.tables.add(outer),
-            loop_count=len(outer),
-            blocks=self.tables.add(blocks),
-            block_count=math.prod(loop.trips for loop in outer),
-            rows_inside=self._rows_inside(),
-            prefetch_tile=not self.blocking.buffers_c
-            and not blocks[0].c_line_count
-            and not self.blocking.streams_c,
-            stream=self.blocking.streams_c,
-            s_workspace=v_bytes,
-            c_workspace=v_bytes + s_bytes,
+            self.tables.add(outer),
+            len(outer),
+            self.tables.add(blocks),
+            math.prod(loop.trips for loop in outer),
+            self._rows_inside(),
+            not (self.blocking.buffers_c or self.blocking.streams_c or self._is_fetched(C)),
+            self.blocking.streams_c,
+            self.blocking.packs_s,
+            self.blocking.buffers_c,
+            *buffers,
         )
-        return self.tables.add(record), v_bytes + s_bytes + c_bytes, v_bytes
+        return self.tables.add(record), ends[-1], ends[1]
 
     def _rows_inside(self) -> bool:
         """Whether C continues down the rows where a tile's vectors end."""
@@ -150,9 +154,9 @@ class _Blocks:
         counts = np.tile(np.minimum(run - starts, lanes), len(others))
         depths = offsets(self.depth_loops, S, s)
         return GettBlock(
-            self._copy(sizes, V, v),
-            self._copy(sizes, S, s),
-            self._copy(sizes, C, c),
+            self._transfer(sizes, V, v),
+            self._transfer(sizes, S, s),
+            self._transfer(sizes, C, c),
             self.tables.add(np.stack(batches, axis=1)),
             len(batches[0]),
             self.tables.add(np.concatenate([rows, padding])),
@@ -164,7 +168,6 @@ class _Blocks:
             vector_stride,
             depth_stride,
             -(-height * self.item // -(-len(counts) // width)) if s else 0,
-            *(word for tensor in (V, S, C) for word in self._lines(sizes, tensor)),
         )
 
     def _v_layout(self, sizes: Sequence[int]) -> tuple[_Layout, int, int]:
@@ -216,42 +219,38 @@ class _Blocks:
             return Axis(sizes[at], stride, stride)
         return Axis(sizes[at], stride, layout.strides[at], layout.chunks.get(at, 0))
 
-    def _copy(self, sizes: Sequence[int], tensor: int, layout: _Layout | None) -> int:
-        """The copy into a packed block, or for C out of one. It follows the tensor's own order."""
-        if layout is None:
-            return 0
-        self.space[tensor] = max(self.space[tensor], layout.bytes)
-        axes = [self._axis(at, sizes, tensor, layout) for at in layout.strides]
+    def _transfer(self, sizes: Sequence[int], tensor: int, layout: _Layout | None) -> int:
+        """Into a packed block, or for C out of one, or in place. It follows the tensor's order."""
+        own = [at for at, loop in enumerate(self.loops) if loop.strides[tensor]]
+        axes = [self._axis(at, sizes, tensor, layout) for at in (layout.strides if layout else own)]
         axes = sorted(simplified(axes), key=lambda axis: abs(axis.source))
+        if layout:
+            self.space[tensor] = max(self.space[tensor], layout.bytes)
         if tensor == C:
             axes = [Axis(axis.extent, axis.target, axis.source) for axis in axes]
+        far = ("target" if tensor == C else "source") if self._is_fetched(tensor) else None
         # Blocks that need the same copy share it, which tells the kernel not to pack again.
         key = (tensor, *axes)
         if key not in self._known:
-            self._known[key] = copy_record(axes, self.item, self.lanes, self.tables)
+            self._known[key] = transfer_record(
+                axes * bool(layout or far),
+                self.item,
+                self.lanes,
+                self.tables,
+                copies=layout is not None,
+                far=far,
+            )
         return self._known[key]
 
-    def _lines(self, sizes: Sequence[int], tensor: int) -> tuple[int, int]:
-        """A block's lines, if they come from afar and fit in the cache beside the current ones."""
-        axes = [self._axis(at, sizes, tensor, None) for at in range(len(sizes))]
-        axes = sorted(simplified([a for a in axes if a.source]), key=lambda axis: abs(axis.source))
-        limit = self.processor.l2 * 0.6
-        is_far = self.contraction.size(tensor) > self.processor.l2 and not (
-            tensor == C and self.blocking.streams_c
-        )
-        if not axes or not is_far or math.prod(axis.extent for axis in axes) * self.item > limit:
-            return 0, 0
-        offsets = [np.arange(axis.extent) * axis.source for axis in axes]
-        if abs(axes[0].source) < LINE:
-            lo, hi = offsets[0].min(), offsets[0].max()
-            offsets[0] = np.append(np.arange(lo, hi, LINE), hi)
-        count = math.prod(map(len, offsets))
-        if count * LINE > 2 * limit:
-            return 0, 0
-        key = ("lines", *axes)
-        if key not in self._known:
-            self._known[key] = self.tables.add(_sums(offsets))
-        return self._known[key], count
+    def _is_fetched(self, tensor: int) -> bool:
+        """Whether a block comes from afar, and there is room for it beside the one in use."""
+        blocking, l2 = self.blocking, self.processor.l2
+        if self.contraction.size(tensor) <= l2 or (tensor == C and blocking.streams_c):
+            return False
+        pairs = zip(self.loops, blocking.sizes, strict=True)
+        size = math.prod(size for loop, size in pairs if loop.strides[tensor]) * self.item
+        is_copied = {V: True, S: blocking.packs_s, C: blocking.buffers_c}[tensor]
+        return size <= l2 * (2 if is_copied else 0.6)
 
 
 def _sums(offsets: Sequence[Table]) -> Table:

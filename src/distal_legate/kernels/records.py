@@ -24,12 +24,19 @@ class CopyKind(enum.IntEnum):
 
 
 class CopyRecord(NamedTuple):
-    """Each outer entry plus each inner entry is a run or a tile."""
+    """Each outer entry plus each inner entry is a run, or a strip of tiles.
+
+    A slice is one outer entry with all the inner ones.
+    """
 
     kind: Any
+    length: Any
+    #: From one element, vector or tile of the length to the next.
+    source_step: Any
+    target_step: Any
+    #: Whether a strip's length is along x, and the distances between a tile's rows.
+    is_along_x: Any
     source_x: Any
-    #: From one vector of a run to the next, or for a scalar run from one element to the next.
-    target_x: Any
     target_y: Any
     outer: Any
     outer_count: Any
@@ -40,8 +47,19 @@ class CopyRecord(NamedTuple):
 class CopyEntry(NamedTuple):
     source: Any
     target: Any
-    x: Any
-    y: Any
+    #: Of a strip. The lesser of the two entries' holds.
+    width: Any
+
+
+class Transfer(NamedTuple):
+    """How a block of a tensor comes or goes. The copy is 0 where the tensor is used in place."""
+
+    copy: Any
+    slice_count: Any
+    #: The offsets of the block's cache lines in the tensor, slice by slice, if it is far away.
+    lines: Any
+    line_count: Any
+    slice_lines: Any
 
 
 class BlockLoop(NamedTuple):
@@ -57,11 +75,12 @@ class BlockLoop(NamedTuple):
 
 
 class GettBlock(NamedTuple):
-    """One shape of block. A copy is 0 where the tensor is used in place."""
+    """One shape of block."""
 
-    pack_v: Any
-    pack_s: Any
-    unpack_c: Any
+    #: Each tensor's `Transfer`.
+    v: Any
+    s: Any
+    c: Any
     #: Entries of three words: the offsets of V, S and C.
     batches: Any
     batch_count: Any
@@ -78,13 +97,6 @@ class GettBlock(NamedTuple):
     v_depth_stride: Any
     #: The bytes of the next rows of packed S to fetch at each step of a tile.
     panel_step: Any
-    #: The cache lines of the block in each tensor, to fetch while the block before it is computed.
-    v_lines: Any
-    v_line_count: Any
-    s_lines: Any
-    s_line_count: Any
-    c_lines: Any
-    c_line_count: Any
 
 
 class GettRecord(NamedTuple):
@@ -98,8 +110,15 @@ class GettRecord(NamedTuple):
     prefetch_tile: Any
     #: Whether tiles go to C past the cache, where beta is 0. Then all their vectors are whole.
     stream: Any
-    s_workspace: Any
-    c_workspace: Any
+    packs_s: Any
+    buffers_c: Any
+    #: The offsets of each tensor's two buffers, which are one if it is not fetched ahead.
+    v_buffer: Any
+    other_v_buffer: Any
+    s_buffer: Any
+    other_s_buffer: Any
+    c_buffer: Any
+    other_c_buffer: Any
 
 
 class GemmRecord(NamedTuple):

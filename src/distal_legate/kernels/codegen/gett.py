@@ -1,4 +1,4 @@
-"""GETT's loops: over blocks, packing what has changed, and over the tiles of each block."""
+"""GETT's loops: over blocks, packing what changes for the next, and over each block's tiles."""
 
 from typing import Any, NamedTuple
 
@@ -7,6 +7,7 @@ from llvmlite import ir
 from distal_legate.kernels.codegen.copy import emit_copy
 from distal_legate.kernels.codegen.emitter import Emitter, Int, Variable
 from distal_legate.kernels.codegen.micro import Tile, emit_micro
+from distal_legate.kernels.codegen.transfers import Transfers
 from distal_legate.kernels.processor import Processor
 from distal_legate.kernels.records import BlockLoop, Call, GettBlock, GettRecord
 from distal_legate.notation.dtypes import DType
@@ -21,29 +22,21 @@ class _Position(NamedTuple):
     depth: Int
 
 
-class _Lines:
-    """The next block's lines in up to three tensors, dealt out evenly to this block's tiles."""
+class _Buffers:
+    """A tensor's two buffers, which take turns."""
 
-    def __init__(self, code: Emitter, sources: list[tuple[Int, Int, Int]], tiles: Int) -> None:
-        self.code, self.table = code, code.scratch(8 * 3 * (len(sources) + 1))
-        shares = [(count + tiles - 1) // tiles for _, count, _ in sources]
-        self.share = sum(shares[1:], shares[0])
-        kept = Variable(code, self.table)
-        for source in sources:
-            for at, word in enumerate(source):
-                kept.get().set_word(at, word)
-            kept.set(kept.get() + (source[1] > 0).choose(24, 0))
-        self.end, self.current = kept.get(), Variable(code, self.table)
-        self.end.set_word(1, 0)
+    def __init__(self, workspace: Int, first: Int, second: Int) -> None:
+        self._sum = workspace * 2 + first + second
+        self._current = Variable(workspace.code, workspace + first)
 
-    def take(self) -> tuple[Int, Int, Int]:
-        current = self.current.get()
-        lines, left, base = (current.word(at) for at in range(3))
-        count = left.at_most(self.share)
-        current.set_word(0, lines + count * 8)
-        current.set_word(1, left - count)
-        self.current.set(current + (left.equals(count) & (current < self.end)).choose(24, 0))
-        return lines, count, base
+    @property
+    def current(self) -> Int:
+        address: Int = self._current.get()
+        return address
+
+    def turn(self) -> Int:
+        self._current.set(self._sum - self.current)
+        return self.current
 
 
 def build(dtype: DType, processor: Processor) -> Any:
@@ -54,59 +47,52 @@ def build(dtype: DType, processor: Processor) -> Any:
         call = code.arguments[0].record(Call)
         c, v, s = (code.arguments[0].word(len(call) + at) for at in range(3))
         record = call.record.record(GettRecord)
-        s_space, c_space = call.workspace + record.s_workspace, call.workspace + record.c_workspace
-        held = [Variable(code, 0) for _ in range(4)]
+        packed, buffered = record.packs_s.differs(0), record.buffers_c.differs(0)
+        v_buffers = _Buffers(call.workspace, record.v_buffer, record.other_v_buffer)
+        s_buffers = _Buffers(call.workspace, record.s_buffer, record.other_s_buffer)
+        c_buffers = _Buffers(call.workspace, record.c_buffer, record.other_c_buffer)
+        transfers = Transfers(code, copy, most=3)
+
+        first = _locate(record, code.constant(0), v, s, c)
+        block = first.block.record(GettBlock)
+        transfers.add(block.v, first.v, first.v, v_buffers.current)
+        transfers.add(block.s, first.s, first.s, s_buffers.current)
+        transfers.finish()
+        position = [Variable(code, word) for word in first]
         last_c, unpack_beta = Variable(code, 0), Variable(code, 0)
         with code.loop(0, record.block_count) as number:
-            here, ahead = (_locate(record, number + n, v, s, c) for n in (0, 1))
+            here = _Position(*(word.get() for word in position))
+            ahead = _locate(record, number + 1, v, s, c)
             block, following = here.block.record(GettBlock), ahead.block.record(GettBlock)
-            is_last = (number + 1).equals(record.block_count)
-            for source, pack, space, (old_source, old_pack) in (
-                (here.v, block.pack_v, call.workspace, held[:2]),
-                (here.s, block.pack_s, s_space, held[2:]),
-            ):
-                changed = source.differs(old_source.get()) | pack.differs(old_pack.get())
-                with code.when(pack.differs(0) & changed):
-                    code.call(copy, pack, source, space, 0)
-                old_source.set(source)
-                old_pack.set(pack)
-
+            goes_on = number + 1 < record.block_count
             beta = here.depth.equals(0).choose(call.beta, call.one)
-            buffered, enters = block.unpack_c.differs(0), here.c.differs(last_c.get())
-            last_c.set(here.c)
+            enters, leaves = here.c.differs(last_c.get()), ahead.c.differs(here.c) | ~goes_on
             unpack_beta.set(enters.choose(beta, unpack_beta.get()))
-            leaves = ahead.c.differs(here.c) | is_last
-            # A buffered block of C is needed when this block ends, any other when the next begins.
-            sources = [
-                (
-                    following.v_lines,
-                    ahead.v.differs(here.v).choose(following.v_line_count, 0),
-                    ahead.v,
-                ),
-                (
-                    following.s_lines,
-                    ahead.s.differs(here.s).choose(following.s_line_count, 0),
-                    ahead.s,
-                ),
-                (
-                    buffered.choose(block.c_lines, following.c_lines),
-                    leaves.choose(buffered.choose(block.c_line_count, following.c_line_count), 0),
-                    buffered.choose(here.c, ahead.c),
-                ),
-            ]
             tile = Tile(*[None] * len(Tile._fields))._replace(
                 block=here.block,
-                v=call.workspace,
-                s=block.pack_s.differs(0).choose(s_space, here.s),
-                c=buffered.choose(c_space, here.c),
+                v=v_buffers.current,
+                s=packed.choose(s_buffers.current, here.s),
+                c=buffered.choose(c_buffers.current, here.c),
                 alpha=call.alpha,
                 beta=buffered.choose(enters.choose(0, call.one), beta),
                 prefetch_tile=record.prefetch_tile,
                 stream=record.stream,
             )
-            _tiles(micros, processor, record, tile, sources)
+            with code.when(goes_on & (ahead.v.differs(here.v) | following.v.differs(block.v))):
+                transfers.add(following.v, ahead.v, ahead.v, v_buffers.turn())
+            with code.when(goes_on & (ahead.s.differs(here.s) | following.s.differs(block.s))):
+                transfers.add(following.s, ahead.s, ahead.s, s_buffers.turn())
+            with code.when(goes_on & leaves & ~buffered):
+                transfers.add(following.c, ahead.c, ahead.c, ahead.c)
+            _tiles(micros, processor, record, tile, transfers)
+            transfers.finish()
             with code.when(buffered & leaves):
-                code.call(copy, block.unpack_c, c_space, here.c, unpack_beta.get())
+                transfers.add(block.c, here.c, tile.c, here.c, unpack_beta.get())
+                with code.when(c_buffers.turn().equals(tile.c) | ~goes_on):
+                    transfers.finish()
+            last_c.set(here.c)
+            for word, value in zip(position, ahead, strict=True):
+                word.set(value)
         code.builder.fence("seq_cst")  # streaming stores are not ordered otherwise
     return module
 
@@ -133,13 +119,13 @@ def _tiles(
     processor: Processor,
     record: GettRecord,
     whole: Tile,
-    sources: list[tuple[Int, Int, Int]],
+    transfers: Transfers,
 ) -> None:
     code, (height, width) = whole.block.code, processor.tile
     block = whole.block.record(GettBlock)
     down = (block.row_count + (height - 1)) // height
     across = (block.vector_count + (width - 1)) // width
-    lines = _Lines(code, sources, block.batch_count * down * across)
+    transfers.spread_over(block.batch_count * down * across)
     rows_inside = record.rows_inside.differs(0)
     # A last tile of one vector would be slow, so the one before it gives up a vector.
     narrowed = (block.vector_count % width).equals(1) & (across > 1)
@@ -153,7 +139,7 @@ def _tiles(
             (edge * width - (narrowed & (edge + 1).equals(across)).choose(int(width > 2), 0))
             for edge in (column, column + 1)
         )
-        fetch, fetch_count, fetch_base = lines.take()
+        fetch, fetch_count, fetch_base = transfers.next_lines()
         tile = whole._replace(
             v=whole.v + block.batches.word(batch * 3) + start * block.v_vector_stride,
             s=whole.s + block.batches.word(batch * 3 + 1),
@@ -173,3 +159,4 @@ def _tiles(
         for count, micro in enumerate(micros, start=1):
             with code.when(used.equals(count)):
                 code.call(micro, *tile)
+        transfers.copy_arrived()
