@@ -22,12 +22,12 @@ from distal_legate.kernels.blocking import (
     packed_s_loop,
 )
 from distal_legate.kernels.contraction import Candidate, Contraction, Kernel
-from distal_legate.kernels.copying import Axis, Table, simplified
+from distal_legate.kernels.copying import Axis, Table, simplified, walk_of
 from distal_legate.kernels.jit import native
 from distal_legate.kernels.native_kernel import NativeKernel
 from distal_legate.kernels.processor import LINE
 from distal_legate.kernels.records import BlockLoop, GettBlock, GettRecord, Tables
-from distal_legate.kernels.transfers import transfer_record
+from distal_legate.kernels.transfers import SLICE_BYTES, transfer_record
 
 
 def candidates(contraction: Contraction, count: int = 1) -> list[Candidate]:
@@ -153,6 +153,7 @@ class _Blocks:
         others = offsets([] if c else self.lane_loops[1:], C, None)
         counts = np.tile(np.minimum(run - starts, lanes), len(others))
         depths = offsets(self.depth_loops, S, s)
+        steps = np.unique(np.diff(depths))
         return GettBlock(
             self._transfer(sizes, V, v),
             self._transfer(sizes, S, s),
@@ -167,6 +168,7 @@ class _Blocks:
             len(depths),
             vector_stride,
             depth_stride,
+            int(steps[0]) if len(steps) == 1 and depth_stride == lanes * self.item else 0,
             -(-height * self.item // -(-len(counts) // width)) if s else 0,
         )
 
@@ -232,13 +234,10 @@ class _Blocks:
         # Blocks that need the same copy share it, which tells the kernel not to pack again.
         key = (tensor, *axes)
         if key not in self._known:
+            walk = walk_of(axes * bool(layout or far), self.item, self.lanes, SLICE_BYTES)
+            depth = math.prod(self.blocking.sizes[at] for at in self.depth_loops)
             self._known[key] = transfer_record(
-                axes * bool(layout or far),
-                self.item,
-                self.lanes,
-                self.tables,
-                copies=layout is not None,
-                far=far,
+                walk, self.tables, copies=layout is not None, far=far, depth=depth
             )
         return self._known[key]
 

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 #: Streaming stores need an aligned address, and this is what NumPy's large arrays have.
 STREAM_ALIGNMENT = 16
+#: The most lines of other blocks that one of GETT's tiles fetches.
+MOST_LINES = 512
 
 
 class CopyKind(enum.IntEnum):
@@ -95,6 +97,8 @@ class GettBlock(NamedTuple):
     depth: Any
     v_vector_stride: Any
     v_depth_stride: Any
+    #: Where the depths are even, and V's are one vector apart. Else 0.
+    s_depth_stride: Any
     #: The bytes of the next rows of packed S to fetch at each step of a tile.
     panel_step: Any
 

@@ -1,28 +1,27 @@
 """The tables by which GETT fetches a block, and packs it a slice at a time between other tiles."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from distal_legate.kernels.copying import Axis, Table, Walk, walk_of
+from distal_legate.kernels.copying import Table, Walk
 from distal_legate.kernels.processor import LINE
-from distal_legate.kernels.records import Tables, Transfer
+from distal_legate.kernels.records import MOST_LINES, Tables, Transfer
 
 #: A slice's lines wait in the first cache, and a stride may put all its rows in one set.
-_SLICE_BYTES = 32 * LINE
+SLICE_BYTES = 32 * LINE
 
 
 def transfer_record(
-    axes: Sequence[Axis], item: int, lanes: int, tables: Tables, *, copies: bool, far: str | None
+    walk: Walk, tables: Tables, *, copies: bool, far: str | None, depth: int
 ) -> int:
     """`far` is "source" or "target", if that side's lines are to be fetched ahead."""
-    walk = walk_of(axes, item, lanes, _SLICE_BYTES)
     copy = walk.record(tables) if copies else 0
     if far is None:
         return tables.add(Transfer(copy, len(walk.outer), 0, 0, 0))
     within = _lines(walk, far)
-    lines = np.add.outer(walk.outer[:, int(far == "target")], within)
-    return tables.add(Transfer(copy, len(walk.outer), tables.add(lines), lines.size, len(within)))
+    lines = np.add.outer(walk.outer[:, int(far == "target")], within).ravel()
+    # The last tile takes a whole share, and goes on fetching for all of its depth.
+    padded = tables.add(np.pad(lines, (0, MOST_LINES + depth), "edge"))
+    return tables.add(Transfer(copy, len(walk.outer), padded, len(lines), len(within)))
 
 
 def _lines(walk: Walk, side: str) -> Table:

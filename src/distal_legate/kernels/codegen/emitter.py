@@ -129,6 +129,20 @@ class Variable:
         return Int(self.code, value) if self.type == WORD else value
 
 
+class InMemory:
+    """A record whose fields are loaded where they are used, and so hold no register meanwhile."""
+
+    def __init__(self, address: Int, kind: Any) -> None:
+        self.address, self._fields = address, kind._fields
+
+    def __getattr__(self, name: str) -> Int:
+        return self.address.word(self._fields.index(name))
+
+    def set(self, **values: Operand) -> None:
+        for name, value in values.items():
+            self.address.set_word(self._fields.index(name), value)
+
+
 class Emitter:
     """Emits one function that takes words and returns nothing."""
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from distal_legate.kernels.codegen.copy import emit_copy
-from distal_legate.kernels.codegen.emitter import Emitter, Int, Variable
-from distal_legate.kernels.codegen.micro import Tile, emit_micro
+from distal_legate.kernels.codegen.emitter import Emitter, InMemory, Int, Variable
+from distal_legate.kernels.codegen.micro import Tiles, emit_micro
 from distal_legate.kernels.codegen.transfers import Transfers
 from distal_legate.kernels.processor import Processor
 from distal_legate.kernels.records import BlockLoop, Call, GettBlock, GettRecord
@@ -52,6 +52,8 @@ def build(dtype: DType, processor: Processor) -> Any:
         s_buffers = _Buffers(call.workspace, record.s_buffer, record.other_s_buffer)
         c_buffers = _Buffers(call.workspace, record.c_buffer, record.other_c_buffer)
         transfers = Transfers(code, copy, most=3)
+        tiles = InMemory(code.scratch(8 * len(Tiles._fields)), Tiles)
+        tiles.set(alpha=call.alpha, prefetch_tile=record.prefetch_tile, stream=record.stream)
 
         first = _locate(record, code.constant(0), v, s, c)
         block = first.block.record(GettBlock)
@@ -68,15 +70,14 @@ def build(dtype: DType, processor: Processor) -> Any:
             beta = here.depth.equals(0).choose(call.beta, call.one)
             enters, leaves = here.c.differs(last_c.get()), ahead.c.differs(here.c) | ~goes_on
             unpack_beta.set(enters.choose(beta, unpack_beta.get()))
-            tile = Tile(*[None] * len(Tile._fields))._replace(
+            starts = (
+                v_buffers.current,
+                packed.choose(s_buffers.current, here.s),
+                buffered.choose(c_buffers.current, here.c),
+            )
+            tiles.set(
                 block=here.block,
-                v=v_buffers.current,
-                s=packed.choose(s_buffers.current, here.s),
-                c=buffered.choose(c_buffers.current, here.c),
-                alpha=call.alpha,
                 beta=buffered.choose(enters.choose(0, call.one), beta),
-                prefetch_tile=record.prefetch_tile,
-                stream=record.stream,
             )
             with code.when(goes_on & (ahead.v.differs(here.v) | following.v.differs(block.v))):
                 transfers.add(following.v, ahead.v, ahead.v, v_buffers.turn())
@@ -84,11 +85,11 @@ def build(dtype: DType, processor: Processor) -> Any:
                 transfers.add(following.s, ahead.s, ahead.s, s_buffers.turn())
             with code.when(goes_on & leaves & ~buffered):
                 transfers.add(following.c, ahead.c, ahead.c, ahead.c)
-            _tiles(micros, processor, record, tile, transfers)
+            _tiles(micros, processor, record, tiles, starts, transfers)
             transfers.finish()
             with code.when(buffered & leaves):
-                transfers.add(block.c, here.c, tile.c, here.c, unpack_beta.get())
-                with code.when(c_buffers.turn().equals(tile.c) | ~goes_on):
+                transfers.add(block.c, here.c, starts[2], here.c, unpack_beta.get())
+                with code.when(c_buffers.turn().equals(starts[2]) | ~goes_on):
                     transfers.finish()
             last_c.set(here.c)
             for word, value in zip(position, ahead, strict=True):
@@ -118,45 +119,52 @@ def _tiles(
     micros: list[Emitter],
     processor: Processor,
     record: GettRecord,
-    whole: Tile,
+    tiles: InMemory,
+    starts: tuple[Int, Int, Int],
     transfers: Transfers,
 ) -> None:
-    code, (height, width) = whole.block.code, processor.tile
-    block = whole.block.record(GettBlock)
+    code, (height, width) = tiles.block.code, processor.tile
+    block = tiles.block.record(GettBlock)
     down = (block.row_count + (height - 1)) // height
     across = (block.vector_count + (width - 1)) // width
     transfers.spread_over(block.batch_count * down * across)
-    rows_inside = record.rows_inside.differs(0)
+    goes_down = record.rows_inside.differs(0) | across.equals(1)
     # A last tile of one vector would be slow, so the one before it gives up a vector.
-    narrowed = (block.vector_count % width).equals(1) & (across > 1)
+    narrowed = ((block.vector_count % width).equals(1) & (across > 1)).choose(int(width > 2), 0)
+    full = block.vector_count // width - narrowed
     with (
         code.loop(0, block.batch_count) as batch,
-        code.loop(0, rows_inside.choose(across, down)) as outer,
-        code.loop(0, rows_inside.choose(down, across)) as inner,
+        code.loop(0, goes_down.choose(across, down)) as outer,
     ):
-        row, column = rows_inside.choose(inner, outer) * height, rows_inside.choose(outer, inner)
-        start, end = (
-            (edge * width - (narrowed & (edge + 1).equals(across)).choose(int(width > 2), 0))
-            for edge in (column, column + 1)
-        )
-        fetch, fetch_count, fetch_base = transfers.next_lines()
-        tile = whole._replace(
-            v=whole.v + block.batches.word(batch * 3) + start * block.v_vector_stride,
-            s=whole.s + block.batches.word(batch * 3 + 1),
-            c=whole.c + block.batches.word(batch * 3 + 2),
-            rows=block.rows + row * 16,
-            row_count=(block.row_count - row).at_most(height),
-            vectors=block.vectors + start * 16,
-            lines=fetch,
-            line_count=fetch_count,
-            line_base=fetch_base,
-            panel=whole.s
-            + block.rows.word((row + height) * 2)
-            + column * block.depth * block.panel_step,
-            panel_step=block.panel_step,
-        )
-        used = end.at_most(block.vector_count) - start
-        for count, micro in enumerate(micros, start=1):
-            with code.when(used.equals(count)):
-                code.call(micro, *tile)
-        transfers.copy_arrived()
+        done = Variable(code, 0)
+        with code.repeat() as go_on:
+            inner = done.get()
+            go_on(inner < goes_down.choose(down, across))
+            row, column = goes_down.choose(inner, outer) * height, goes_down.choose(outer, inner)
+            start, end = (
+                edge * width - (edge + 1).equals(across).choose(narrowed, 0)
+                for edge in (column, column + 1)
+            )
+            alike = goes_down.choose(down - inner, (full - inner).at_least(1))
+            count, lines, line_count, line_base = transfers.next_lines(alike)
+            tiles.set(
+                v=starts[0] + block.batches.word(batch * 3) + start * block.v_vector_stride,
+                s=starts[1] + block.batches.word(batch * 3 + 1),
+                c=starts[2] + block.batches.word(batch * 3 + 2),
+                rows=block.rows + row * 16,
+                vectors=block.vectors + start * 16,
+                row_count=block.row_count - row,
+                tile_count=count,
+                goes_down=goes_down.choose(1, 0),
+                # With no lines to fetch, the tiles fetch from S, which costs less than a test.
+                lines=(line_count > 0).choose(lines, block.depths),
+                line_count=line_count,
+                line_base=(line_count > 0).choose(line_base, starts[1]),
+                panel=column * block.depth * block.panel_step,
+            )
+            used = end.at_most(block.vector_count) - start
+            for vectors, micro in enumerate(micros, start=1):
+                with code.when(used.equals(vectors)):
+                    code.call(micro, tiles.address)
+            transfers.copy_arrived()
+            done.set(inner + count)

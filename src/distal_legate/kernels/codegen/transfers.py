@@ -7,10 +7,10 @@ between tiles. So memory is busy all the time, and a line need not stay in the c
 from typing import Any, NamedTuple
 
 from distal_legate.kernels.codegen.emitter import Emitter, Int, Operand, Variable
-from distal_legate.kernels.records import Transfer
+from distal_legate.kernels.records import MOST_LINES, Transfer
 
-#: The lines that may be on their way, and the fewest that are worth a call of the copy.
-_IN_FLIGHT, _WORTH_A_CALL = 32, 16
+#: The lines that may be on their way, and about how many are fetched between two copies.
+_IN_FLIGHT, _BETWEEN_COPIES = 32, 256
 
 
 class _Job(NamedTuple):
@@ -50,24 +50,27 @@ class Transfers:
 
     def spread_over(self, tiles: Int) -> None:
         self._end.get().set_word(2, 0)
-        self._share.set((self._lines.get() + tiles - 1) // tiles)
+        self._share.set(((self._lines.get() + tiles - 1) // tiles).at_least(1).at_most(MOST_LINES))
         self._arrived.set(-_IN_FLIGHT)
 
-    def next_lines(self) -> tuple[Int, Int, Int]:
-        """A tile's share: a table of offsets, their number, and what to add to them."""
-        at = self._fetching.get()
+    def next_lines(self, most_tiles: Int) -> tuple[Int, Int, Int, Int]:
+        """How many tiles to run now, their table of lines, each one's share, and the base."""
+        at, share = self._fetching.get(), self._share.get()
         job = at.record(_Job)
-        count = job.line_count.at_most(self._share.get())
+        has_lines = job.line_count > 0
+        wanted = (job.line_count.at_most(_BETWEEN_COPIES) + share - 1) // share
+        is_over = at.equals(self._end.get())
+        tiles = is_over.choose(most_tiles, wanted.at_most(most_tiles).at_least(1))
+        count = (tiles * share).at_most(job.line_count)
         at.set_word(1, job.lines + count * 8)
         at.set_word(2, job.line_count - count)
-        is_over = job.line_count.equals(count) & (at < self._end.get())
-        self._fetching.set(at + is_over.choose(_SIZE, 0))
+        self._fetching.set(at + (job.line_count.equals(count) & ~is_over).choose(_SIZE, 0))
         self._arrived.set(self._arrived.get() + count)
-        return job.lines, count, job.far
+        return tiles, job.lines, has_lines.choose(share, 0), job.far
 
     def copy_arrived(self) -> None:
         code, at = self.code, self._copying.get()
-        with code.when((self._arrived.get() + 1 > _WORTH_A_CALL) & (at < self._end.get())):
+        with code.when((self._arrived.get() > 0) & (at < self._end.get())):
             job = at.record(_Job)
             # A job with no lines may have no buffer of its own, so it waits for the last tile.
             left = (job.slice_lines > 0).choose(job.slice_count - job.done, 0)
