@@ -32,7 +32,9 @@ _ORDERS = ("SKV", "VKS", "VSK")
 #: To start and to store a tile, and more if it goes through the stack.
 _TILE_CYCLES, _EDGE_CYCLES = 60, 70
 _BLOCK_CYCLES = 400
-_WAYS = 16
+_WAYS, _PAGE = 16, 4096
+#: How much slower tiles are each time that S, in place, overfills its sets of a cache twofold.
+_CROWDED = 0.1
 #: Streaming parts of lines is slow, so a tile's row must hold a whole one wherever it starts.
 _STREAMED_ROW = 2 * LINE
 
@@ -53,6 +55,10 @@ def ranked(contraction: Contraction, count: int) -> list[tuple[float, Blocking]]
                 if flat[best] < found.get(key, (math.inf,))[0]:
                     found[key] = (float(flat[best]), Blocking(swaps, sizes, order, *rest))
     return sorted(found.values(), key=lambda pair: pair[0])
+
+
+def _doublings(ratio: Any) -> Any:
+    return np.log2(np.maximum(ratio, 1))
 
 
 def _grown(
@@ -124,7 +130,7 @@ class _Shapes:
     def _bytes(self, tensor: int) -> Any:
         return math.prod(self.block[group] for group in _GROUPS_OF[tensor]) * self.item
 
-    def _run(self, tensor: int) -> Any:
+    def _run(self, tensor: int, sizes: dict[int, Any]) -> Any:
         """The consecutive bytes in which a block lies in a tensor."""
         run: Any = np.float64(self.item)
         expected, is_open = self.item, np.True_
@@ -132,8 +138,8 @@ class _Shapes:
             extent, strides = self.loops[at]
             if abs(strides[tensor]) != expected:
                 break
-            run = run * np.where(is_open, self.size[at], 1)
-            expected, is_open = expected * extent, is_open & (self.size[at] == extent)
+            run = run * np.where(is_open, sizes[at], 1)
+            expected, is_open = expected * extent, is_open & (sizes[at] == extent)
         return run
 
     def _passes(self, tensor: int, order: str) -> Any:
@@ -181,25 +187,37 @@ class _Shapes:
         """How much slower tiles are when they read S where it lies."""
         unit = self._unit(S)
         group = "B" if unit is None else group_of(self.loops[unit])
-        reuse = np.ceil(self.block["V"] / (self.processor.tile[1] * self.lanes))
-        is_near = self.contraction.size(S) <= self.processor.l1
-        return 1.0 if is_near else {"K": 1.03, "S": 1.1 + 0.1 * (reuse > 2), "B": 2.0}[group]
+        if self.contraction.size(S) <= self.processor.l1:
+            return 1.0
+        slowdown = {"K": 1.03, "S": 1.18, "B": 2.0}[group]
+        rows, panel = np.float64(self.processor.tile[0]), dict(self.size)
+        for at in members(self.loops, "S", S if group == "S" else C):
+            panel[at] = np.minimum(self.size[at], rows)
+            rows = np.ceil(rows / panel[at])
+        panel |= dict.fromkeys(members(self.loops, "B", S), 1)
+        first = self._crowding(S, panel, self.processor.l1, _PAGE)
+        second = self._second_crowding(S)
+        return slowdown + _CROWDED * (_doublings(first) + _doublings(second))
 
-    def _crowding(self, tensor: int) -> Any:
-        """How many times a block overfills the sets of the second cache that its lines fall in."""
-        way, run = self.processor.l2 // _WAYS, self._run(tensor)
-        covered = run + LINE
+    def _crowding(self, tensor: int, sizes: dict[int, Any], capacity: int, way: int) -> Any:
+        """How many times a box overfills the sets of a cache that its lines fall in."""
+        run = self._run(tensor, sizes)
+        lines = covered = run + LINE
         for at in members(self.loops, _GROUPS_OF[tensor], tensor):
             stride = abs(self.loops[at].strides[tensor])
-            places = np.minimum(self.size[at], way // math.gcd(stride, way))
+            places = np.minimum(sizes[at], way // math.gcd(stride, way))
             covered = covered * np.where(stride >= run, places, 1)
-        return self._bytes(tensor) / (np.minimum(covered, way) * _WAYS)
+            lines = lines * np.where(stride >= run, sizes[at], 1)
+        return lines / (np.minimum(covered, way) * capacity / way)
+
+    def _second_crowding(self, tensor: int) -> Any:
+        return self._crowding(tensor, self.size, self.processor.l2, self.processor.l2 // _WAYS)
 
     def _traffic(self, tensor: int) -> Any:
         cycles = model.traffic_cycles(
-            self.processor, self.contraction.size(tensor), self._run(tensor)
+            self.processor, self.contraction.size(tensor), self._run(tensor, self.size)
         )
-        return cycles * (1 + 0.25 * np.log2(np.maximum(self._crowding(tensor), 1)))
+        return cycles * (1 + 0.25 * _doublings(self._second_crowding(tensor)))
 
     def _results(self) -> list[tuple[bool, bool]]:
         """The ways in which tiles can reach C: whether through a buffer, and whether streamed."""
@@ -243,7 +261,7 @@ class _Shapes:
                     & (self.size[self._unit(C) or 0] % self.lanes == 0)
                 )
                 writing = self.contraction.size(C) * model.STREAMED_BYTE
-                writing = writing * (1 + model.RUN_OVERHEAD / self._run(C))
+                writing = writing * (1 + model.RUN_OVERHEAD / self._run(C, self.size))
             for order, count in passes.items():
                 # A block of C that does not stay in the cache is fetched again for each block of K.
                 c_passes = np.where(c_bytes > processor.l2 / 2, self.trips["K"], count[C])

@@ -5,6 +5,7 @@ stride for the result and each factor.
 """
 
 from functools import reduce
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -12,12 +13,12 @@ from llvmlite import ir
 from distal_legate.kernels.codegen.emitter import Emitter, Int, Variable
 from distal_legate.kernels.codegen.vectors import Vectors
 from distal_legate.kernels.loops import MAX_LOOPS, Variant, variants
-from distal_legate.kernels.processor import Processor
+from distal_legate.kernels.processor import LINE, Processor
 from distal_legate.kernels.records import Call
 from distal_legate.notation.dtypes import DType
 
 _UNROLL = 4
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 1024
 
 
 def build(dtype: DType, processor: Processor, factors: int) -> Any:
@@ -83,10 +84,20 @@ def _emit_plane(
                 _map(
                     [line_at(row + n) for n in range(_UNROLL)], starts[0], step, alpha, beta_at(row)
                 )
+        if variant.moving and variant.sums:
+            # Memory serves several distant streams faster than one.
+            apart = rows // _UNROLL
+            together = apart * _UNROLL
+            with code.loop(0, apart) as first:
+                group = [first + apart * n for n in range(_UNROLL)]
+                for row, total in zip(group, _totals(list(map(line_at, group))), strict=True):
+                    _store_total(
+                        vectors, dtype, total, starts[0] + row * outer_steps[0], alpha, beta_at(row)
+                    )
         with code.loop(together, rows) as row:
             out = starts[0] + row * outer_steps[0]
             if variant.sums:
-                _sum(line_at(row), dtype, out, alpha, beta_at(row))
+                _store_total(vectors, dtype, _totals([line_at(row)])[0], out, alpha, beta_at(row))
             elif variant.streams:
                 _stream(line_at(row), out, alpha)
             else:
@@ -121,22 +132,33 @@ class _Line:
         return self.length - self.length % (multiple * self.vectors.lanes)
 
 
-def _sum(line: _Line, dtype: DType, out: Int, alpha: Int, beta: Int) -> None:
-    vectors, code, lanes = line.vectors, line.vectors.code, line.vectors.lanes
-    sums = [Variable(code, vectors.zero) for _ in range(_UNROLL)]
-    with code.loop(0, line.whole(_UNROLL), _UNROLL * lanes) as at:
-        for n, total in enumerate(sums):
-            line.prefetch(at + n * lanes)
-            total.set(vectors.add(total.get(), line.product(at + n * lanes)))
-    total = Variable(code, reduce(vectors.add, (total.get() for total in sums)))
-    with code.loop(line.whole(_UNROLL), line.length, lanes) as at:
-        mask = vectors.mask(line.length - at)
-        line.prefetch(at)
-        product = code.builder.select(mask, line.product(at, mask), vectors.zero)
-        total.set(vectors.add(total.get(), product))
-    scalars = Vectors(code, dtype, 1)
-    value = _scaled(scalars, vectors.total(total.get()), alpha)
-    for adds in code.branches(beta.differs(0)):
+def _totals(lines: list[_Line]) -> list[Any]:
+    """A vector of partial sums for each line. They have `_UNROLL` chains of additions in all."""
+    first, chains = lines[0], _UNROLL // len(lines)
+    vectors, code, lanes = first.vectors, first.vectors.code, first.vectors.lanes
+    sums = [[Variable(code, vectors.zero) for _ in range(chains)] for _ in lines]
+    step = max(chains, 2)
+    with code.loop(0, first.whole(step), step * lanes) as at:
+        for n, (line, own) in product(range(step), list(zip(lines, sums, strict=True))):
+            if n * vectors.bytes % LINE == 0:
+                line.prefetch(at + n * lanes)
+            own[n % chains].set(vectors.add(own[n % chains].get(), line.product(at + n * lanes)))
+    totals = [Variable(code, reduce(vectors.add, (one.get() for one in own))) for own in sums]
+    with code.loop(first.whole(step), first.length, lanes) as at:
+        mask = vectors.mask(first.length - at)
+        for line, total in zip(lines, totals, strict=True):
+            line.prefetch(at)
+            values = code.builder.select(mask, line.product(at, mask), vectors.zero)
+            total.set(vectors.add(total.get(), values))
+    return [total.get() for total in totals]
+
+
+def _store_total(
+    vectors: Vectors, dtype: DType, total: Any, out: Int, alpha: Int, beta: Int
+) -> None:
+    scalars = Vectors(vectors.code, dtype, 1)
+    value = _scaled(scalars, vectors.total(total), alpha)
+    for adds in vectors.code.branches(beta.differs(0)):
         scalars.update(value, out, beta if adds else None)
 
 
