@@ -15,18 +15,27 @@ from distal_legate.runtime.access import available
 
 #: By default, in flops: the work at which a launch begins to pay, by what NumPy would do instead.
 BELOW_IF_COPYING, BELOW, BELOW_IF_ONE_BLAS_CALL = 1e8, 2e8, 4e9
+#: The BLAS does not compute while it packs, which matters with few flops for each element.
+BELOW_FOR_EACH_REUSE = 1e7
+_REUSE_OF_A_VECTOR = 2
 #: The flops that take as long as moving one element to or from memory.
 FLOPS_PER_ELEMENT = 40
 
 
 def work(problem: Problem) -> int:
     """The flops along the problem's path, or the worth of its memory traffic if that is more."""
-    flops = sum(
+    return max(_flops(problem), FLOPS_PER_ELEMENT * _elements(problem))
+
+
+def _flops(problem: Problem) -> int:
+    return sum(
         volume(problem, step.looped) * (len(step.positions) - (step.looped == step.kept))
         for step in follow(problem.inputs, problem.output, problem.path)
     )
-    elements = sum(volume(problem, set(term)) for term in (*problem.inputs, problem.output))
-    return max(flops, FLOPS_PER_ELEMENT * elements)
+
+
+def _elements(problem: Problem) -> int:
+    return sum(volume(problem, set(term)) for term in (*problem.inputs, problem.output))
 
 
 def is_delegated(
@@ -60,4 +69,9 @@ def _default_threshold(problem: Problem, arrays: Sequence[Array], out: Any) -> f
         is_direct &= out.shape == recipe.finish.shape and recipe.target(out).flags.c_contiguous
     if not is_direct or any(x.dtype != problem.dtype or x.dtype.char not in "fdFD" for x in arrays):
         return BELOW_IF_COPYING
-    return BELOW_IF_ONE_BLAS_CALL if len(operation.stacked) == 2 else BELOW
+    if len(operation.stacked) > 2:
+        return BELOW
+    reuse = _flops(problem) / _elements(problem)
+    if reuse <= _REUSE_OF_A_VECTOR:
+        return BELOW_IF_ONE_BLAS_CALL
+    return min(max(BELOW, BELOW_FOR_EACH_REUSE * reuse), BELOW_IF_ONE_BLAS_CALL)
