@@ -15,6 +15,8 @@ from distal_legate.runtime.access import available
 
 #: By default, in flops: the work at which a launch begins to pay, by what NumPy would do instead.
 BELOW_IF_COPYING, BELOW, BELOW_IF_ONE_BLAS_CALL = 1e8, 2e8, 4e9
+#: The BLAS's dot product runs at the memory's speed, and ours needs a second launch to add up.
+BELOW_IF_DOT = 2e10
 #: The BLAS does not compute while it packs, which matters with few flops for each element.
 BELOW_FOR_EACH_REUSE = 1e7
 _REUSE_OF_A_VECTOR = 2
@@ -51,7 +53,7 @@ def is_delegated(
     if machine is None:
         threshold = delegation_threshold()
         if threshold is None:
-            is_near = BELOW_IF_COPYING <= work < BELOW_IF_ONE_BLAS_CALL
+            is_near = BELOW_IF_COPYING <= work < BELOW_IF_DOT
             threshold = _default_threshold(problem, arrays, out) if is_near else BELOW
         if work < threshold:
             return True
@@ -71,6 +73,8 @@ def _default_threshold(problem: Problem, arrays: Sequence[Array], out: Any) -> f
         return BELOW_IF_COPYING
     if len(operation.stacked) > 2:
         return BELOW
+    if not problem.output:
+        return BELOW_IF_DOT
     reuse = _flops(problem) / _elements(problem)
     if reuse <= _REUSE_OF_A_VECTOR:
         return BELOW_IF_ONE_BLAS_CALL

@@ -14,6 +14,7 @@ from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.sparse import held, sparse_schedules
 from distal_legate.einsum.steps import Placeholder, schedules_of, symmetry_of
 from distal_legate.kernels.arrays.gemms import described
+from distal_legate.kernels.leaf import memory_order
 from distal_legate.kernels.methods import ranked
 from distal_legate.kernels.product import contraction_of_layouts
 from distal_legate.notation.dtypes import working_dtype
@@ -128,17 +129,22 @@ def _leaves(schedule: Schedule) -> list[str]:
         return _leaves(Schedule(frame.nest, frame.nest.statement.operands))
     block = {index: int(r.size[0]) for index, r in iterations(schedule.nest, 1).ranges.items()}
     dtype = working_dtype(statement.dtype)
+    on_gpus = devices.uses_gpus(schedule.nest, config.hardware())
 
     def layout(source: Use | Temporary) -> tuple[tuple[Any, ...], ...]:
-        axes = source.axes if isinstance(source, Use) else source.indices
-        stored = statement.extents if isinstance(source, Use) else block
+        axes, stored = source.indices, block
+        if isinstance(source, Use):
+            axes, stored = source.axes, statement.extents
+        elif not on_gpus:
+            uses = (f.source for t in source.terms for f in t.factors if isinstance(f.source, Use))
+            axes = tuple(memory_order(source, {use: layout(use)[2] for use in uses}))
         strides = np.cumprod([dtype.itemsize, *(stored[index] for index in axes[:0:-1])])[::-1]
         return axes, tuple(block[index] for index in axes), tuple(strides.tolist()[: len(axes)])
 
     lines = _processors(schedule)
     for term, into, _ in statement.products():
         layouts = tuple(map(layout, (into, *(factor.source for factor in term.factors))))
-        if devices.uses_gpus(schedule.nest, config.hardware()):
+        if on_gpus:
             leaf = described(dtype, layouts)
         else:
             leaf = ranked(contraction_of_layouts(dtype, layouts, may_stream=True))[0].description

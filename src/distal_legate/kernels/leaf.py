@@ -62,6 +62,11 @@ class Leaf:
     def _empty(self, shape: Sequence[int]) -> Array:
         return np.empty(shape, self.dtype)
 
+    def _room_for(self, temporary: Temporary) -> Array:
+        order = memory_order(temporary, {s: array.strides for s, array in self.arrays.items()})
+        values = self._empty([self.extents[index] for index in order])
+        return values.transpose([order.index(index) for index in temporary.indices])
+
     def _accumulate(self, out: Labelled, values: Labelled | None, beta: complex) -> None:
         accumulate(out.array, values.array if values else None, beta)
 
@@ -174,9 +179,18 @@ class Leaf:
     def _values(self, source: Source) -> Array:
         if isinstance(source, Use) or source in self.arrays:
             return self.arrays[source]
-        result = self._empty([self.extents[index] for index in source.indices])
+        result = self._room_for(source)
         self._add_terms(source.terms, Labelled(result, source.indices), 0)
         return result
+
+
+def memory_order(temporary: Temporary, strides: Mapping[Source, Sequence[int]]) -> list[Index]:
+    """As its factors lie, so that computing it transposes nothing."""
+    longest = dict.fromkeys(temporary.indices, 0)
+    for source in (factor.source for term in temporary.terms for factor in term.factors):
+        for index, stride in zip(source.indices, strides.get(source, ()), strict=False):
+            longest[index] = max(abs(stride), longest.get(index, 0))
+    return sorted(temporary.indices, key=lambda index: -longest[index])
 
 
 def _call(kernel: Callable[..., object], out: Array, factors: list[Array]) -> None:

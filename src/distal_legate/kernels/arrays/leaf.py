@@ -35,6 +35,9 @@ class ArrayLeaf(Leaf):
     def _empty(self, shape: Sequence[int]) -> Any:
         return self.algebra.empty(shape, self.dtype)
 
+    def _room_for(self, temporary: Temporary) -> Any:
+        return self._empty([self.extents[index] for index in temporary.indices])
+
     def _accumulate(self, out: Labelled, values: Labelled | None, beta: complex) -> None:
         self.algebra.accumulate(out, values, beta)
 
