@@ -1,7 +1,9 @@
 """Every method and blocking gives NumPy's answer, at every vector width."""
 
+import ctypes
+import mmap
 import random
-import tracemalloc
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +14,11 @@ from numpy.testing import assert_array_equal
 from random_cases import random_array
 
 import distal_legate as dl
-from distal_legate.kernels import block_search, methods
+from distal_legate.kernels import block_search, leaf, methods, native_kernel
 from distal_legate.kernels.contraction import Scalars
 from distal_legate.kernels.processor import host
 from distal_legate.kernels.product import Labelled, contraction_of_layouts, multiply
-from distal_legate.kernels.records import address
+from distal_legate.kernels.records import Tables, address
 
 EXTENTS = (1, 2, 3, 5, 8, 9, 16, 17, 24, 33, 48, 70)
 
@@ -43,6 +45,8 @@ needs_avx2 = pytest.mark.skipif("+avx2" not in host().features, reason="no AVX2 
 PROCESSORS = [
     pytest.param(host(), id="host"),
     pytest.param(processor_with(host().vector_bytes, host().registers), id="small caches"),
+    # With no class of registers to pin them to, LLVM splits vectors that the host lacks.
+    pytest.param(replace(processor_with(64, 32), features=""), id="512 bits"),
     pytest.param(processor_with(16, 32), id="128 bits, as NEON"),
     pytest.param(processor_with(32, 16, ("avx512", "avx10", "amx")), id="AVX2", marks=needs_avx2),
     pytest.param(
@@ -51,6 +55,35 @@ PROCESSORS = [
         marks=needs_avx2,
     ),
 ]
+
+
+def before_a_guard_page(size):
+    """Bytes past which any access ends the process."""
+    end = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+    guard = ctypes.c_void_p(address(memory) + end)
+    assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    return memory[end - size : end]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def guarded_tables_and_workspace():
+    held = threading.local()
+
+    def add(tables, words):
+        words = np.asarray(words, np.int64).ravel()
+        tables._arrays.append(before_a_guard_page(words.nbytes).view(np.int64))
+        tables._arrays[-1][:] = words
+        return address(tables._arrays[-1])
+
+    def workspace(size, cleared):
+        held.memory = before_a_guard_page(size)
+        return address(held.memory)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Tables, "add", add)
+        patch.setattr(native_kernel, "workspace", workspace)
+        yield
 
 
 def check_candidates(rng, processor, terms, arrays, out, pick):
@@ -161,6 +194,15 @@ def test_temporaries_and_conversions_in_slices(subscripts, dtypes, monkeypatch):
     assert_array_equal(result, np.einsum(subscripts, *arrays), strict=True)
 
 
+def test_a_temporary_lies_as_its_factors_do(monkeypatch):
+    results = []
+    monkeypatch.setattr(leaf, "multiply", lambda out, *rest: results.append(out.array))
+    x, b, c = np.ones((50, 6, 7)), np.ones((6, 5)), np.ones((7, 5))
+    path = ["einsum_path", (1, 2), (0, 1)]
+    dl.einsum("ijk,jl,kl->il", x, b, c, optimize=path, machine=dl.Machine(1))
+    assert dict(zip(results[0].shape, results[0].strides, strict=True))[5] == 8
+
+
 def test_gett_needs_little_memory_beyond_its_operands():
     for shape in [(10**4,) * 3, (10**7, 24, 300), (50, 50, 10**8)]:
         m, n, k = shape
@@ -169,8 +211,6 @@ def test_gett_needs_little_memory_beyond_its_operands():
             ("ik", (m, k), (8 * k, 8)),
             ("kj", (k, n), (8 * n, 8)),
         )
-        tracemalloc.start()
         kernel = methods.ranked(contraction_of_layouts(np.dtype(float), layouts), "gett")[0].build()
-        tables = tracemalloc.get_traced_memory()[0]
-        tracemalloc.stop()
+        tables = sum(table.nbytes for table in kernel.tables._arrays)
         assert tables + kernel.workspace_bytes < 32 << 20

@@ -234,7 +234,7 @@ class _Blocks:
         # Blocks that need the same copy share it, which tells the kernel not to pack again.
         key = (tensor, *axes)
         if key not in self._known:
-            walk = walk_of(axes * bool(layout or far), self.item, self.lanes, SLICE_BYTES)
+            walk = walk_of(axes if layout or far else [], self.item, self.lanes, SLICE_BYTES)
             depth = math.prod(self.blocking.sizes[at] for at in self.depth_loops)
             self._known[key] = transfer_record(
                 walk, self.tables, copies=layout is not None, far=far, depth=depth

@@ -101,7 +101,8 @@ def _strip(
     with code.loop(direct, record.length, lanes) as at:
         length, is_along_x = (record.length - at).at_most(lanes), record.is_along_x.differs(0)
         x, y = is_along_x.choose(length, entry.width), is_along_x.choose(entry.width, length)
-        for whole in code.branches(x.equals(lanes) & y.equals(lanes)):
+        is_whole = x.equals(lanes) & y.equals(lanes)
+        for whole in [False] if beta is None else code.branches(is_whole):
             if whole:
                 code.call(tile, source.get(), record.source_x, stage, size)
             else:

@@ -6,7 +6,7 @@ between tiles. So memory is busy all the time, and a line need not stay in the c
 
 from typing import Any, NamedTuple
 
-from distal_legate.kernels.codegen.emitter import Emitter, Int, Operand, Variable
+from distal_legate.kernels.codegen.emitter import Emitter, InMemory, Int, Operand, Variable
 from distal_legate.kernels.records import MOST_LINES, Transfer
 
 #: The lines that may be on their way, and about how many are fetched between two copies.
@@ -43,13 +43,12 @@ class Transfers:
         """`far` is whichever of the source and the target lies in a tensor."""
         copy, slices, lines, line_count, slice_lines = transfer.record(Transfer)
         job = _Job(0, lines, line_count, far, copy, slices, slice_lines, source, target, beta)
-        for at, word in enumerate(job):
-            self._end.get().set_word(at, word)
+        InMemory(self._end.get(), _Job).set(**job._asdict())
         self._end.set(self._end.get() + _SIZE)
         self._lines.set(self._lines.get() + line_count)
 
     def spread_over(self, tiles: Int) -> None:
-        self._end.get().set_word(2, 0)
+        InMemory(self._end.get(), _Job).set(line_count=0)
         self._share.set(((self._lines.get() + tiles - 1) // tiles).at_least(1).at_most(MOST_LINES))
         self._arrived.set(-_IN_FLIGHT)
 
@@ -62,8 +61,7 @@ class Transfers:
         is_over = at.equals(self._end.get())
         tiles = is_over.choose(most_tiles, wanted.at_most(most_tiles).at_least(1))
         count = (tiles * share).at_most(job.line_count)
-        at.set_word(1, job.lines + count * 8)
-        at.set_word(2, job.line_count - count)
+        InMemory(at, _Job).set(lines=job.lines + count * 8, line_count=job.line_count - count)
         self._fetching.set(at + (job.line_count.equals(count) & ~is_over).choose(_SIZE, 0))
         self._arrived.set(self._arrived.get() + count)
         return tiles, job.lines, has_lines.choose(share, 0), job.far
@@ -76,7 +74,7 @@ class Transfers:
             left = (job.slice_lines > 0).choose(job.slice_count - job.done, 0)
             count = (self._arrived.get() // job.slice_lines.at_least(1)).at_most(left)
             self._run(job, job.done + count)
-            at.set_word(0, job.done + count)
+            InMemory(at, _Job).set(done=job.done + count)
             self._arrived.set(self._arrived.get() - count * job.slice_lines)
             self._copying.set(at + count.equals(left).choose(_SIZE, 0))
 
