@@ -192,9 +192,46 @@ def test_running_out_of_memory_is_foreseen_and_dropped_tensors_give_theirs_back(
     )
 
 
-def test_the_account_of_memory_includes_the_arrays_of_cupynumeric():
-    under_python(
-        """
+BESIDE_CUPYNUMERIC = {
+    "views and broadcasts": """
+        a = cn.ones((130, MIB))
+        kept = [a[1:], a.T, *(cn.broadcast_to(cn.ones(n), (999, 900)) for n in (900, (1, 900)))]
+        assert float(dl.einsum("ij->", a)) == a.size
+        with refused("cuPyNumeric's arrays already take 130 MiB"):
+            dl.random(160 * MIB)
+        del a, kept
+        assert 0.4 < dl.random(160 * MIB).sum() / (160 * MIB) < 0.6
+    """,
+    "unbound and attached": """
+        dl.random(3)
+        a = cn.ones(40 * MIB)
+        kept = [a[a > 0], cn.asarray(np.zeros(400 * MIB))]
+        with refused("already take 80 MiB"):
+            dl.random(210 * MIB)
+    """,
+    "results": """
+        v, kept = cn.ones(3200), []
+        with refused("already take 234 MiB"):
+            for _ in range(7):
+                kept.append(dl.einsum("i,j", v, v))
+        assert len(kept) == 3 and float(kept[-1].sum()) == 3200**2
+        kept.clear()
+        with refused("already take 15[45] MiB"):
+            dl.einsum("i,j", cn.ones(4500), cn.ones(4500), out=cn.ones((4500, 4500)))
+    """,
+    "copies": """
+        T, kept = dl.random(60 * MIB), []
+        with refused("already take 240 MiB"):
+            for _ in range(5):
+                kept.append(T.cupynumeric())
+        assert len(kept) == 3
+    """,
+}
+
+
+@pytest.mark.parametrize("case", BESIDE_CUPYNUMERIC)
+def test_the_account_of_memory_includes_the_arrays_of_cupynumeric(case):
+    start = """
         import numpy as np
         import pytest
         import distal_legate as dl
@@ -202,29 +239,9 @@ def test_the_account_of_memory_includes_the_arrays_of_cupynumeric():
         dl.start()
         import cupynumeric as cn
 
-        MIB, refused = 2**17, pytest.raises(MemoryError, match="--sysmem")
-        a = cn.ones((130, MIB))
-        views = [a[1:], a.T, cn.broadcast_to(cn.ones(MIB), (9000, MIB))]
-        assert float(dl.einsum("ij->", a)) == a.size
-        with pytest.raises(MemoryError, match="cuPyNumeric's arrays already take 130 MiB"):
-            dl.random(160 * MIB)
-        del a, views
-        v, results = cn.ones(2500), []
-        with refused:
-            for _ in range(7):
-                results.append(dl.einsum("i,j", v, v))
-        assert len(results) in (4, 5) and float(results[-1].sum()) == 2500**2
-        results.clear()
-        with refused:
-            dl.einsum("i,j", cn.ones(4500), cn.ones(4500), out=cn.ones((4500, 4500)))
-        T = dl.random(60 * MIB)
-        with refused:
-            for _ in range(5):
-                results.append(T.cupynumeric())
-        assert len(results) == 3
-        """,
-        env={"LEGATE_CONFIG": "--sysmem 300"},
-    )
+        MIB, refused = 2**17, lambda text: pytest.raises(MemoryError, match=text)
+    """
+    under_python(start + BESIDE_CUPYNUMERIC[case], env={"LEGATE_CONFIG": "--sysmem 300"})
 
 
 def test_tensors_of_ever_new_shapes_do_not_fill_the_process():

@@ -47,7 +47,7 @@ def _methods(
     """The operator, the one with the tensor on the right, and the one in place."""
 
     def apply(left: Any, right: Any) -> Any:
-        if _has_own_meaning(left) or _has_own_meaning(right):
+        if _has_own_meaning(left, symbol) or _has_own_meaning(right, symbol):
             return _on_the_host(symbol, (left, right), {})
         return function(left, right)
 
@@ -58,8 +58,12 @@ def _methods(
     )
 
 
-def _has_own_meaning(x: object) -> bool:
-    """As masked arrays and matrices have."""
+def _has_own_meaning(x: object, symbol: object = None) -> bool:
+    """Whether a plain array of its values would give another result."""
+    if isinstance(x, np.matrix):
+        return symbol in (operator.mul, operator.pow)
+    if isinstance(x, np.ma.MaskedArray):
+        return np.ma.is_masked(x)
     return isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap)
 
 

@@ -199,7 +199,7 @@ class Tensor(Operators):
         return reductions.norm(self, ord)
 
     def __getitem__(self, key: Any) -> Any:
-        return self if key is Ellipsis else Access(self, key)
+        return self if self._is_whole(key) else Access(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not self._is_whole(key):

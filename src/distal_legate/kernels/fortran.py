@@ -82,9 +82,12 @@ def _set_threads(library: Any, count: int) -> None:
 
 def _forget_holders() -> None:
     """A forked child lacks the threads that would have ended the limit."""
-    global _lock, _holders
-    _lock, _holders = threading.Lock(), 0
+    global _holders  # noqa: PLW0603
+    _holders = 0
     _restore()
+    _lock.release()
 
 
-os.register_at_fork(after_in_child=_forget_holders)
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_forget_holders
+)

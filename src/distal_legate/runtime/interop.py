@@ -91,6 +91,12 @@ def logical_store(contents: Contents, *, is_kept: bool) -> Any:
 
 def to_cupynumeric(contents: Contents, *, copy: bool) -> Any:
     """Without `copy`, the array is the store itself."""
+    hardware = config.hardware()
+    if copy and contents.nbytes and hardware.ranks == 1 and not hardware.gpus:
+        # The account then knows where the copy lies.
+        source, contents = contents.store(), Contents(contents.shape, contents.dtype, None)
+        contents.copy_from(source)
+        copy = False
     store = logical_store(contents, is_kept=not copy)
     import cupynumeric
 
@@ -99,6 +105,6 @@ def to_cupynumeric(contents: Contents, *, copy: bool) -> Any:
     if not copy:
         neighbours.keep_while_alive(contents, array := cupynumeric.asarray(store))
         return array
-    need = contents.nbytes // config.hardware().ranks
+    need = contents.nbytes // hardware.ranks
     pool.check_room(need, f"A copy of a tensor of shape {contents.shape}")
     return cupynumeric.asarray(store).copy()

@@ -4,24 +4,30 @@ Legate has no call that tells what its pool holds, so they are noted as they are
 """
 
 import gc
+import re
 import sys
 import weakref
 from collections.abc import Iterable
 from functools import cache, wraps
 from typing import Any
 
-from distal_legate.runtime import stores
+from distal_legate.runtime import config, stores
 
 #: Smaller arrays are left to the pool's margin.
 _NOTICEABLE = 1 << 16
 
 _sizes: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
+#: Those that a task has yet to give a size.
+_unbound: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def upper_bounds() -> list[int]:
     """The bytes of each array, views included."""
     if module := sys.modules.get("cupynumeric._thunk.deferred"):
         _watch(module.DeferredArray)
+    for array in [array for array in _unbound if not array.base.unbound]:
+        _unbound.remove(array)
+        _note(array)
     return list(_sizes.values())
 
 
@@ -29,7 +35,8 @@ def bytes_beside(counted: Iterable[Any]) -> int:
     """The bytes of the arrays, each storage once, without those of these stores."""
     counted, total = list(counted), 0
     for array, size in sorted(_sizes.items(), key=lambda one: (one[0].base.transformed, -one[1])):
-        if not any(map(array.base.overlaps, counted)):
+        # One that is larger than the pool can only be attached, or untouched.
+        if size <= config.hardware().memory and not any(map(array.base.overlaps, counted)):
             counted.append(array.base)
             total += size
     return total
@@ -56,10 +63,11 @@ def _watch(kind: Any) -> None:
 
 def _note(array: Any) -> None:
     store = array.base
-    if store.unbound:  # a task has yet to give it a size
+    if store.unbound:
+        _unbound.add(array)
         return
     size = store.volume * array.dtype.itemsize
     # A broadcast takes no room, and only its text tells that it is one.
-    if size >= _NOTICEABLE and "Promote" not in repr(store):
+    if size >= _NOTICEABLE and not re.search("Promote|Broadcast", repr(store)):
         _sizes[array] = size
         weakref.finalize(array, stores.leaving.update, bytes=size, stores=1).atexit = False
