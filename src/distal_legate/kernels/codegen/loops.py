@@ -13,7 +13,7 @@ from llvmlite import ir
 from distal_legate.kernels.codegen.emitter import Emitter, Int, Variable
 from distal_legate.kernels.codegen.vectors import Vectors
 from distal_legate.kernels.loops import MAX_LOOPS, Variant, variants
-from distal_legate.kernels.processor import LINE, Processor
+from distal_legate.kernels.processor import Processor
 from distal_legate.kernels.records import Call
 from distal_legate.notation.dtypes import DType
 
@@ -85,8 +85,10 @@ def _emit_plane(
                     [line_at(row + n) for n in range(_UNROLL)], starts[0], step, alpha, beta_at(row)
                 )
         if variant.moving and variant.sums:
-            # Memory serves several distant streams faster than one.
+            # Memory serves several distant streams faster than one, unless their distance is near
+            # a large power of two.
             apart = rows // _UNROLL
+            apart = (apart > _UNROLL).choose((apart - 1 - apart // 101) | 1, apart)
             together = apart * _UNROLL
             with code.loop(0, apart) as first:
                 group = [first + apart * n for n in range(_UNROLL)]
@@ -140,7 +142,7 @@ def _totals(lines: list[_Line]) -> list[Any]:
     step = max(chains, 2)
     with code.loop(0, first.whole(step), step * lanes) as at:
         for n, (line, own) in product(range(step), list(zip(lines, sums, strict=True))):
-            if n * vectors.bytes % LINE == 0:
+            if len(lines) == 1:  # with more, the processor's own prefetching does better
                 line.prefetch(at + n * lanes)
             own[n % chains].set(vectors.add(own[n % chains].get(), line.product(at + n * lanes)))
     totals = [Variable(code, reduce(vectors.add, (one.get() for one in own))) for own in sums]
