@@ -21,8 +21,10 @@ from distal_legate.einsum.subscripts import LETTERS
 SMALLEST_VECTOR_PRODUCT = 32
 #: The same for a product of matrices that are interleaved in memory, which must first be gathered.
 SMALLEST_GATHERED_PRODUCT = 1024
-#: The BLAS gives a smaller product one thread. With this many rows, copying a stack into one pays.
-SMALLEST_THREADED, ROWS_WORTH_A_COPY = 1 << 19, 32
+#: The BLAS gives a smaller product one thread.
+SMALLEST_THREADED = 1 << 19
+#: The rows from which it pays to copy a stack into one product. Twice as many if it is threaded.
+ROWS_WORTH_A_COPY = 32
 #: The length from which einsum's innermost loop runs at its full speed.
 LONG_INNER_LOOP = 16
 #: Ufuncs copy operands that broadcast over shorter rows than this, and einsum does not.
@@ -131,7 +133,7 @@ class _Writer:
 
         leading = self._leading(right, batch, summed) if rows and right is larger else ()
         is_threaded = multiplications > SMALLEST_THREADED * volume(self.problem, leading)
-        if is_threaded or volume(self.problem, rows) < ROWS_WORTH_A_COPY:
+        if volume(self.problem, rows) < ROWS_WORTH_A_COPY * (1 + is_threaded):
             batch, columns = batch + leading, columns[len(leading) :]
         stack: list[Labels] = [(label,) for label in batch]
         labels = batch + rows + columns
