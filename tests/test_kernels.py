@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from random_cases import random_array
 
 import distal_legate as dl
-from distal_legate.kernels import block_search, leaf, methods, native_kernel
+from distal_legate.kernels import block_search, leaf, methods, native_kernel, realigned
 from distal_legate.kernels.contraction import Scalars
 from distal_legate.kernels.processor import host
 from distal_legate.kernels.product import Labelled, contraction_of_layouts, multiply
@@ -83,6 +83,7 @@ def guarded_tables_and_workspace():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Tables, "add", add)
         patch.setattr(native_kernel, "workspace", workspace)
+        patch.setattr(realigned, "workspace", workspace)
         yield
 
 
@@ -161,6 +162,33 @@ def test_streamed_results_at_any_alignment(processor, offset, terms, monkeypatch
 
     for _ in range(6):
         check_candidates(rng, processor, terms, arrays, out, streamed)
+    assert tried
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "int8", "bool"])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        ("", "abcd", "dbca"),
+        ("cb", "abcd", "dcab"),
+        ("abcd", "cadb", "dcba"),
+        ("abcd", "dcba", "b", "abcd"),
+        ("d", "badc", "cdab", "dabc"),
+    ],
+)
+def test_operands_of_different_layouts_are_realigned_in_blocks(terms, dtype):
+    rng, tried = random.Random(0), []
+    processor = processor_with(host().vector_bytes, host().registers)
+
+    def those_realigned(found):
+        tried.extend(chosen := [one for one in found if "realigned" in one.description])
+        return chosen
+
+    for _ in range(12):
+        extents = dict(zip("abcd", rng.sample((2, 3, 17, 32, 37, 70), 4), strict=True))
+        shape, *shapes = ([extents[letter] for letter in term] for term in terms)
+        arrays = [random_array(rng, shape, dtype) for shape in shapes]
+        check_candidates(rng, processor, terms, arrays, np.empty(shape, dtype), those_realigned)
     assert tried
 
 

@@ -71,11 +71,24 @@ def _cycles(contraction: Contraction, inner: Loop) -> float:
     far = sum(abs(stride) >= LINE for stride in inner.strides)
     step = (0.5 * accesses + 4 * far) * (2 if contraction.dtype.kind == "c" else 1)
     row = (16 if variant.sums else 8) + -(-inner.extent // lanes) * max(step, 1)
-    result, *sizes = map(contraction.size, range(contraction.factors + 1))
-    traffic = sum(model.traffic_cycles(contraction.processor, size) for size in sizes)
-    writing = 2 * model.traffic_cycles(contraction.processor, result)
-    traffic += result * model.STREAMED_BYTE if variant.streams else writing
+    writing, *reading = (_traffic(contraction, inner, n) for n in range(contraction.factors + 1))
+    traffic = sum(reading)
+    traffic += contraction.size(0) * model.STREAMED_BYTE if variant.streams else 2 * writing
     return float(model.overlapped(contraction.iterations / inner.extent * row, traffic))
+
+
+def _traffic(contraction: Contraction, inner: Loop, operand: int) -> float:
+    """An operand is walked in the runs that the inner loops make, while their lines are cached."""
+    near, trips = [], 1
+    for loop in (inner, *(loop for loop in contraction.loops if loop is not inner)):
+        if loop.strides[operand] and trips <= _STRIDED_BLOCK:
+            near.append((abs(loop.strides[operand]), loop.extent))
+            trips *= min(loop.extent, _STRIDED_BLOCK)
+    run = contraction.dtype.itemsize
+    for stride, extent in sorted(near):
+        run *= extent if stride <= run else 1
+    size = contraction.size(operand)
+    return float(model.traffic_cycles(contraction.processor, size, max(run, LINE)))
 
 
 def _build(contraction: Contraction, innermost: int) -> Kernel:

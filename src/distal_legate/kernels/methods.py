@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from distal_legate.kernels import blas, buffered, copying, disk, gett, loops
+from distal_legate.kernels import blas, buffered, copying, disk, gett, loops, realigned
 from distal_legate.kernels.blocking import group_of
 from distal_legate.kernels.contraction import Candidate, Contraction, Kernel, Scalars
 from distal_legate.kernels.processor import LINE
@@ -25,7 +25,7 @@ def ranked(contraction: Contraction, method: str | None = None, count: int = 1) 
     A method that does not apply, such as GETT to a sum over one tensor, leaves it to the loops.
     """
     plain = loops.candidates(contraction) + copying.transpose_candidates(contraction)
-    plain += buffered.candidates(contraction, _best)
+    plain += buffered.candidates(contraction, _best) + realigned.candidates(contraction, _best)
     found = []
     if method is None:
         found = plain
