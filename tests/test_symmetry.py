@@ -48,9 +48,11 @@ def test_random_statements_in_many_blocks(seed, monkeypatch):
     check_statement(random.Random(seed), by_hand=seed % 2, most_calls=4)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "f4", "c16", "i8"])
+@pytest.mark.parametrize(
+    ("dtype", "grid"), [("f8", (3, 2)), ("f4", (2, 5)), ("c16", (4, 3)), ("i8", (53, 1))]
+)
 @pytest.mark.parametrize("group", [dl.Symmetric(0, 1), dl.Antisymmetric(0, 1)])
-def test_a_packed_matrix_times_a_vector_in_any_box(group, dtype):
+def test_a_packed_matrix_times_a_vector_in_any_box(group, dtype, grid):
     numbers, (i, j, io, jo, ii, ji) = np.random.default_rng(0), dl.indices("i j io jo ii ji")
     a = numbers.integers(-5, 5, (157, 157)).astype(dtype) * (2 + 1j if dtype == "c16" else 1)
     a, v = a + group.sign * a.T, a[0] * (1j if dtype == "c16" else 1)
@@ -58,7 +60,7 @@ def test_a_packed_matrix_times_a_vector_in_any_box(group, dtype):
     y[i] = S[i, j] * x[j]
     np.testing.assert_array_equal(y.numpy(), a @ v)
     tiled = dl.schedule(y[i], y[i] + 2 * x[j] * S[j, i])
-    tiled.distribute([i, j], [io, jo], [ii, ji], dl.Machine(3, 2)).compile()()
+    tiled.distribute([i, j], [io, jo], [ii, ji], dl.Machine(*grid)).compile()()
     np.testing.assert_array_equal(y.numpy(), a @ v + 2 * v @ a)
 
 

@@ -173,13 +173,16 @@ class TriangleRecord(NamedTuple):
 
     values: Any
     vector: Any
-    #: The sums over the box's parts on and below the diagonal, and above it.
+    #: The sums over the parts below the diagonal, and above it.
     below: Any
     above: Any
-    kept_lo: Any
-    kept_hi: Any
-    summed_lo: Any
-    summed_hi: Any
+    #: A rectangle of the stored triangle, and whether it adds to `below` and to `above`.
+    row_lo: Any
+    row_hi: Any
+    column_lo: Any
+    column_hi: Any
+    sums: Any
+    scales: Any
 
 
 def address(array: NDArray[Any]) -> int:

@@ -1,6 +1,7 @@
 """The leaf for a packed matrix times a vector, where unpacking would cost more than the product."""
 
 from collections.abc import Mapping
+from itertools import combinations_with_replacement, pairwise, permutations
 
 import numpy as np
 
@@ -58,14 +59,18 @@ def multiply(
     def origin(array: Array, first: int) -> int:
         return address(array) - first * dtype.itemsize
 
-    record = TriangleRecord(
-        *(origin(values.array, -int(values.starts[0][0])), origin(x, summed.start)),
-        *(origin(below, kept.start), origin(above, kept.start)),
-        *(kept.start, kept.stop, summed.start, summed.stop),
-    )
-    native("triangle", dtype, host(), lookup.order.sign > 0)(words(*record))
+    first = -int(values.starts[0][0])
+    inputs = origin(values.array, first), origin(x, summed.start)
+    outputs = origin(below, kept.start), origin(above, kept.start)
+    kernel = native("triangle", dtype, host(), lookup.order.sign > 0)
+    spans = pairwise(sorted({kept.start, kept.stop, summed.start, summed.stop}))
+    for columns, rows in combinations_with_replacement(spans, 2):
+        sums, scales = (a[0] in kept and b[0] in summed for a, b in permutations((rows, columns)))
+        kernel(words(*TriangleRecord(*inputs, *outputs, *rows, *columns, sums, scales)))
     with np.errstate(all="ignore"):
         if lookup.order.sign > 0:
+            a = np.arange(max(kept.start, summed.start), min(kept.stop, summed.stop))
+            below[a - kept.start] += values.array[a * (a + 3) // 2 - first] * x[a - summed.start]
             total = below + above
         else:
             total = below - above if lookup.members[0][0] == statement.indices[0] else above - below

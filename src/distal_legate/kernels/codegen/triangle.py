@@ -1,11 +1,10 @@
 """A box of a packed symmetric matrix times a vector, read where it lies.
 
-Row `a` of the triangle is one run of values. It is summed into `out[a]` where the box lies below
-the diagonal, and scaled into a run of `out` where it lies above.
+Row `a` of the triangle is one run of values. Its part below the diagonal is summed into `below[a]`,
+or scaled into a run of `above` as its mirror image, or both in one pass.
 """
 
 from collections.abc import Iterator
-from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -16,43 +15,52 @@ from distal_legate.kernels.processor import Processor
 from distal_legate.kernels.records import TriangleRecord
 from distal_legate.notation.dtypes import DType
 
-#: Vectors in one step, each with a sum of its own.
-_UNROLL = 4
+#: Memory serves several rows at once faster than one.
+_ROWS = 4
 
 
 def build(dtype: DType, processor: Processor, has_diagonal: bool) -> Any:
     module = ir.Module()
     with Emitter(module, "entry", 1) as code:
-        given, item = code.arguments[0].record(TriangleRecord), dtype.itemsize
+        given = code.arguments[0].record(TriangleRecord)
         vectors, scalars = Vectors(code, dtype, processor.lanes(dtype)), Vectors(code, dtype, 1)
 
-        def row(a: Int) -> Int:
-            return given.values + (a * (a + (1 if has_diagonal else -1)) >> 1) * item
+        def multiply(rows: list[Int], lo: Int, hi: Int, sums: bool, scales: bool) -> None:
+            item, totals = dtype.itemsize, [Variable(code, vectors.zero) for _ in rows]
+            starts = [given.values + (a * (a + 2 * has_diagonal - 1) >> 1) * item for a in rows]
+            factors = [vectors.broadcast(given.vector + a * item) for a in rows if scales]
+            for at, mask in _runs(vectors, lo, hi):
+                values = [vectors.load(start + at, mask) for start in starts]
+                if sums:
+                    x = vectors.load(given.vector + at, mask)
+                    for total, value in zip(totals, values, strict=True):
+                        total.set(vectors.add(total.get(), vectors.multiply(value, x)))
+                if scales:
+                    y = vectors.load(given.above + at, mask)
+                    for factor, value in zip(factors, values, strict=True):
+                        y = vectors.add(y, vectors.multiply(factor, value))
+                    vectors.store(y, given.above + at, mask)
+            for a, total in zip(rows, totals, strict=True) if sums else ():
+                out = given.below + a * item
+                scalars.store(scalars.add(scalars.load(out), vectors.total(total.get())), out)
 
-        with code.loop(given.kept_lo, given.kept_hi) as a:
-            sums = [Variable(code, vectors.zero) for _ in range(_UNROLL)]
-            for n, at, mask in _runs(
-                vectors, given.summed_lo, given.summed_hi.at_most(a + has_diagonal)
-            ):
-                pair = (vectors.load(start + at, mask) for start in (row(a), given.vector))
-                sums[n].set(vectors.add(sums[n].get(), vectors.multiply(*pair)))
-            total = vectors.total(reduce(vectors.add, (one.get() for one in sums)))
-            scalars.store(total, given.below + a * item)
-        with code.loop(given.summed_lo, given.summed_hi) as a:
-            factor = vectors.broadcast(given.vector + a * item)
-            for _, at, mask in _runs(vectors, given.kept_lo, given.kept_hi.at_most(a)):
-                product = vectors.multiply(factor, vectors.load(row(a) + at, mask))
-                total = vectors.add(vectors.load(given.above + at, mask), product)
-                vectors.store(total, given.above + at, mask)
+        grouped = given.row_hi - (given.row_hi - given.row_lo) % _ROWS
+        for parts in ((True, False), (False, True), (True, True)):
+            is_chosen = given.sums.equals(parts[0]) & given.scales.equals(parts[1])
+            with code.when(is_chosen), code.loop(given.row_lo, given.row_hi, _ROWS) as first:
+                shared = given.column_hi.at_most(first).at_least(given.column_lo)
+                with code.when(first < grouped):
+                    multiply([first + n for n in range(_ROWS)], given.column_lo, shared, *parts)
+                lo = (first < grouped).choose(shared, given.column_lo)
+                with code.loop(first, given.row_hi.at_most(first + _ROWS)) as a:
+                    multiply([a], lo, given.column_hi.at_most(a).at_least(lo), *parts)
     return module
 
 
-def _runs(vectors: Vectors, lo: Int, hi: Int) -> Iterator[tuple[int, Int, Any]]:
-    """Emit loops over a range. Gives each vector's number in its step, byte offset and mask."""
-    step, hi = _UNROLL * vectors.lanes, hi.at_least(lo)
-    whole = hi - (hi - lo) % step
-    with vectors.code.loop(lo, whole, step) as start:
-        for n in range(_UNROLL):
-            yield n, start * vectors.item + n * vectors.bytes, None
-    with vectors.code.loop(whole, hi, vectors.lanes) as start:
-        yield 0, start * vectors.item, vectors.mask(hi - start)
+def _runs(vectors: Vectors, lo: Int, hi: Int) -> Iterator[tuple[Int, Any]]:
+    """Emit loops over a range. Gives each vector's byte offset and mask."""
+    whole = hi - (hi - lo) % vectors.lanes
+    with vectors.code.loop(lo, whole, vectors.lanes) as start:
+        yield start * vectors.item, None
+    with vectors.code.when(whole < hi):
+        yield whole * vectors.item, vectors.mask(hi - whole)
