@@ -74,6 +74,15 @@ def test_sizes_at_which_numpy_has_several_methods(subscripts, dtype):
         assert_same(dl.einsum(subscripts, *arrays, out=out), np.asarray(expected))
 
 
+@pytest.mark.parametrize("kind", [np.asarray, dl.tensor, lambda x: dl.tensor(x, format=dl.CSR)])
+@pytest.mark.parametrize("subscripts", ["ij,ij,ij,ij->ij", "ij,jk,kl,lm->im"])
+def test_a_chain_of_float16_overflows_only_if_its_result_does(subscripts, kind):
+    large, small = (np.eye(100, dtype="f2") * scale for scale in (512, 1 / 1024))
+    path = ["einsum_path", (0, 1), (0, 1), (0, 1)]
+    result = dl.einsum(subscripts, kind(large), large, small, small, optimize=path)
+    assert_same(np.asarray(result), np.eye(100, dtype="f2") / 4)
+
+
 def test_sublists_scalars_and_lists():
     a = sample(2, 3, 4)
     check(a, [..., 51, 0], a[0], np.array([51, 26]))

@@ -9,7 +9,7 @@ from distal_legate.auto import automatic
 from distal_legate.creation import tensor
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.sparse_order import Factor, factors_of, paired, result_of, steps_of
-from distal_legate.einsum.steps import access_of, product_of
+from distal_legate.einsum.steps import access_of, in_steps, product_of
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime import config, execution
 from distal_legate.runtime.sparse import Borrowed
@@ -44,6 +44,7 @@ def sparse_schedules(
     accesses = [access_of(problem, *pair) for pair in zip(tensors, problem.inputs, strict=True)]
     if out is None:  # from the operands, so that its kind does not depend on the order
         out = _tensor(problem, result_of(problem, factors, problem.output)[0], None)
+    problem = in_steps(problem)
     # An intermediate may take half of the memory, with a coordinate beside each value.
     room = config.hardware().memory / 2 / (problem.dtype.itemsize + 4)
     for number, pair in enumerate(steps_of(problem, factors, room), start=1):

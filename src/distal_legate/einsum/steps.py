@@ -13,7 +13,7 @@ from distal_legate.einsum.ordering import follow
 from distal_legate.einsum.problem import Problem
 from distal_legate.notation.binding import bind
 from distal_legate.notation.distribution import Distribution
-from distal_legate.notation.dtypes import DType
+from distal_legate.notation.dtypes import DType, working_dtype
 from distal_legate.notation.expression import Access
 from distal_legate.notation.formats import Format
 from distal_legate.notation.index import Index
@@ -62,7 +62,7 @@ def schedules_of(
         return [automatic(product_of(problem, target, accesses), machine)]
     steps = list(follow(problem.inputs, problem.output, problem.path))
     largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
-    must_slice = largest * problem.dtype.itemsize > config.hardware().memory / 4
+    must_slice = largest * in_steps(problem).dtype.itemsize > config.hardware().memory / 4
     if any(map(is_arranged, (*operands, result))):
         # One statement shows the whole of the result's symmetry, and keeps intermediates in blocks.
         if must_slice or result.symmetry:
@@ -73,6 +73,7 @@ def schedules_of(
         if must_slice or _flops(fused, estimator) <= _REPEATED_WORK * estimator.flops({}):
             return [fused]
 
+    problem = in_steps(problem)
     labels, schedules = list(problem.inputs), []
     for number, step in enumerate(steps, start=1):
         factors = [accesses.pop(at) for at in step.positions][::-1]
@@ -91,6 +92,12 @@ def schedules_of(
             accesses.append(into)
         schedules.append(automatic(product_of(problem, into, factors), machine))
     return schedules
+
+
+def in_steps(problem: Problem) -> Problem:
+    """Intermediates of float16 would overflow, where NumPy's single loop does not."""
+    is_chain = len(problem.inputs) > 2
+    return replace(problem, dtype=working_dtype(problem.dtype)) if is_chain else problem
 
 
 def symmetry_of(problem: Problem, operands: Sequence[Any]) -> Symmetry:

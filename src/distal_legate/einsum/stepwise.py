@@ -8,14 +8,13 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
 from distal_legate.einsum.binding import Shape, result_shape, volume
 from distal_legate.einsum.layout import Strides, label_strides, loop_nesting
 from distal_legate.einsum.ordering import Labels, follow
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Arrange, Einsum, Matmul, Multiply, Operation, Recipe
 from distal_legate.einsum.subscripts import LETTERS
+from distal_legate.notation.dtypes import working_dtype
 
 #: The multiplications in one matrix-vector product from which a call of BLAS pays.
 SMALLEST_VECTOR_PRODUCT = 32
@@ -53,12 +52,12 @@ def write_recipe(problem: Problem, strides: Strides) -> Recipe:
         values.append(writer.contract(factors[::-1], step.kept))
     labels = values[0].labels
     shape = tuple(n if label in labels else 1 for label, n in enumerate(result_shape(problem)))
-    # Sums of float16 are taken in float32, which has BLAS and rounds only once.
-    is_widened = problem.dtype == np.float16 and len(problem.sizes) > len(problem.output)
+    # Sums and chains of float16 are taken in float32, which has BLAS and rounds only once.
+    is_widened = len(problem.sizes) > len(problem.output) or len(writer.steps) > 1
     return Recipe(
         steps=tuple(writer.steps),
         dtype=problem.dtype,
-        working_dtype=np.dtype(np.float32) if is_widened else problem.dtype,
+        working_dtype=working_dtype(problem.dtype) if is_widened else problem.dtype,
         finish=Arrange(_positions(sorted(labels), labels), shape),
         out_axes=_positions(labels, sorted(labels)),
     )
