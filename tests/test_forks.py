@@ -2,6 +2,7 @@
 
 from textwrap import dedent
 
+import pytest
 from programs import under_python
 
 
@@ -82,6 +83,43 @@ def test_another_threads_fork_waits_until_legate_has_started():
     )
     assert "forked after Legate started" in result.stdout
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("product", ["on_arrays", "in_a_blas_leaf"])
+def test_forks_stop_neither_a_thread_that_multiplies_nor_the_main_one(product):
+    program = f"""
+        import os, threading, time
+
+        # Hooks run in reverse, so this one follows the package's. It gives signals time to arrive.
+        os.register_at_fork(before=lambda: time.sleep(0.02))
+        import numpy as np
+        import distal_legate as dl
+
+        def on_arrays():
+            return dl.einsum("ik,kj", x, x)
+
+        def in_a_blas_leaf():
+            (i, j, k), A, X = dl.indices("i j k"), dl.zeros(x.shape), dl.tensor(x)
+            dl.schedule(A[i, j], X[i, k] * X[k, j]).substitute([i, j, k], "blas").compile()()
+            return A.numpy()
+
+        def multiply():
+            while not done.is_set():
+                results.add({product}()[0, 0].item())
+
+        x, done = np.ones((300, 300)), threading.Event()
+        results = {{{product}()[0, 0].item()}}
+        (thread := threading.Thread(target=multiply)).start()
+        for _ in range(30):
+            if not (child := os.fork()):
+                os._exit(0)
+            os.waitpid(child, 0)
+            time.sleep(0.01)
+        done.set()
+        thread.join()
+        print(results)
+    """
+    assert under_python(program, timeout=40).stdout == "{300.0}\n"
 
 
 def test_a_child_drops_more_stores_than_legion_queues_and_runs_no_static_destructor():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from distal_legate.einsum.binding import Shape
+from distal_legate.forking import no_forks
 from distal_legate.notation.dtypes import Array, DType
 
 
@@ -91,7 +92,8 @@ class Recipe:
         if out is not None and out.dtype == dtype and out.shape == self.finish.shape:
             target = self.target(out)
         last = len(arrays) + len(self.steps) - 1
-        with np.errstate(all="ignore"):  # einsum does not warn of overflow.
+        # NumPy's own loop does not warn of overflow, nor hang on a fork as OpenBLAS's threads do.
+        with np.errstate(all="ignore"), no_forks():
             if dtype is not self.dtype:
                 arrays = [array.astype(self.dtype, copy=False) for array in arrays]
             slots = dict(enumerate([array.squeeze() for array in arrays]))

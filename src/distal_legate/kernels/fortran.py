@@ -9,6 +9,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from distal_legate.forking import no_forks
+
 PREFIX = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 
 
@@ -53,7 +55,7 @@ def one_thread() -> Iterator[None]:
     The setting is process-wide, so the last to leave ends it.
     """
     global _holders  # noqa: PLW0603
-    with _lock:
+    with no_forks(), _lock:
         _holders += 1
         for library in _controller().lib_controllers:
             if library.filepath not in _limited:
@@ -62,7 +64,7 @@ def one_thread() -> Iterator[None]:
     try:
         yield
     finally:
-        with _lock:
+        with no_forks(), _lock:
             _holders -= 1
             if not _holders:
                 _restore()
@@ -85,9 +87,6 @@ def _forget_holders() -> None:
     global _holders  # noqa: PLW0603
     _holders = 0
     _restore()
-    _lock.release()
 
 
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_forget_holders
-)
+os.register_at_fork(after_in_child=_forget_holders)

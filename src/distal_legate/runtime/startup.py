@@ -2,22 +2,16 @@
 
 import os
 import random
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+from distal_legate.forking import no_forks
 from distal_legate.runtime import cluster, config, driver, openblas
 from distal_legate.runtime.threads import on_main_thread
 
 # Legate writes these behind os.environ's back, and a child's runtime would add them to its own.
 _WRITTEN_BY_LEGATE = ("LEGION_DEFAULT_ARGS", "REALM_DEFAULT_ARGS")
-
-# Another thread's fork waits, or its child would have half of Legate.
-_starting = threading.RLock()
-os.register_at_fork(
-    before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
-)
 
 
 @on_main_thread
@@ -30,7 +24,7 @@ def start() -> None:
     Raises `ValueError` if `LEGATE_CONFIG` is malformed or asks for more than the machine has, and
     `RuntimeError` if the job has several ranks that this Legate cannot join.
     """
-    with _starting:
+    with no_forks():  # or another thread's child would have half of Legate
         _start_once()
 
 

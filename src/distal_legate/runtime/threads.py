@@ -16,6 +16,7 @@ from functools import cache, partial, wraps
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
+from distal_legate.forking import is_forking
 from distal_legate.runtime import cluster
 
 Arguments = ParamSpec("Arguments")
@@ -101,7 +102,7 @@ def _is_for_the_main_thread_too(error: BaseException) -> bool:
 
 def _handle(number: int, frame: FrameType | None) -> None:
     modules = (one.f_globals.get("__name__", "") for one, _ in traceback.walk_stack(frame))
-    if not any(str(name).partition(".")[0] in _NOT_REENTRANT for name in modules):
+    if not (is_forking() or any(str(name).partition(".")[0] in _NOT_REENTRANT for name in modules)):
         _serve()
 
 
