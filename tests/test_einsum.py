@@ -83,6 +83,18 @@ def test_a_chain_of_float16_overflows_only_if_its_result_does(subscripts, kind):
     assert_same(np.asarray(result), np.eye(100, dtype="f2") / 4)
 
 
+@pytest.mark.parametrize("stored", [{"format": dl.CSR}, {"symmetry": dl.Symmetric(0, 1)}])
+def test_a_sum_within_one_float16_operand_does_not_overflow(stored):
+    large, small = (np.full((256, 256), value, "f2") for value in (512, 2**-16))
+    result = dl.einsum("ij,ik->i", dl.tensor(large, **stored), small)
+    assert_same(np.asarray(result), np.full(256, 512, "f2"))
+
+
+def test_float16_as_the_dtype_rounds_the_operands_of_a_chain():
+    arrays = [np.full((30, 30), value, "f4") for value in (1e-9, 1e4, 1, 1)]
+    check("ij,jk,kl,lm", *arrays, dtype="f2", casting="same_kind")
+
+
 def test_sublists_scalars_and_lists():
     a = sample(2, 3, 4)
     check(a, [..., 51, 0], a[0], np.array([51, 26]))

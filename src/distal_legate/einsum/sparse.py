@@ -44,7 +44,7 @@ def sparse_schedules(
     accesses = [access_of(problem, *pair) for pair in zip(tensors, problem.inputs, strict=True)]
     if out is None:  # from the operands, so that its kind does not depend on the order
         out = _tensor(problem, result_of(problem, factors, problem.output)[0], None)
-    problem = in_steps(problem)
+    problem = in_steps(problem, tensors)
     # An intermediate may take half of the memory, with a coordinate beside each value.
     room = config.hardware().memory / 2 / (problem.dtype.itemsize + 4)
     for number, pair in enumerate(steps_of(problem, factors, room), start=1):

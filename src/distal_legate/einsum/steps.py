@@ -7,6 +7,8 @@ from functools import reduce
 from operator import mul
 from typing import Any
 
+import numpy as np
+
 from distal_legate.auto import automatic
 from distal_legate.auto.estimates import Estimator
 from distal_legate.einsum.ordering import follow
@@ -62,7 +64,7 @@ def schedules_of(
         return [automatic(product_of(problem, target, accesses), machine)]
     steps = list(follow(problem.inputs, problem.output, problem.path))
     largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
-    must_slice = largest * in_steps(problem).dtype.itemsize > config.hardware().memory / 4
+    must_slice = largest * in_steps(problem, operands).dtype.itemsize > config.hardware().memory / 4
     if any(map(is_arranged, (*operands, result))):
         # One statement shows the whole of the result's symmetry, and keeps intermediates in blocks.
         if must_slice or result.symmetry:
@@ -73,7 +75,7 @@ def schedules_of(
         if must_slice or _flops(fused, estimator) <= _REPEATED_WORK * estimator.flops({}):
             return [fused]
 
-    problem = in_steps(problem)
+    problem = in_steps(problem, operands)
     labels, schedules = list(problem.inputs), []
     for number, step in enumerate(steps, start=1):
         factors = [accesses.pop(at) for at in step.positions][::-1]
@@ -94,10 +96,10 @@ def schedules_of(
     return schedules
 
 
-def in_steps(problem: Problem) -> Problem:
+def in_steps(problem: Problem, operands: Sequence[Any]) -> Problem:
     """Intermediates of float16 would overflow, where NumPy's single loop does not."""
-    is_chain = len(problem.inputs) > 2
-    return replace(problem, dtype=working_dtype(problem.dtype)) if is_chain else problem
+    rounds_operands = not all(np.can_cast(operand.dtype, problem.dtype) for operand in operands)
+    return problem if rounds_operands else replace(problem, dtype=working_dtype(problem.dtype))
 
 
 def symmetry_of(problem: Problem, operands: Sequence[Any]) -> Symmetry:
