@@ -122,6 +122,64 @@ def test_forks_stop_neither_a_thread_that_multiplies_nor_the_main_one(product):
     assert under_python(program, timeout=40).stdout == "{300.0}\n"
 
 
+def test_a_call_for_another_thread_ends_while_a_fork_waits_for_a_lock_of_the_main_one():
+    program = """
+        import os, threading
+
+        # As concurrent.futures and logging do with their locks.
+        lock, is_due, is_waiting = threading.Lock(), threading.Event(), threading.Event()
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release)
+        os.register_at_fork(before=is_waiting.set)
+        import distal_legate as dl
+        from distal_legate.runtime.threads import on_main_thread
+
+        def fork():
+            is_due.wait()
+            os.waitpid(os.fork() or os._exit(0), 0)
+
+        def late(out, values):
+            is_due.set()
+            is_waiting.wait()
+            out += values + 1
+
+        @on_main_thread
+        def call():
+            dl.schedule(A[i], B[i]).substitute([i], late).compile()()
+            print(A.numpy())
+
+        (i,), A, B = dl.indices("i"), dl.zeros(2), dl.zeros(2)
+        threading.Thread(target=fork).start()
+        with lock:
+            (thread := threading.Thread(target=call)).start()
+            thread.join()
+    """
+    assert under_python(program, timeout=40).stdout == "[1. 1.]\n"
+
+
+def test_a_fork_still_waits_after_ctrl_c():
+    program = """
+        import os, signal, threading, time
+        from distal_legate.forking import is_forking, no_forks
+
+        @no_forks()
+        def section():
+            entered.set()
+            while not is_forking():
+                time.sleep(0.01)
+            time.sleep(0.1)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.3)
+            print("left", flush=True)
+
+        entered = threading.Event()
+        threading.Thread(target=section).start()
+        entered.wait()
+        os.waitpid(os.fork() or os._exit(0), 0)
+        print("forked")
+    """
+    assert under_python(program, timeout=40).stdout == "left\nforked\n"
+
+
 def test_a_child_drops_more_stores_than_legion_queues_and_runs_no_static_destructor():
     result = forked(
         """

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from distal_legate.kernels.blas_threads import one_thread
 from distal_legate.kernels.conversion import unbroadcast
-from distal_legate.kernels.fortran import one_thread
 from distal_legate.kernels.slabs import slabs
 from distal_legate.kernels.uniform import fill_uniform
 from distal_legate.notation.distribution import Distribution

@@ -15,7 +15,10 @@ _forking: set[int] = set()
 
 @contextmanager
 def no_forks() -> Iterator[None]:
-    """Any number of threads can be inside. None enters afresh while another waits to fork."""
+    """Any number of threads can be inside. None enters afresh while another waits to fork.
+
+    That fork may in turn wait for a lock of the main thread's, so keep this off a launch's path.
+    """
     thread, section = threading.get_ident(), object()
     has_passed = thread in _forking or thread in [*_inside.values()]
     try:
@@ -30,14 +33,17 @@ def no_forks() -> Iterator[None]:
 
 
 def is_forking() -> bool:
-    """Whether this thread is among a fork's hooks, where it must not wait for a section."""
-    return threading.get_ident() in _forking
+    return bool(_forking)
 
 
 def _before() -> None:
     _forking.add(threading.get_ident())
-    while not _forking.issuperset([*_inside.values()]):
-        time.sleep(_POLL_SECONDS)
+    try:
+        while not _forking.issuperset([*_inside.values()]):
+            time.sleep(_POLL_SECONDS)
+    except BaseException:  # such as Ctrl-C, after which Python forks all the same
+        _before()
+        raise
 
 
 def _in_parent() -> None:

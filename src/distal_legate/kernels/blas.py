@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from distal_legate.kernels import model
+from distal_legate.kernels.blas_threads import one_thread
 from distal_legate.kernels.blocking import C, S, V, group_of, members, oriented
 from distal_legate.kernels.contraction import Candidate, Contraction, Kernel, Loop, Scalars, merged
-from distal_legate.kernels.fortran import PREFIX, one_thread, routine_address
+from distal_legate.kernels.fortran import PREFIX, routine_address
 from distal_legate.kernels.jit import native
 from distal_legate.kernels.native_kernel import NativeKernel
 from distal_legate.kernels.records import BlockLoop, GemmRecord, Tables, address

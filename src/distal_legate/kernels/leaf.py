@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.kernels.blas_threads import one_thread
 from distal_legate.kernels.conversion import accumulate, converted
-from distal_legate.kernels.fortran import one_thread
 from distal_legate.kernels.model import RUN_OVERHEAD
 from distal_legate.kernels.processor import host
 from distal_legate.kernels.product import Labelled, multiply

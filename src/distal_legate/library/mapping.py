@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from distal_legate.kernels.fortran import one_thread
+from distal_legate.kernels.blas_threads import one_thread
 from distal_legate.kernels.slabs import slabs
 from distal_legate.library import pairs
 from distal_legate.library.stored import is_antisymmetric, stored_values

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.kernels.blas_threads import one_thread
 from distal_legate.kernels.conversion import accumulate
-from distal_legate.kernels.fortran import PREFIX, one_thread, routine_address
+from distal_legate.kernels.fortran import PREFIX, routine_address
 from distal_legate.kernels.product import Labelled, multiply
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.boxes import Ints

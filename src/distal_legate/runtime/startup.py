@@ -24,8 +24,7 @@ def start() -> None:
     Raises `ValueError` if `LEGATE_CONFIG` is malformed or asks for more than the machine has, and
     `RuntimeError` if the job has several ranks that this Legate cannot join.
     """
-    with no_forks():  # or another thread's child would have half of Legate
-        _start_once()
+    _start_once()
 
 
 @contextmanager
@@ -55,6 +54,7 @@ def _variables() -> dict[str, str]:
 
 
 @cache
+@no_forks()  # or another thread's child would have half of Legate
 def _start_once() -> None:
     if not config.runtime_exists():
         openblas.shorten_spinning()
