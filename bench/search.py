@@ -24,7 +24,8 @@ from distal_legate.runtime.config import processor_count
 def largest_products(case):
     """The contraction, and its arrays on each core."""
     arrays, out = operands_of(case)
-    with mock.patch.object(leaf, "multiply", wraps=product.multiply) as spy:
+    spying = mock.patch.object(leaf, "multiply", wraps=product.multiply)
+    with spying as spy, dl.options(delegate_below=0):
         dl.einsum(case.subscripts, *arrays, out=out)
     found = {}
     for call in spy.call_args_list:
