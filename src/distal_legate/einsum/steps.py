@@ -64,7 +64,8 @@ def schedules_of(
         return [automatic(product_of(problem, target, accesses), machine)]
     steps = list(follow(problem.inputs, problem.output, problem.path))
     largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
-    must_slice = largest * in_steps(problem, operands).dtype.itemsize > config.hardware().memory / 4
+    stepwise = in_steps(problem, operands)
+    must_slice = largest * stepwise.dtype.itemsize > config.hardware().memory / 4
     if any(map(is_arranged, (*operands, result))):
         # One statement shows the whole of the result's symmetry, and keeps intermediates in blocks.
         if must_slice or result.symmetry:
@@ -75,7 +76,6 @@ def schedules_of(
         if must_slice or _flops(fused, estimator) <= _REPEATED_WORK * estimator.flops({}):
             return [fused]
 
-    problem = in_steps(problem, operands)
     labels, schedules = list(problem.inputs), []
     for number, step in enumerate(steps, start=1):
         factors = [accesses.pop(at) for at in step.positions][::-1]
@@ -89,10 +89,10 @@ def schedules_of(
             )
             shape = tuple(problem.sizes[label] for label in labels[-1])
             into = access_of(
-                problem, intermediate(shape, problem.dtype, name=f"T{number}"), labels[-1]
+                problem, intermediate(shape, stepwise.dtype, name=f"T{number}"), labels[-1]
             )
             accesses.append(into)
-        schedules.append(automatic(product_of(problem, into, factors), machine))
+        schedules.append(automatic(product_of(stepwise, into, factors), machine))
     return schedules
 
 

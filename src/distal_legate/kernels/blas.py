@@ -66,8 +66,7 @@ def ttgt_candidates(
             strides.append(wanted)
             if wanted != own:
                 pairs = {at: (wanted[at], own[at])[:: -1 if tensor == C else 1] for at in wanted}
-                moves = merged(Loop(loops[at].extent, pair) for at, pair in pairs.items())
-                copy = replace(contraction, factors=1, loops=moves, is_scaled=False)
+                copy = contraction.copy_along(Loop(loops[at].extent, pairs[at]) for at in pairs)
                 copies[tensor] = (best(copy), copy.iterations * contraction.dtype.itemsize)
         flat = (Loop(x.extent, tuple(s.get(at, 0) for s in strides)) for at, x in enumerate(loops))
         if gemms := log_candidates(replace(contraction, loops=merged(flat))):

@@ -30,8 +30,8 @@ def candidates(
     if all(to == start for _, (to, start) in moving):
         return []
     into_buffer = replace(contraction, loops=merged(summing), may_stream=False)
-    compute = min(loops.candidates(into_buffer), key=lambda candidate: candidate.cycles)
-    copy = best(replace(contraction, factors=1, loops=merged(moving), is_scaled=False))
+    compute = loops.cheapest(into_buffer)
+    copy = best(contraction.copy_along(moving))
 
     def build() -> Kernel:
         fill, drain = compute.build(), copy.build()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from distal_legate.kernels.processor import Processor
@@ -46,6 +46,10 @@ class Contraction:
         """The bytes of the result (operand 0) or of a factor."""
         extents = (loop.extent for loop in self.loops if loop.strides[operand])
         return math.prod(extents) * self.dtype.itemsize
+
+    def copy_along(self, loops: Iterable[Loop]) -> "Contraction":
+        """A plain copy of such elements. Each loop has the target's stride, then the source's."""
+        return replace(self, factors=1, loops=merged(loops), is_scaled=False)
 
 
 class Scalars(NamedTuple):

@@ -55,6 +55,10 @@ def candidates(contraction: Contraction) -> list[Candidate]:
     ]
 
 
+def cheapest(contraction: Contraction) -> Candidate:
+    return min(candidates(contraction), key=lambda candidate: candidate.cycles)
+
+
 def _variant(contraction: Contraction, inner: Loop) -> Variant:
     item = contraction.dtype.itemsize
     if contraction.factors <= _MOST_VECTOR_FACTORS and set(inner.strides) <= {0, item}:

@@ -26,6 +26,8 @@ def candidates(
     if contraction.factors == 1 and not contraction.is_scaled:  # it is such a copy itself
         return []
     processor, item, nest = contraction.processor, contraction.dtype.itemsize, contraction.loops
+    if contraction.iterations * item <= processor.l2:
+        return []
     orders = {
         n: sorted(range(len(nest)), key=lambda at: abs(nest[at].strides[n]))
         for n in range(contraction.factors + 1)
@@ -33,7 +35,7 @@ def candidates(
     }
     lead: list[int] = next(iter(orders.values()), [])
     copied = [n for n, order in orders.items() if order != lead]
-    if not copied or contraction.iterations * item <= processor.l2:
+    if not copied:
         return []
     room = max(processor.l2, processor.l3 // 4) // len(copied)
     sizes = _block_sizes(nest, list(orders.values()), room // item)
@@ -85,10 +87,9 @@ class _Plan:
             own = (packed if n in moves else stride for n, stride in enumerate(strides))
             aligned.append(Loop(extent, tuple(own)))
             packed *= extent
-        copy = replace(self.contraction, factors=1, is_scaled=False, may_stream=False)
-        copies = [self.best(replace(copy, loops=merged(move))) for move in moves.values()]
-        found = loops.candidates(replace(self.contraction, loops=merged(aligned)))
-        return [*copies, min(found, key=lambda candidate: candidate.cycles)]
+        cached = replace(self.contraction, may_stream=False)
+        copies = [self.best(cached.copy_along(move)) for move in moves.values()]
+        return [*copies, loops.cheapest(replace(self.contraction, loops=merged(aligned)))]
 
     def build(self, nest: tuple[Loop, ...]) -> Kernel:
         """A block's loops come first in `nest`, and then those over blocks."""

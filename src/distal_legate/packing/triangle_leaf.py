@@ -1,7 +1,7 @@
 """The leaf for a packed matrix times a vector, where unpacking would cost more than the product."""
 
 from collections.abc import Mapping
-from itertools import combinations_with_replacement, pairwise, permutations
+from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 
@@ -65,12 +65,14 @@ def multiply(
     kernel = native("triangle", dtype, host(), lookup.order.sign > 0)
     spans = pairwise(sorted({kept.start, kept.stop, summed.start, summed.stop}))
     for columns, rows in combinations_with_replacement(spans, 2):
-        sums, scales = (a[0] in kept and b[0] in summed for a, b in permutations((rows, columns)))
+        sums = rows[0] in kept and columns[0] in summed
+        scales = rows[0] in summed and columns[0] in kept
         kernel(words(*TriangleRecord(*inputs, *outputs, *rows, *columns, sums, scales)))
     with np.errstate(all="ignore"):
         if lookup.order.sign > 0:
             a = np.arange(max(kept.start, summed.start), min(kept.stop, summed.stop))
-            below[a - kept.start] += values.array[a * (a + 3) // 2 - first] * x[a - summed.start]
+            diagonal = values.array[lookup.order.positions([a, a]) - first]
+            below[a - kept.start] += diagonal * x[a - summed.start]
             total = below + above
         else:
             total = below - above if lookup.members[0][0] == statement.indices[0] else above - below

@@ -101,8 +101,10 @@ def _is_for_the_main_thread_too(error: BaseException) -> bool:
 
 
 def _handle(number: int, frame: FrameType | None) -> None:
+    if is_forking():  # a first call would wait for the fork, which may need a lock held here
+        return
     modules = (one.f_globals.get("__name__", "") for one, _ in traceback.walk_stack(frame))
-    if not (is_forking() or any(str(name).partition(".")[0] in _NOT_REENTRANT for name in modules)):
+    if not any(str(name).partition(".")[0] in _NOT_REENTRANT for name in modules):
         _serve()
 
 
