@@ -19,8 +19,8 @@ test: lint
 
 # Without a GPU its tests fail here, where under `make test` they skip.
 test-gpu: $(WITH_CUPY)
-	DISTAL_REQUIRE_GPU=1 $(BIN)/pytest tests/test_gpu*.py tests/test_cupynumeric_leaf.py \
-		tests/test_properties.py tests/test_algorithms.py $(PYTEST_ARGS)
+	DISTAL_REQUIRE_GPU=1 $(BIN)/pytest tests/*/test_gpu*.py tests/leaves/test_cupynumeric_leaf.py \
+		tests/compiler/test_properties.py tests/algorithms $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -12,9 +12,9 @@ from sparse_cases import KERNELS, PATTERNS, SciPy, waited
 from timing import geometric_mean, interleaved
 
 import distal_legate as dl
+from distal_legate.compiler.sparse.choice import described, runs_on_gpus
 from distal_legate.runtime import driver
 from distal_legate.runtime.config import hardware
-from distal_legate.sparse_kernel.choice import described, runs_on_gpus
 
 
 class CuPy(SciPy):

@@ -15,9 +15,10 @@ from contractions import operands_of
 from timing import geometric_mean, seconds
 
 import distal_legate as dl
-from distal_legate.kernels import leaf, methods, product
-from distal_legate.kernels.contraction import Scalars
-from distal_legate.kernels.records import STREAM_ALIGNMENT, address
+from distal_legate.leaves import leaf
+from distal_legate.leaves.dense import methods, product
+from distal_legate.leaves.dense.contraction import Scalars
+from distal_legate.leaves.dense.records import STREAM_ALIGNMENT, address
 from distal_legate.runtime.config import processor_count
 
 

@@ -1,8 +1,8 @@
 """A distributed tensor algebra compiler on Legate. Importing it starts nothing."""
 
 from distal_legate import algorithms, linalg
-from distal_legate.auto import automatic
-from distal_legate.creation import from_coordinates, from_function, random, tensor, zeros
+from distal_legate.compiler.automatic.scheduler import automatic
+from distal_legate.compiler.schedule import Schedule, schedule
 from distal_legate.display import compare, draw, timeline
 from distal_legate.einsum import einsum, einsum_path, explain, matmul, tensordot, transpose
 from distal_legate.io import read, write
@@ -15,13 +15,15 @@ from distal_legate.notation.machine import Machine
 from distal_legate.notation.symmetry import Antisymmetric, Symmetric
 from distal_legate.options import options
 from distal_legate.planning.network import Network
-from distal_legate.projection import antisymmetrize, symmetrize
 from distal_legate.runtime.exchange import rank, rank_count
 from distal_legate.runtime.execution import wait
 from distal_legate.runtime.startup import start
-from distal_legate.schedule import Schedule, schedule
 from distal_legate.scheduling.nest import ScheduleError
-from distal_legate.tensor import Tensor
+from distal_legate.tensor.creation import from_coordinates, from_function, random, tensor, zeros
+from distal_legate.tensor.projection import antisymmetrize, symmetrize
+from distal_legate.tensor.tensor import Tensor
+
+__version__ = "0.3.0"
 
 __all__ = [
     "COO",

@@ -1,6 +1,6 @@
 """The grids that the algorithms need."""
 
-from distal_legate.auto.estimates import BALANCE, IDLE_SHARE
+from distal_legate.compiler.automatic.estimates import BALANCE, IDLE_SHARE
 from distal_legate.notation.machine import Machine
 from distal_legate.scheduling.nest import ScheduleError
 

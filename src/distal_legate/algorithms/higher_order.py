@@ -1,11 +1,11 @@
 """Kernels on tensors of order 3."""
 
 from distal_legate.algorithms.grids import grid_of
+from distal_legate.compiler.schedule import Schedule, schedule
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.index import indices
 from distal_legate.notation.machine import Machine
-from distal_legate.schedule import Schedule, schedule
-from distal_legate.tensor import Tensor
+from distal_legate.tensor.tensor import Tensor
 
 i, j, k, r, io, jo, ko, ii, ji, ki = indices("i j k r io jo ko ii ji ki")
 

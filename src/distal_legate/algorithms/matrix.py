@@ -1,12 +1,12 @@
 """Distributed matrix multiplications, `A = B @ C`."""
 
 from distal_legate.algorithms.grids import cosma_grids, grid_of
+from distal_legate.compiler.schedule import Schedule, schedule
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.index import indices
 from distal_legate.notation.machine import Machine
-from distal_legate.schedule import Schedule, schedule
 from distal_legate.scheduling.nest import ScheduleError
-from distal_legate.tensor import Tensor
+from distal_legate.tensor.tensor import Tensor
 
 i, j, k, io, jo, ko, ii, ji, ki, kos, step, steps, kii, band, ib = indices(
     "i j k io jo ko ii ji ki kos step steps kii band ib"

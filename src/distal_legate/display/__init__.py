@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from distal_legate.creation import zeros
+from distal_legate.compiler.schedule import Schedule
 from distal_legate.display.balance import balance_content
 from distal_legate.display.costs import compare, cost_content
 from distal_legate.display.grids import machine_content
@@ -24,8 +24,8 @@ from distal_legate.notation.distribution import Distribution, Shared
 from distal_legate.notation.formats import Format
 from distal_legate.notation.machine import Machine
 from distal_legate.planning.cost import Cost
-from distal_legate.schedule import Schedule
-from distal_legate.tensor import Tensor
+from distal_legate.tensor.creation import zeros
+from distal_legate.tensor.tensor import Tensor
 
 __all__ = ["Picture", "compare", "draw", "timeline"]
 

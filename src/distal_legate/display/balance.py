@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distal_legate.compiler.kernel import current
+from distal_legate.compiler.schedule import Schedule
+from distal_legate.compiler.sparse.sources import Sources
 from distal_legate.display.bars import imbalance_text, paint_bars
 from distal_legate.display.grids import sheet_of
 from distal_legate.display.picture import Content, Table
 from distal_legate.display.text import count_text, counted, size_text
-from distal_legate.kernel import current
-from distal_legate.planning.boxes import Floats, totals
-from distal_legate.planning.hardware import respace
 from distal_legate.planning.sparse.cost import ledger_of
-from distal_legate.schedule import Schedule
-from distal_legate.sparse_kernel.sources import Sources
+from distal_legate.storage.boxes import Floats, totals
+from distal_legate.storage.hardware import respace
 
 _TEXTS = (count_text, size_text, size_text)
 

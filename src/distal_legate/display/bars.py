@@ -7,7 +7,7 @@ import numpy as np
 
 from distal_legate.display import canvas
 from distal_legate.display.grids import Sheet
-from distal_legate.planning.boxes import Floats, Ints
+from distal_legate.storage.boxes import Floats, Ints
 
 _MOST_LABELLED, _MOST_BARS = 16, 64
 

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from distal_legate.planning.boxes import Floats
+from distal_legate.storage.boxes import Floats
 
 #: Draws on an empty `matplotlib.figure.Figure`, and sets its size.
 Painter: TypeAlias = Callable[[Any], None]

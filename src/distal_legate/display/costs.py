@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from distal_legate.compiler.schedule import Schedule
 from distal_legate.display import canvas
 from distal_legate.display.picture import Content, Picture, Table
 from distal_legate.display.text import flops_text, label, seconds_text, size_text
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
-from distal_legate.schedule import Schedule
 
 _MARKERS = "os^Dv<>"
 

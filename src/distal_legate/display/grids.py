@@ -11,9 +11,9 @@ from distal_legate.display import canvas
 from distal_legate.display.picture import Content, Table
 from distal_legate.display.text import counted, grid_text
 from distal_legate.notation.machine import Machine
-from distal_legate.planning.boxes import Floats, Ints
 from distal_legate.planning.plan import machines_of
 from distal_legate.scheduling.nest import Nest
+from distal_legate.storage.boxes import Floats, Ints
 
 #: Larger machines are drawn without names, and with no gaps between the points.
 MOST_NAMED = 64

@@ -7,8 +7,8 @@ import numpy as np
 from distal_legate.display import canvas
 from distal_legate.display.picture import Content, Table
 from distal_legate.notation.formats import Format
-from distal_legate.planning.sparse.packing import pack
-from distal_legate.planning.sparse.trees import Storage, Trees
+from distal_legate.storage.sparse.packing import pack
+from distal_legate.storage.sparse.trees import Storage, Trees
 
 #: For each order, a shape and its entries. They leave a slice empty, and have others in common.
 _EXAMPLES: dict[int, tuple[tuple[int, ...], list[tuple[int, ...]]]] = {

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.compiler.kernel import current
+from distal_legate.compiler.packed.checking import check_of
+from distal_legate.compiler.schedule import Schedule
 from distal_legate.display import canvas
 from distal_legate.display.grids import Sheet, sheet_of
 from distal_legate.display.picture import Content, Table
 from distal_legate.display.text import counted, label, size_text
 from distal_legate.display.traffic import Stream, pattern_of, streams_of
-from distal_legate.kernel import current
-from distal_legate.packing.arrangement import is_arranged
-from distal_legate.packing.checking import check_of
-from distal_legate.packing.frames import frame_of, with_bundles
-from distal_legate.packing.planning import plan_of
-from distal_legate.planning.boxes import Ints, first_rows, ordinals
 from distal_legate.planning.cost import Messages
+from distal_legate.planning.packed.frames import frame_of, with_bundles
+from distal_legate.planning.packed.plan import plan_of
 from distal_legate.planning.plan import Plan, lower
-from distal_legate.schedule import Schedule
 from distal_legate.scheduling.nest import Nest
+from distal_legate.storage.boxes import Ints, first_rows, ordinals
+from distal_legate.storage.packed.arrangement import is_arranged
 
 MOST_STEPS = 16
 _MOST_STREAMS = 8

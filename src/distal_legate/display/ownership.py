@@ -12,9 +12,9 @@ from distal_legate.display.grids import Sheet
 from distal_legate.display.picture import Table
 from distal_legate.notation.distribution import Distribution, Partitioned, Shared
 from distal_legate.notation.machine import Machine
-from distal_legate.planning.boxes import Boxes, Ints
-from distal_legate.planning.homes import Home, home_of, spread_layout
-from distal_legate.tensor import Tensor
+from distal_legate.storage.boxes import Boxes, Ints
+from distal_legate.storage.homes import Home, home_of, spread_layout
+from distal_legate.tensor.tensor import Tensor
 
 #: Of a cyclic axis, this many blocks are drawn, or two rounds if that is more.
 _BLOCKS_SHOWN = 24

@@ -10,11 +10,11 @@ from distal_legate.display.ownership import Holders, axis_names
 from distal_legate.display.picture import Content
 from distal_legate.display.text import count_text, grid_text
 from distal_legate.notation.distribution import Partitioned, Shared
-from distal_legate.planning.boxes import Floats, Ints
-from distal_legate.planning.homes import home_of
-from distal_legate.planning.sparse.homes import owned
-from distal_legate.planning.sparse.trees import Trees
-from distal_legate.tensor import Tensor
+from distal_legate.storage.boxes import Floats, Ints
+from distal_legate.storage.homes import home_of
+from distal_legate.storage.sparse.homes import owned
+from distal_legate.storage.sparse.trees import Trees
+from distal_legate.tensor.tensor import Tensor
 
 #: Along an axis. Any more, and a cell with one value in it could not be seen.
 _MOST_CELLS = 80

@@ -10,7 +10,7 @@ from distal_legate.display.grids import MOST_NAMED, font_size
 from distal_legate.display.ownership import Ownership
 from distal_legate.display.picture import Content
 from distal_legate.display.text import counted, label
-from distal_legate.planning.boxes import Boxes, Floats, Ints
+from distal_legate.storage.boxes import Boxes, Floats, Ints
 
 #: Along each of the first two axes, and in all over the later ones.
 _MOST_CELLS, _MOST_SLICES = 256, 16

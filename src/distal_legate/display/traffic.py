@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from distal_legate.display.ownership import owners_in
-from distal_legate.planning.boxes import Ints
 from distal_legate.planning.cost import Messages, messages_of
 from distal_legate.planning.plan import Flow, Plan
+from distal_legate.storage.boxes import Ints
 
 
 class Holdings(NamedTuple):

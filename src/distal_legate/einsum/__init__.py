@@ -4,7 +4,7 @@ import numpy as np
 
 from distal_legate.einsum.products import matmul, tensordot, transpose
 from distal_legate.einsum.summation import einsum, einsum_path, explain
-from distal_legate.operators import OVERRIDES
+from distal_legate.tensor.operators import OVERRIDES
 
 OVERRIDES.update(
     {

@@ -6,16 +6,16 @@ from functools import lru_cache
 
 import numpy as np
 
-from distal_legate.creation import tensor, zeros
+from distal_legate.compiler.kernel import lowered
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.steps import Placeholder, schedules_of, symmetry_of
-from distal_legate.kernel import lowered
 from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.machine import Machine
-from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Program
 from distal_legate.runtime import config, execution, gpus
-from distal_legate.tensor import Tensor
+from distal_legate.storage.hardware import Hardware
+from distal_legate.tensor.creation import tensor, zeros
+from distal_legate.tensor.tensor import Tensor
 
 
 def contract_tensors(

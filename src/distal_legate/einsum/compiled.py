@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.creation import tensor
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.chain import contract_arrays, contract_tensors
 from distal_legate.einsum.layout import allocate
 from distal_legate.einsum.operands import OperandKind, check_writable, is_sparse
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.sparse import contract_sparse
-from distal_legate.kernels.conversion import unbroadcast
+from distal_legate.leaves.dense.conversion import unbroadcast
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime.interop import to_cupynumeric
 from distal_legate.runtime.pool import check_result
-from distal_legate.tensor import Tensor
+from distal_legate.tensor.creation import tensor
+from distal_legate.tensor.tensor import Tensor
 
 
 def contract(

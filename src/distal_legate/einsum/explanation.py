@@ -7,30 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.creation import zeros
+from distal_legate.compiler.schedule import Schedule
+from distal_legate.compiler.sparse import choice
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.operands import is_sparse
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.sparse import held, sparse_schedules
 from distal_legate.einsum.steps import Placeholder, schedules_of, symmetry_of
-from distal_legate.kernels.arrays.gemms import described
-from distal_legate.kernels.leaf import memory_order
-from distal_legate.kernels.methods import ranked
-from distal_legate.kernels.product import contraction_of_layouts
+from distal_legate.leaves.dense.methods import ranked
+from distal_legate.leaves.dense.product import contraction_of_layouts
+from distal_legate.leaves.gpu.gemms import described
+from distal_legate.leaves.leaf import memory_order
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.index import printable
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Temporary, Use
-from distal_legate.packing.arrangement import is_arranged
-from distal_legate.packing.frames import frame_of, with_bundles
 from distal_legate.planning import devices, gpu_programs
 from distal_legate.planning.cost import Cost, in_sequence
 from distal_legate.planning.iterations import iterations
 from distal_legate.planning.network import Network
+from distal_legate.planning.packed.frames import frame_of, with_bundles
 from distal_legate.runtime import config
-from distal_legate.schedule import Schedule
-from distal_legate.sparse_kernel import choice
-from distal_legate.tensor import Tensor
+from distal_legate.storage.packed.arrangement import is_arranged
+from distal_legate.tensor.creation import zeros
+from distal_legate.tensor.tensor import Tensor
 
 
 class Explanation:

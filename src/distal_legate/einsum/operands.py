@@ -10,8 +10,8 @@ import numpy as np
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime import access
 from distal_legate.runtime.legate_sparse import is_csr_array
-from distal_legate.sparse_arrays import is_sparse_type
-from distal_legate.tensor import Tensor
+from distal_legate.tensor.sparse_arrays import is_sparse_type
+from distal_legate.tensor.tensor import Tensor
 
 
 class OperandKind(IntEnum):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from distal_legate.einsum.binding import Shape
-from distal_legate.forking import no_forks
+from distal_legate.leaves.forking import no_forks
 from distal_legate.notation.dtypes import Array, DType
 
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.auto import automatic
-from distal_legate.creation import tensor
+from distal_legate.compiler.automatic.scheduler import automatic
+from distal_legate.compiler.schedule import Schedule
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.sparse_order import Factor, factors_of, paired, result_of, steps_of
 from distal_legate.einsum.steps import access_of, in_steps, product_of
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime import config, execution
 from distal_legate.runtime.sparse import Borrowed
-from distal_legate.schedule import Schedule
-from distal_legate.sparse_arrays import is_sparse_array
-from distal_legate.sparse_tensor import SparseTensor
-from distal_legate.tensor import Tensor
+from distal_legate.tensor.creation import tensor
+from distal_legate.tensor.sparse import SparseTensor
+from distal_legate.tensor.sparse_arrays import is_sparse_array
+from distal_legate.tensor.tensor import Tensor
 
 
 def held(operands: Sequence[Any], may_borrow: bool) -> list[Tensor]:

@@ -14,9 +14,9 @@ from distal_legate.einsum.binding import volume
 from distal_legate.einsum.ordering import Labels
 from distal_legate.einsum.problem import Problem
 from distal_legate.notation.formats import CSC, CSR, Format, economical
-from distal_legate.planning.boxes import Floats, Ints
-from distal_legate.planning.sparse.trees import Trees
-from distal_legate.tensor import Tensor
+from distal_legate.storage.boxes import Floats, Ints
+from distal_legate.storage.sparse.trees import Trees
+from distal_legate.tensor.tensor import Tensor
 
 #: Storing and rereading a value of an intermediate takes as long as this many products.
 _PRODUCTS_PER_VALUE = 8

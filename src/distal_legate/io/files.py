@@ -4,15 +4,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from distal_legate.creation import as_shape, from_coordinates
-from distal_legate.creation import tensor as from_array
 from distal_legate.io import frostt, matrix_market, npy, text
 from distal_legate.io.drafts import draft_of
 from distal_legate.io.entries import Entries
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format
 from distal_legate.runtime import agreement, config, execution, gpus
-from distal_legate.tensor import Tensor
+from distal_legate.tensor.creation import as_shape, from_coordinates
+from distal_legate.tensor.creation import tensor as from_array
+from distal_legate.tensor.tensor import Tensor
 
 _SUFFIXES = (".npy", ".mtx", ".tns", ".mtx.gz", ".tns.gz")
 

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from distal_legate.creation import tensor as from_array
-from distal_legate.kernels.slabs import slabs
+from distal_legate.leaves.elementwise.slabs import slabs
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import is_supported
 from distal_legate.notation.formats import Format, fitted
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import agreement, execution
-from distal_legate.tensor import Tensor
+from distal_legate.tensor.creation import tensor as from_array
+from distal_legate.tensor.tensor import Tensor
 
 _SLAB = 1 << 19
 

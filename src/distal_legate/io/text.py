@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
-from distal_legate.progress import progress
+from distal_legate.io.progress import progress
 
 #: Higher levels take several times as long on digits, and save a few percent.
 _COMPRESSION = 4

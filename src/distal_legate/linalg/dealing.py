@@ -13,9 +13,9 @@ import numpy as np
 from distal_legate.linalg.layout import Layers
 from distal_legate.linalg.phases import tiles_of
 from distal_legate.notation.dtypes import Array
-from distal_legate.planning.boxes import Boxes, Ints
-from distal_legate.planning.homes import Home
 from distal_legate.planning.launches import Launch, Mode, Routine
+from distal_legate.storage.boxes import Boxes, Ints
+from distal_legate.storage.homes import Home
 
 #: The most boxes that one point fetches in a launch.
 _AT_ONCE = 32

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.kernels.blas_threads import one_thread
-from distal_legate.kernels.conversion import accumulate
-from distal_legate.kernels.fortran import PREFIX, routine_address
-from distal_legate.kernels.product import Labelled, multiply
+from distal_legate.leaves.dense.blas_threads import one_thread
+from distal_legate.leaves.dense.conversion import accumulate
+from distal_legate.leaves.dense.fortran import PREFIX, routine_address
+from distal_legate.leaves.dense.product import Labelled, multiply
 from distal_legate.notation.dtypes import Array
-from distal_legate.planning.boxes import Ints
+from distal_legate.storage.boxes import Ints
 
 #: Up to this order, elimination without pivoting goes a column at a time.
 _UNBLOCKED = 16

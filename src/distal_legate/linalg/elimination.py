@@ -11,8 +11,8 @@ from distal_legate.linalg.panel import Panel, plan_panel
 from distal_legate.linalg.phases import AxisSpan, BufferPart, Phase, Point, Stage, value_at
 from distal_legate.linalg.step import Exchange, Step
 from distal_legate.notation.dtypes import Array
-from distal_legate.planning.boxes import Ints
 from distal_legate.planning.launches import Mode
+from distal_legate.storage.boxes import Ints
 
 
 def eliminate(

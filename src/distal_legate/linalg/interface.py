@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distal_legate.creation import tensor
 from distal_legate.einsum.operands import IN_LEGATE, OperandKind, is_sparse, operand_kind
 from distal_legate.linalg import operands
 from distal_legate.linalg.cost import cost_of
@@ -20,7 +19,8 @@ from distal_legate.notation.machine import Machine
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
 from distal_legate.runtime import config, gpus, pool
-from distal_legate.tensor import Tensor
+from distal_legate.tensor.creation import tensor
+from distal_legate.tensor.tensor import Tensor
 
 #: The depth at which one layer's product runs at full speed.
 _DEPTH = 256

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from distal_legate.notation.dtypes import DType
-from distal_legate.planning.boxes import Ints
 from distal_legate.planning.launches import Buffer
+from distal_legate.storage.boxes import Ints
 
 #: How many sets of candidate rows meet in one match of the tournament.
 PLAYERS = 4

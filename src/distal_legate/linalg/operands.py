@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from distal_legate.notation.dtypes import DType
-from distal_legate.planning.homes import Home
 from distal_legate.runtime import agreement, config
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.launcher import Binding, HostBuffer
-from distal_legate.tensor import Tensor
+from distal_legate.storage.homes import Home
+from distal_legate.tensor.tensor import Tensor
 
 
 @dataclass(frozen=True)

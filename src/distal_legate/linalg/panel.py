@@ -9,8 +9,8 @@ from distal_legate.linalg.layout import PLAYERS
 from distal_legate.linalg.phases import AxisSpan, BufferPart, Phase, Point, value_at
 from distal_legate.linalg.step import Step
 from distal_legate.notation.dtypes import Array
-from distal_legate.planning.boxes import Ints
 from distal_legate.planning.launches import Mode
+from distal_legate.storage.boxes import Ints
 
 
 class Panel(NamedTuple):

@@ -12,8 +12,8 @@ import numpy as np
 
 from distal_legate.linalg.layout import Layers
 from distal_legate.notation.dtypes import Array
-from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.launches import Launch, Mode, Routine
+from distal_legate.storage.boxes import Boxes
 
 Point: TypeAlias = tuple[int, ...]
 

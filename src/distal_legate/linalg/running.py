@@ -13,12 +13,12 @@ from distal_legate.linalg.phases import Phase, Point, Stage, launch_of
 from distal_legate.linalg.step import Exchange, Step
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning import placement
-from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.launches import Buffer, Mode
 from distal_legate.runtime import access, agreement, config, execution, pool
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import type_of
 from distal_legate.runtime.threads import on_main_thread
+from distal_legate.storage.boxes import Boxes, Ints
 
 
 class Columns(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from distal_legate.linalg.layout import Layers
 from distal_legate.linalg.phases import AxisSpan
-from distal_legate.planning.boxes import Ints
+from distal_legate.storage.boxes import Ints
 
 
 class Step:

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from distal_legate.notation.dtypes import working_dtype
-from distal_legate.planning.boxes import Boxes, row_keys
 from distal_legate.planning.claims import claims_of
 from distal_legate.planning.footprint import most_copies
-from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.iterations import Ranges
 from distal_legate.planning.launches import Claim, Demand, Launch, LeafCalls, Mode, Program
 from distal_legate.planning.plan import Plan
 from distal_legate.scheduling.substitution import CUPYNUMERIC
+from distal_legate.storage.boxes import Boxes, row_keys
+from distal_legate.storage.hardware import Hardware
 
 _MIB = 1 << 20
 #: The bytes for the leaves' temporaries: the most on one CPU, and the least for a point.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from distal_legate.planning.boxes import Boxes, Ints, row_keys, totals
-from distal_legate.planning.hardware import Hardware, respace
 from distal_legate.planning.launches import Claim, Program
+from distal_legate.storage.boxes import Boxes, Ints, row_keys, totals
+from distal_legate.storage.hardware import Hardware, respace
 
 
 def claims_of(program: Program, memories: Hardware, on_gpus: bool) -> dict[int, Claim]:

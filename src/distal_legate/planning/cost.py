@@ -8,11 +8,11 @@ import numpy as np
 
 from distal_legate.notation.index import distinct
 from distal_legate.notation.statement import Temporary, Use
-from distal_legate.planning.boxes import Floats, Ints, Mask, row_keys, totals
 from distal_legate.planning.footprint import resident_bytes, working_bytes
-from distal_legate.planning.hardware import respace
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import Plan
+from distal_legate.storage.boxes import Floats, Ints, Mask, row_keys, totals
+from distal_legate.storage.hardware import respace
 
 
 @dataclass(frozen=True)

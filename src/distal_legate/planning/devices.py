@@ -1,10 +1,10 @@
 """Chooses between CPUs and GPUs for a statement."""
 
 from distal_legate.notation.machine import Kind, Machine
-from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.plan import machines_of
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.substitution import CUPYNUMERIC
+from distal_legate.storage.hardware import Hardware
 
 
 def kind_of(nest: Nest, machine: Machine | None = None) -> Kind | None:

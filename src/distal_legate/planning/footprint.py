@@ -3,14 +3,16 @@
 import numpy as np
 
 from distal_legate.notation.statement import Statement
-from distal_legate.planning.boxes import Floats, Ints, first_rows, row_keys, totals
-from distal_legate.planning.hardware import respace
 from distal_legate.planning.plan import Plan
 from distal_legate.planning.reading import needs_staging
 from distal_legate.planning.writing import is_exclusive, is_rounded_early
+from distal_legate.storage.boxes import Floats, Ints, first_rows, row_keys, totals
+from distal_legate.storage.hardware import respace
 
 #: A leaf works in slices to keep each temporary below this.
 MAX_TEMPORARY_BYTES = 32 << 20
+#: The largest block of a packed tensor that a leaf unpacks.
+REUSED_BLOCK_BYTES = 24 << 20
 
 
 def resident_bytes(plan: Plan) -> Floats:

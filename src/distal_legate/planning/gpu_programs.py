@@ -3,14 +3,14 @@
 import numpy as np
 
 from distal_legate.planning.array_leaves import calls_of, give_room
-from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.claims import claims_of
 from distal_legate.planning.devices import memories_of
-from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Demand, Mode, Program, Routine
 from distal_legate.planning.plan import Plan, lower
 from distal_legate.planning.program import program_of
 from distal_legate.scheduling.nest import Nest
+from distal_legate.storage.boxes import Boxes, Ints
+from distal_legate.storage.hardware import Hardware
 
 #: The leaves' temporaries take at most this many bytes of a framebuffer, and one part in this many.
 _MOST_WORKSPACE, _WORKSPACE_PARTS = 2 << 30, 8

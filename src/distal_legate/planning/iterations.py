@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from distal_legate.notation.index import Index
-from distal_legate.planning.boxes import Boxes, Ints, Mask, expand
 from distal_legate.scheduling.checks import MAX_LEAF_CALLS
 from distal_legate.scheduling.nest import Nest, ScheduleError
 from distal_legate.scheduling.relations import Fuse, Position, Rotate, Split
+from distal_legate.storage.boxes import Boxes, Ints, Mask, expand
 
 #: An index of extent 1 that stands for the one element of a scalar.
 UNIT = Index("")

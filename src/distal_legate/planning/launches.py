@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Statement, Use
-from distal_legate.planning.boxes import Boxes, Ints, Mask, ordinals
 from distal_legate.planning.iterations import Ranges
 from distal_legate.scheduling.nest import Method
 from distal_legate.scheduling.substitution import CUPYNUMERIC
+from distal_legate.storage.boxes import Boxes, Ints, Mask, ordinals
 
 
 class Mode(enum.Enum):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distal_legate.planning.boxes import Ints
+from distal_legate.storage.boxes import Ints
 
 
 @dataclass(frozen=True)

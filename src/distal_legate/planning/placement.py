@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from distal_legate.planning.boxes import Boxes, expand
-from distal_legate.planning.homes import Home
 from distal_legate.planning.launches import Launch, Mode, Moves, Visits, Windows
+from distal_legate.storage.boxes import Boxes, expand
+from distal_legate.storage.homes import Home
 
 _TILES_AT_ONCE = 32
 

@@ -9,12 +9,12 @@ from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.index import Index
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import Statement, Use
-from distal_legate.planning.boxes import Boxes, Floats, Ints, Mask, row_keys
-from distal_legate.planning.hardware import respace
-from distal_legate.planning.homes import Home, home_of, induced_layout
 from distal_legate.planning.iterations import UNIT, Iterations, iterations
 from distal_legate.scheduling.nest import Method, Nest
 from distal_legate.scheduling.relations import Rotate
+from distal_legate.storage.boxes import Boxes, Floats, Ints, Mask, row_keys
+from distal_legate.storage.hardware import respace
+from distal_legate.storage.homes import Home, home_of, induced_layout
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,6 @@ import numpy as np
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.statement import TARGET
 from distal_legate.planning import placement
-from distal_legate.planning.boxes import Ints, Mask
-from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Buffer, Launch, LeafCalls, Program
 from distal_legate.planning.plan import Flow, Plan
 from distal_legate.planning.reading import DirectReader, StagedReader, needs_staging
@@ -18,6 +16,8 @@ from distal_legate.planning.writing import (
     is_exclusive,
     is_rounded_early,
 )
+from distal_legate.storage.boxes import Ints, Mask
+from distal_legate.storage.hardware import Hardware
 
 
 def program_of(plan: Plan, hardware: Hardware, *, streams: bool = False) -> Program:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from distal_legate.planning.boxes import Mask, first_rows, ordinals, row_keys
-from distal_legate.planning.hardware import respace
 from distal_legate.planning.launches import Launch, Mode, Moves, Program, Windows
 from distal_legate.planning.plan import Flow, Plan
+from distal_legate.storage.boxes import Mask, first_rows, ordinals, row_keys
+from distal_legate.storage.hardware import respace
 
 
 def needs_staging(plan: Plan, flow: Flow, is_far: Mask) -> bool:

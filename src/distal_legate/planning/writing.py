@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from distal_legate.notation.dtypes import working_dtype
-from distal_legate.planning.boxes import Boxes, Ints, Mask, first_rows, row_keys
-from distal_legate.planning.hardware import respace
 from distal_legate.planning.launches import Launch, Mode, Moves, Program, Windows
 from distal_legate.planning.plan import Plan
+from distal_legate.storage.boxes import Boxes, Ints, Mask, first_rows, row_keys
+from distal_legate.storage.hardware import respace
 
 
 def is_exclusive(plan: Plan) -> bool:

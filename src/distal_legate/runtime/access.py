@@ -3,7 +3,8 @@
 import threading
 from typing import Any
 
-from distal_legate.runtime import forks, startup, threads
+from distal_legate.runtime import startup, threads
+from distal_legate.runtime.workarounds import forks
 
 
 def available() -> bool:

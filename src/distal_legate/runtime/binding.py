@@ -2,10 +2,10 @@
 
 from collections.abc import Container, Mapping
 
-from distal_legate.planning.homes import Home
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.pool import check_room
 from distal_legate.runtime.stores import Store
+from distal_legate.storage.homes import Home
 
 
 def stores_of(

@@ -10,10 +10,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from distal_legate.planning.hardware import Hardware
 from distal_legate.runtime import cluster, driver, resources
 from distal_legate.runtime.flags import is_automatic, parse, refuse, user_text
 from distal_legate.runtime.threads import on_main_thread
+from distal_legate.storage.hardware import Hardware
 
 _MIB = 1 << 20
 _MEMORY_FRACTION = 0.8  # as in Legate's own configuration: the rest is for Python and NumPy

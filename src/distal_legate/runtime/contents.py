@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.kernels.conversion import unbroadcast
+from distal_legate.leaves.dense.conversion import unbroadcast
 from distal_legate.notation.distribution import Layout
 from distal_legate.notation.dtypes import DType
 from distal_legate.planning import placement
-from distal_legate.planning.boxes import Boxes
-from distal_legate.planning.homes import Home, home_of, spread_layout
 from distal_legate.planning.launches import Launch, Mode, Routine
 from distal_legate.runtime import (
     access,
@@ -26,6 +24,8 @@ from distal_legate.runtime import (
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import Store, type_of
 from distal_legate.runtime.threads import on_main_thread
+from distal_legate.storage.boxes import Boxes
+from distal_legate.storage.homes import Home, home_of, spread_layout
 
 #: In one process, a copy is split among the cores in pieces of at least this many bytes.
 _WORTH_A_CORE = 1 << 20

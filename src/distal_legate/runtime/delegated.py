@@ -8,9 +8,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from distal_legate.kernels.arrays.algebra import Algebra, Labels, extents_of
-from distal_legate.kernels.arrays.leaf import ArrayLeaf
-from distal_legate.kernels.product import Labelled
+from distal_legate.leaves.dense.product import Labelled
+from distal_legate.leaves.gpu.algebra import Algebra, Labels, extents_of
+from distal_legate.leaves.gpu.leaf import ArrayLeaf
 from distal_legate.notation.dtypes import DType
 from distal_legate.planning.launches import Launch, LeafCalls, Mode, Routine
 from distal_legate.runtime import access, config, failures, launcher, tasks

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from distal_legate.planning import placement
-from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.launches import Launch, Mode, Routine
 from distal_legate.runtime import access, config, execution, pool, startup
 from distal_legate.runtime.launcher import HostBuffer
+from distal_legate.storage.boxes import Boxes, Ints
 
 _SENDERS_AT_ONCE = 32
 _KINDS = (TypeError, ValueError, OverflowError, MemoryError)

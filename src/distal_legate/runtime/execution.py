@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from distal_legate.planning import placement
-from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.launches import Launch, Mode, Program
 from distal_legate.runtime import (
     access,
@@ -27,6 +26,7 @@ from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.launcher import Binding, HostBuffer, issue
 from distal_legate.runtime.stores import Store, type_of
 from distal_legate.runtime.threads import on_main_thread
+from distal_legate.storage.boxes import Boxes
 
 _runs = itertools.count(1)
 

@@ -4,11 +4,11 @@ import warnings
 
 from distal_legate.notation.machine import Kind
 from distal_legate.planning.gpu_programs import fits
-from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Program
 from distal_legate.runtime import config
 from distal_legate.scheduling.nest import Method
 from distal_legate.scheduling.substitution import CUPYNUMERIC
+from distal_legate.storage.hardware import Hardware
 
 _MIB = 1 << 20
 _NO_CUPY = "Leaves on GPUs need CuPy 14 or later, which is not installed: the gpu extra has it."

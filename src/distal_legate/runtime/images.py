@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.planning.boxes import Boxes
 from distal_legate.runtime import access, pool, tasks
 from distal_legate.runtime.stores import Store
+from distal_legate.storage.boxes import Boxes
 
 
 def bounds_of(boxes: Boxes) -> Store:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distal_legate.kernels.workspace import HUGE_PAGE
+from distal_legate.leaves.llvm.workspace import HUGE_PAGE
 from distal_legate.runtime import access, tasks
 from distal_legate.runtime.stores import Allocation, Store
 

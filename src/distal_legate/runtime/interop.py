@@ -6,9 +6,10 @@ import numpy as np
 
 from distal_legate.notation.dtypes import DType, storable
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import access, config, execution, neighbours, pool, tasks
+from distal_legate.runtime import access, config, execution, pool, tasks
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Allocation, Store, type_of
+from distal_legate.runtime.workarounds import neighbours
 
 
 class Foreign:

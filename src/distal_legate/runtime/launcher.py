@@ -7,16 +7,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from distal_legate.kernels.records import address
+from distal_legate.leaves.dense.records import address
 from distal_legate.notation.dtypes import Array
 from distal_legate.options import allows_tf32
-from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.launches import Launch, Mode
 from distal_legate.runtime import access, config, failures, images, pinning, tasks, timeline
 from distal_legate.runtime.failures import Health
 from distal_legate.runtime.partitions import Projection, in_store, tiling_of
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Store, folded
 from distal_legate.runtime.work import Action, Tile, actions_of
+from distal_legate.storage.boxes import Boxes
 
 
 class HostBuffer:
@@ -183,7 +183,7 @@ def _work(
     instances = [b.allocation.instance if isinstance(b, Store) else None for b in bound]
     library, xp = None, np
     if launch.on_gpus and launch.work:
-        from distal_legate.kernels.arrays import cuda
+        from distal_legate.leaves.gpu import cuda
 
         library = cuda.library(allows_tf32())
         xp, instances = library.xp, [None for _ in bound]

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distal_legate.planning import placement
-from distal_legate.planning.boxes import Boxes, expand
-from distal_legate.planning.homes import home_of, spread_layout
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import access, config, execution, interop, pool
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.launcher import HostBuffer
 from distal_legate.runtime.sparse import Vector
 from distal_legate.runtime.stores import Allocation, Store
+from distal_legate.storage.boxes import Boxes, expand
+from distal_legate.storage.homes import home_of, spread_layout
 
 #: NumPy sees a tile of ranges as records with no fields, of which it copies nothing.
 _RANGE = np.dtype("i8, i8")

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distal_legate.planning.boxes import Boxes, Ints, row_keys
 from distal_legate.runtime.stores import MAX_DIMENSIONS, folded
+from distal_legate.storage.boxes import Boxes, Ints, row_keys
 
 
 class Projection(NamedTuple):

@@ -5,9 +5,10 @@ import itertools
 import sys
 from typing import Any, NoReturn
 
-from distal_legate.runtime import access, config, instances, neighbours, stores, tasks
+from distal_legate.runtime import access, config, instances, stores, tasks
 from distal_legate.runtime.stores import Allocation, Instance, Store, folded
 from distal_legate.runtime.threads import on_main_thread
+from distal_legate.runtime.workarounds import neighbours
 
 _MIB = 1 << 20
 #: Smaller stores are left to Legate when they are dropped.

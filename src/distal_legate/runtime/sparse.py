@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.formats import Format
 from distal_legate.notation.levels import LevelArrays
-from distal_legate.planning.homes import Home
-from distal_legate.planning.sparse.packing import Packing, pack
-from distal_legate.planning.sparse.trees import ArrayName, Coordinates, Storage, Trees
 from distal_legate.runtime import pool
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.launcher import HostBuffer
+from distal_legate.storage.homes import Home
+from distal_legate.storage.sparse.packing import Packing, pack
+from distal_legate.storage.sparse.trees import ArrayName, Coordinates, Storage, Trees
 
 
 class Vector(Contents):

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from distal_legate.forking import no_forks
-from distal_legate.runtime import cluster, config, driver, openblas
+from distal_legate.leaves.forking import no_forks
+from distal_legate.runtime import cluster, config, driver
 from distal_legate.runtime.threads import on_main_thread
+from distal_legate.runtime.workarounds import openblas
 
 # Legate writes these behind os.environ's back, and a child's runtime would add them to its own.
 _WRITTEN_BY_LEGATE = ("LEGION_DEFAULT_ARGS", "REALM_DEFAULT_ARGS")

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.planning.hardware import respace
-from distal_legate.runtime import access, collector, config, threads
+from distal_legate.runtime import access, config, threads
+from distal_legate.runtime.workarounds import collector
+from distal_legate.storage.hardware import respace
 
 _MOST_PENDING = 128
 _numbers = itertools.count(1)

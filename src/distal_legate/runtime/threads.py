@@ -16,7 +16,7 @@ from functools import cache, partial, wraps
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
-from distal_legate.forking import is_forking
+from distal_legate.leaves.forking import is_forking
 from distal_legate.runtime import cluster
 
 Arguments = ParamSpec("Arguments")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from distal_legate.notation.dtypes import DType
-from distal_legate.planning.boxes import Boxes
 from distal_legate.runtime.stores import MAX_DIMENSIONS, Store
+from distal_legate.storage.boxes import Boxes
 
 
 @dataclass(frozen=True)

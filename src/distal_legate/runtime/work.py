@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from distal_legate.kernels.arrays.leaf import ArrayLeaf
-from distal_legate.kernels.arrays.strided import Library, Strided
-from distal_legate.kernels.conversion import accumulate
-from distal_legate.kernels.leaf import Leaf
-from distal_legate.kernels.product import Labelled
+from distal_legate.leaves.dense.conversion import accumulate
+from distal_legate.leaves.dense.product import Labelled
+from distal_legate.leaves.gpu.leaf import ArrayLeaf
+from distal_legate.leaves.gpu.strided import Library, Strided
+from distal_legate.leaves.leaf import Leaf
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.iterations import UNIT, as_range

@@ -11,9 +11,9 @@ import numpy as np
 from distal_legate.notation.formats import Format
 from distal_legate.notation.levels import Compressed, Singleton, last_sharing
 from distal_legate.notation.statement import TARGET
-from distal_legate.planning.boxes import Boxes, Ints
 from distal_legate.planning.sparse.plan import SparsePlan
-from distal_legate.planning.sparse.trees import ArrayName, Storage
+from distal_legate.storage.boxes import Boxes, Ints
+from distal_legate.storage.sparse.trees import ArrayName, Storage
 
 #: The rows of a call's state. Each has a column for the root and one for each level.
 POSITION, PREVIOUS, FIRST = range(3)

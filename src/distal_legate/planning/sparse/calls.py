@@ -11,12 +11,12 @@ import numpy as np
 
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Statement, Use
-from distal_legate.planning.boxes import Ints
 from distal_legate.planning.iterations import as_range, iterations
-from distal_legate.planning.sparse.trees import Storage, Trees, Window
 from distal_legate.scheduling.checks import MAX_EXTENT
 from distal_legate.scheduling.nest import Nest, ScheduleError
 from distal_legate.scheduling.relations import Position
+from distal_legate.storage.boxes import Ints
+from distal_legate.storage.sparse.trees import Storage, Trees, Window
 
 MAX_CALLS = 2**17
 #: Starting and ending the loop over a node's children takes as long as this many values do.

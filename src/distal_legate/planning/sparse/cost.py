@@ -7,16 +7,16 @@ import numpy as np
 
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.statement import TARGET, Statement, Term
-from distal_legate.planning.boxes import Boxes, Floats, Ints, row_keys, totals
 from distal_legate.planning.cost import Cost, Messages, Usage, priced
-from distal_legate.planning.hardware import respace
-from distal_legate.planning.homes import Home
 from distal_legate.planning.network import Network
 from distal_legate.planning.sparse.calls import Call
 from distal_legate.planning.sparse.plan import SparsePlan, TensorPart
 from distal_legate.planning.sparse.program import copied_windows, target_axes
 from distal_legate.planning.sparse.shares import shares_of, target_shape
-from distal_legate.planning.sparse.trees import Trees
+from distal_legate.storage.boxes import Boxes, Floats, Ints, row_keys, totals
+from distal_legate.storage.hardware import respace
+from distal_legate.storage.homes import Home
+from distal_legate.storage.sparse.trees import Trees
 
 
 def products_of(statement: Statement, term: Term, call: Call, trees: Mapping[int, Trees]) -> float:

@@ -10,15 +10,15 @@ import numpy as np
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import TARGET, Statement, Use
-from distal_legate.planning.boxes import Boxes
-from distal_legate.planning.homes import Home, home_of, spread_layout
 from distal_legate.planning.plan import home_in, nodes_of
 from distal_legate.planning.sparse.calls import Call, calls_of
 from distal_legate.planning.sparse.copies import Copy
-from distal_legate.planning.sparse.homes import array_home, owned, slabs_near, storage_of
 from distal_legate.planning.sparse.ordering import Ordering
-from distal_legate.planning.sparse.trees import ArrayName, Storage, Trees
 from distal_legate.scheduling.nest import Nest
+from distal_legate.storage.boxes import Boxes
+from distal_legate.storage.homes import Home, home_of, spread_layout
+from distal_legate.storage.sparse.homes import array_home, owned, slabs_near, storage_of
+from distal_legate.storage.sparse.trees import ArrayName, Storage, Trees
 
 
 class TensorPart(NamedTuple):

@@ -9,11 +9,11 @@ import numpy as np
 from distal_legate.notation.dtypes import DType, working_dtype
 from distal_legate.notation.statement import TARGET
 from distal_legate.planning import placement
-from distal_legate.planning.boxes import Boxes
-from distal_legate.planning.hardware import Hardware
 from distal_legate.planning.launches import Buffer, Launch, Mode, Moves, Program, Routine, Windows
 from distal_legate.planning.sparse.plan import SparsePlan, TensorPart
 from distal_legate.planning.sparse.shares import Shares, target_shape
+from distal_legate.storage.boxes import Boxes
+from distal_legate.storage.hardware import Hardware
 
 Leaf: TypeAlias = Callable[..., None]
 

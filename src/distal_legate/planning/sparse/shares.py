@@ -11,10 +11,10 @@ from itertools import combinations
 import numpy as np
 
 from distal_legate.notation.statement import TARGET
-from distal_legate.planning.boxes import Boxes
 from distal_legate.planning.sparse.calls import Call
-from distal_legate.planning.sparse.homes import Slabs, slabs_near
 from distal_legate.planning.sparse.plan import SparsePlan, boxes_by_point
+from distal_legate.storage.boxes import Boxes
+from distal_legate.storage.sparse.homes import Slabs, slabs_near
 
 _MOST_COMPARED = 16
 

@@ -1,0 +1,1 @@
+"""Turns operations on tensors into launches."""

@@ -1,0 +1,1 @@
+"""The automatic scheduler. It writes a schedule with the commands that users have."""

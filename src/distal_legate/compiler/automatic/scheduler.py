@@ -1,0 +1,146 @@
+"""Chooses a grid for a statement, and chunks if memory needs them."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from distal_legate.compiler.automatic import grids
+from distal_legate.compiler.automatic.arranged import FrameJudge
+from distal_legate.compiler.automatic.commands import chunked, distributed, parallelized
+from distal_legate.compiler.automatic.dense import DenseJudge
+from distal_legate.compiler.automatic.estimates import worthwhile_points
+from distal_legate.compiler.automatic.grids import Grid, cuts_of
+from distal_legate.compiler.automatic.sparse import sparse_schedule
+from distal_legate.compiler.automatic.streaming import streamed
+from distal_legate.compiler.schedule import Schedule
+from distal_legate.compiler.sparse.choice import runs_on_gpus
+from distal_legate.notation.machine import Kind, Machine
+from distal_legate.planning.devices import kind_of, memories_of
+from distal_legate.planning.packed.frames import frame_of, with_bundles
+from distal_legate.planning.plan import machines_of
+from distal_legate.runtime import config
+from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.temporaries import precompute_pairs
+from distal_legate.storage.hardware import Hardware
+from distal_legate.storage.packed.arrangement import is_arranged
+
+#: A statement that is worth this many cores is worth one GPU.
+_CORES_PER_GPU = 10
+
+
+def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
+    """Schedule a statement for `machine.size` points.
+
+    By default that is the largest machine that an operand lives on, or else the hardware.
+    """
+    hardware = config.hardware()
+    if schedule.nest.statement.is_sparse:
+        return _sparse(schedule, machine, hardware)
+    return Schedule(_scheduled(schedule.nest, machine, hardware), schedule.tensors)
+
+
+def _sparse(schedule: Schedule, machine: Machine | None, hardware: Hardware) -> Schedule:
+    """With a point for each GPU, if the statement then runs on them."""
+    nest, kind = schedule.nest, kind_of(schedule.nest, machine)
+    if hardware.gpus and hardware.prefers_gpus(kind):
+        points = _points(nest, machine, memories_of(hardware)) or 1
+        chosen = _of_kind(sparse_schedule(schedule, points, hardware), kind)
+        if runs_on_gpus(chosen.nest, chosen.tensors, hardware):
+            return chosen
+    return _of_kind(sparse_schedule(schedule, _points(nest, machine, hardware), hardware), kind)
+
+
+def _points(nest: Nest, machine: Machine | None, hardware: Hardware) -> int | None:
+    """The size of the distributed machine to plan for, or None for cores that share a memory."""
+    if machine is not None:
+        return machine.size
+    operands = nest.statement.operands
+    sizes = [operand.distribution.machine.size for operand in operands if operand.distribution]
+    if hardware.ranks > 1:
+        return max(sizes, default=hardware.processors)
+    return max(sizes) if sizes and max(sizes) >= hardware.processors else None
+
+
+@lru_cache(maxsize=1024)
+def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
+    # Operands stand in for the tensors, so that the cache keeps none alive.
+    if any(map(is_arranged, nest.statement.operands)):
+        return _arranged(nest, machine, hardware)
+    start = Schedule(precompute_pairs(nest), nest.statement.operands)
+    judge = DenseJudge(start.nest.statement)
+    if not nest.loops:
+        return start.nest
+    kind = kind_of(nest, machine)
+    if hardware.prefers_gpus(kind):
+        return _on_gpus(start, judge, machine, hardware)
+    chosen = _on_cpus(start, judge, machine, hardware)
+    return _of_kind(Schedule(chosen, start.tensors), kind).nest
+
+
+def _arranged(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
+    nest = with_bundles(replace(nest, statement=replace(nest.statement, is_automatic=True)))
+    frame, operands = frame_of(nest), nest.statement.operands
+    if frame.is_direct:
+        chosen = replace(_scheduled(frame.nest, machine, hardware), statement=nest.statement)
+    else:
+        chosen = _on_cpus(Schedule(nest, operands), FrameJudge(frame), machine, hardware)
+    return _of_kind(Schedule(chosen, operands), machine.kind if machine else None).nest
+
+
+def _on_cpus(
+    start: Schedule, judge: DenseJudge | FrameJudge, machine: Machine | None, hardware: Hardware
+) -> Nest:
+    nest = start.nest
+    points = _points(nest, machine, hardware)
+    if points is None:
+        points = worthwhile_points(judge.estimator.seconds_in_one_memory({}), hardware.processors)
+        grid = grids.factorings(nest.loops, points, judge.shared)[0]
+        return distributed(start, grid).nest
+
+    options = judge.options(start, points)
+    chosen = distributed(start, options[0])
+    if hardware.ranks > 1:
+        chosen = _fitted(start, options, hardware.memory // max(points, hardware.ranks))
+    if machine is None and points < hardware.processors:
+        chosen = parallelized(chosen)
+    return chosen.nest
+
+
+def _on_gpus(
+    start: Schedule, judge: DenseJudge, machine: Machine | None, hardware: Hardware
+) -> Nest:
+    """Each GPU has a memory of its own, as a rank does."""
+    count = max(hardware.gpus, 1)
+    sizes = [one.size for one in ([machine] if machine else machines_of(start.nest))]
+    points = max(sizes, default=count)
+    if not sizes and hardware.ranks == 1:
+        points = max(
+            worthwhile_points(judge.estimator.seconds_in_one_memory({}), count * _CORES_PER_GPU)
+            // _CORES_PER_GPU,
+            1,
+        )
+    elif not machine:
+        points = max(points, count)
+    grid = judge.options(start, points)[0]
+    chosen = _of_kind(distributed(start, grid), kind_of(start.nest, machine))
+    return (streamed(chosen, cuts_of(grid), hardware) if hardware.gpus else chosen).nest
+
+
+def _of_kind(schedule: Schedule, kind: Kind | None) -> Schedule:
+    """A kind is said by a machine, so a schedule with none gets one of one point."""
+    if kind is None:
+        return schedule
+    if schedule.nest.machine is None:
+        schedule = distributed(schedule, ((schedule.loops[0], 1),))
+    machine = Machine(*schedule.nest.grid, kind=kind)
+    return Schedule(replace(schedule.nest, machine=machine), schedule.tensors)
+
+
+def _fitted(start: Schedule, options: list[Grid], memory: int) -> Schedule:
+    """The first grid that fits in a point's memory, in its fewest chunks. Else the smallest."""
+    tried: list[tuple[int, int, Schedule]] = []
+    for grid in options:
+        for schedule in chunked(distributed(start, grid)):
+            tried.append((schedule.cost().peak_bytes, len(tried), schedule))
+            if tried[-1][0] <= memory:
+                return schedule
+    return min(tried)[2]

@@ -1,0 +1,130 @@
+"""Schedules a sparse statement: by rows if those share the work evenly, and else by non-zeros."""
+
+import math
+import weakref
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from distal_legate.compiler.automatic.commands import distributed, new_loops
+from distal_legate.compiler.automatic.estimates import worthwhile_points
+from distal_legate.compiler.schedule import Schedule
+from distal_legate.compiler.sparse.sources import Sources
+from distal_legate.notation.distribution import Partitioned, Shared
+from distal_legate.notation.expression import Access
+from distal_legate.notation.machine import Machine
+from distal_legate.notation.statement import TARGET, Statement, Use
+from distal_legate.planning.network import Network
+from distal_legate.planning.sparse.calls import calls_of, work_of
+from distal_legate.planning.sparse.cost import products_of
+from distal_legate.planning.sparse.ordering import without_beta
+from distal_legate.scheduling.nest import Nest
+from distal_legate.storage.hardware import Hardware
+
+#: One core's time for a stored value, and for each further product that it takes part in.
+_VALUE_SECONDS, _PRODUCT_SECONDS = 1.5e-9, 2e-10
+#: Rows need no carries, so they win unless they are this much slower.
+_ROWS_ADVANTAGE = 1.05
+
+
+def sparse_schedule(schedule: Schedule, points: int | None, hardware: Hardware) -> Schedule:
+    """`points` is the size of a distributed machine, or None for cores that share a memory."""
+    statement, tensors = schedule.nest.statement, schedule.tensors
+    read = [tensors[use.slot].contents.pattern for use in _sparse_reads(statement)]
+    known = _choices(schedule.nest, points, hardware, tuple(map(weakref.ref, read)))
+    if not known:
+        known.append(_chosen(schedule, points, hardware).nest)
+    return Schedule(known[0], tensors)
+
+
+@lru_cache(maxsize=1024)
+def _choices(*key: object) -> list[Nest]:
+    return []
+
+
+def _sparse_reads(statement: Statement) -> list[Use]:
+    old = [statement.target] if statement.beta and statement.operands[TARGET].format else []
+    return old + [use for term in statement.terms for use in statement.sparse_uses(term)]
+
+
+def _chosen(schedule: Schedule, points: int | None, hardware: Hardware) -> Schedule:
+    is_shared = points is None
+    points = points or worthwhile_points(_seconds(schedule), hardware.processors)
+    if points == 1:
+        return schedule
+    first, *others = _options(schedule, points, is_shared and points == hardware.processors)
+    if not others:
+        return first
+
+    def score(option: Schedule) -> float:
+        return _busiest(option, points) if is_shared else option.cost(Network()).seconds
+
+    scores = [score(first) / _ROWS_ADVANTAGE, *map(score, others)]
+    return [first, *others][scores.index(min(scores))]
+
+
+def _options(schedule: Schedule, points: int, are_cores: bool) -> Iterator[Schedule]:
+    """By rows, by the non-zeros of the largest operand, and on the grid where that lies."""
+    statement, tensors = schedule.nest.statement, schedule.tensors
+    uses = sorted(_sparse_reads(statement), key=lambda use: -tensors[use.slot].nnz)
+    if statement.operands[TARGET].format:  # its pieces must follow one another
+        row = statement.stored_axes(statement.target)[0]
+        uses = [use for use in uses if statement.stored_axes(use)[0] == row]
+    else:
+        row = statement.stored_axes(uses[0])[0]
+    yield schedule.parallelize(row) if are_cores else distributed(schedule, ((row, points),))
+    if not uses:
+        return
+    yield _by_nonzeros(schedule, uses[0], points)
+    where = statement.operands[uses[0].slot].distribution
+    if where and where.machine.size == points and where.machine.ndim > 1:
+        rules = zip(where.layout.rules, where.layout.grid, strict=True)
+        cuts = [
+            (r, n) for r, n in rules if isinstance(r, Partitioned) and not isinstance(r, Shared)
+        ]
+        if len(cuts) == where.machine.ndim and not statement.operands[TARGET].format:
+            yield distributed(schedule, tuple((uses[0].axes[rule.axis], n) for rule, n in cuts))
+
+
+def _by_nonzeros(schedule: Schedule, use: Use, points: int) -> Schedule:
+    stored = schedule.nest.statement.stored_axes(use)
+    depth = next((at for at, index in enumerate(stored) if index in stored[:at]), len(stored))
+    loop, *lower = levels = stored[:depth]
+    schedule = schedule.reorder(
+        *levels, *(other for other in schedule.loops if other not in levels)
+    )
+    for index in lower:
+        fused, _ = new_loops(schedule, loop, index.name, "_")
+        schedule, loop = schedule.fuse(loop, index, fused), fused
+    position, _ = new_loops(schedule, loop, "p", "_")
+    schedule = schedule.pos(loop, position, Access(schedule.tensors[use.slot], use.axes))
+    outer, inner = new_loops(schedule, position)
+    return schedule.distribute([position], [outer], [inner], Machine(points))
+
+
+def _seconds(schedule: Schedule) -> float:
+    """On one core, roughly."""
+    statement = without_beta(schedule.nest.statement)
+    tensors: list[Any] = [*schedule.tensors, schedule.tensors[TARGET]]
+    target = statement.operands[TARGET]
+    seconds = 0.0 if target.format else math.prod(target.shape) * _PRODUCT_SECONDS
+    for term in statement.terms:
+        uses = statement.sparse_uses(term)
+        free = {*statement.target.indices, *term.indices}.difference(*(u.indices for u in uses))
+        each = len(uses) ** 3 * _VALUE_SECONDS
+        each += math.prod(statement.extents[index] for index in free) * _PRODUCT_SECONDS
+        seconds += max((tensors[use.slot].nnz for use in uses), default=1) * each
+    return seconds
+
+
+def _busiest(schedule: Schedule, points: int) -> float:
+    """The most work at one point."""
+    sources = Sources(schedule.nest, schedule.tensors)
+    nest, trees, work = sources.nest, sources.trees(), [0.0] * points
+    lanes = points if nest.parallel else 1
+    for call in calls_of(nest, lanes, trees, None, sources.ordering.merged is not None):
+        terms = (nest.statement.terms[number] for number in call.terms)
+        products = sum(products_of(nest.statement, term, call, trees) for term in terms)
+        values = sum(len(range(*window.spans[-1])) for window in call.windows.values())
+        work[call.point] += products * (work_of(call.windows.values()) + 1) / (values + 1)
+    return max(work)

@@ -1,0 +1,1 @@
+"""A compiled schedule whose statement has a packed or cyclic tensor."""

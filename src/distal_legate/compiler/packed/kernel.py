@@ -1,0 +1,128 @@
+"""Costs and runs a schedule that has packed or cyclic tensors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
+
+from distal_legate.compiler.kernel import Kernel
+from distal_legate.compiler.packed.checking import Check, Comparison, check_of, tolerance
+from distal_legate.compiler.packed.launching import program_of
+from distal_legate.notation.statement import TARGET, Operand
+from distal_legate.planning.cost import Cost, cost_of, in_sequence
+from distal_legate.planning.footprint import working_bytes
+from distal_legate.planning.launches import Program
+from distal_legate.planning.network import Network
+from distal_legate.planning.packed.frames import Frame, frame_of, with_bundles
+from distal_legate.planning.packed.plan import plan_of
+from distal_legate.planning.plan import lower
+from distal_legate.runtime import access, agreement, config, execution
+from distal_legate.runtime.binding import stores_of
+from distal_legate.runtime.contents import Contents
+from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.printing import schedule_text
+from distal_legate.storage.hardware import Hardware
+from distal_legate.storage.packed.arrangement import arrangement_of
+
+
+def arranged_cost(nest: Nest, network: Network) -> Cost:
+    if not (check := check_of(nest := with_bundles(nest))):
+        return _frame_cost(nest, network)
+    costs = [_frame_cost(part, network) for part in check.nests]
+    # The last holds the target and the first image, as is done while the others are computed.
+    return in_sequence(costs, costs[-1].peak_bytes)
+
+
+def _frame_cost(nest: Nest, network: Network) -> Cost:
+    if (frame := frame_of(nest)).is_direct:
+        return cost_of(lower(frame.nest), network)
+    planned = plan_of(frame)
+    found = cost_of(planned.plan, network)
+    return replace(found, peak_bytes=found.peak_bytes + round(planned.unpacking_bytes().max()))
+
+
+def arranged_kernel(nest: Nest, tensors: Sequence[Any], tune: int) -> Callable[[], None]:
+    if check := check_of(with_bundles(nest)):
+        return partial(_run_checked, nest, check, tensors, tune)
+    return _kernel(with_bundles(nest), tensors, tune)
+
+
+class _Stored:
+    """A tensor's store, as the plain tensor that a frame takes it for."""
+
+    def __init__(self, operand: Operand, tensor: Any) -> None:
+        self.name, self.shape, self.dtype = operand.name, operand.shape, operand.dtype
+        self.distribution, self._tensor = operand.distribution, tensor
+        self.format, self.symmetry = None, ()
+
+    @property
+    def contents(self) -> Contents:
+        return self._tensor.contents
+
+
+@dataclass(frozen=True)
+class _Image:
+    contents: Contents
+
+
+def _kernel(nest: Nest, tensors: Sequence[Any], tune: int) -> Callable[[], None]:
+    frame = frame_of(nest)
+    if frame.is_direct:
+        return Kernel(frame.nest, [*map(_Stored, frame.nest.statement.operands, tensors)], tune)
+    return _BlockKernel(nest, frame, tensors, tune)
+
+
+class _BlockKernel:
+    def __init__(self, nest: Nest, frame: Frame, tensors: Sequence[Any], tune: int) -> None:
+        hardware = config.hardware()
+        self._nest, self._frame, self._tensors, self._tune = nest, frame, tensors, tune
+        self._program, self._working_bytes = _lowered(frame, hardware, tune)
+        self._homes = plan_of(frame, hardware.processors).plan.homes
+        regions = (region for launch in self._program.launches for region in launch.regions)
+        used = {region.buffer for region in regions if region.boxes.volumes.any()}
+        self._slots = used.intersection(range(len(tensors)))
+        self._is_agreed = hardware.ranks == 1
+
+    def __call__(self) -> None:
+        if not self._slots:
+            return
+        access.legate()
+        statement = self._nest.statement
+        if not self._is_agreed:
+            description = (schedule_text(self._nest), statement.operands)
+            agreement.check_same(f"The statement {statement}", description)
+            self._is_agreed = True
+        arrays = {slot: (self._tensors[slot].contents, self._homes[slot]) for slot in self._slots}
+        replaced = [TARGET] * (self._frame.overwrites and statement.snapshot is None)
+        stores = stores_of(arrays, len(self._homes), replaced, self._working_bytes)
+        # A region with no values in it still needs a binding.
+        stores = [store or stores[TARGET] for store in stores]
+        execution.run_on_stores(self._program, stores, self._tune)
+
+
+@lru_cache(maxsize=256)
+def _lowered(frame: Frame, hardware: Hardware, tune: int) -> tuple[Program, int]:
+    planned = plan_of(frame, hardware.processors)
+    program = program_of(planned, hardware, tune)
+    working = program.scratch_bytes // hardware.ranks
+    if hardware.ranks > 1 and program.launches:
+        working = max(working, int(working_bytes(planned.plan).max()))
+    return program, working
+
+
+def _run_checked(nest: Nest, check: Check, tensors: Sequence[Any], tune: int) -> None:
+    statement, holder = nest.statement, check.after.statement.operands[1]
+    stored, comparison, first = arrangement_of(holder), Comparison(), None
+    dtypes = [operand.dtype for operand in statement.operands]
+    for image in check.images:
+        result = _Image(Contents(stored.shape, holder.dtype, stored.layout))
+        if image.before:
+            _kernel(image.before, [result, tensors[TARGET]], tune)()
+        _kernel(image.nest, [result, *tensors[1:]], tune)()
+        if first:
+            comparison.add_stores(first.contents, result.contents, image.sign)
+        first = first or result
+    assert first is not None
+    comparison.add_diagonals(first.contents, stored, check.groups)
+    comparison.require(f"The right side of {statement}", check.groups, tolerance(dtypes))
+    _kernel(check.after, [tensors[TARGET], first], tune)()

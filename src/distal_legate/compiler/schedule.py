@@ -1,0 +1,186 @@
+"""The schedule that users hold. Each command returns a new one."""
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from textwrap import indent
+from typing import Any, TypeAlias
+
+from distal_legate.compiler.compilation import Compiled, cost
+from distal_legate.notation.binding import bind, term_of
+from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.expression import Access, Expression
+from distal_legate.notation.index import Index, listed
+from distal_legate.notation.machine import Machine
+from distal_legate.notation.statement import Use
+from distal_legate.planning.cost import Cost
+from distal_legate.planning.network import Network
+from distal_legate.scheduling import (
+    loop_commands,
+    machine_commands,
+    positions,
+    substitution,
+    temporaries,
+)
+from distal_legate.scheduling.checks import IllegalError, as_tuple
+from distal_legate.scheduling.nest import Method, Nest, ScheduleError
+from distal_legate.scheduling.printing import nest_text, schedule_text
+
+Loops: TypeAlias = Index | Sequence[Index]
+
+
+def schedule(left: Access, right: Expression | complex) -> "Schedule":
+    """The statement `left = right`, with one loop for each index and nothing distributed yet."""
+    statement, tensors = bind(left, right)
+    return Schedule(Nest.of(statement), tensors)
+
+
+class Schedule:
+    """A statement, and how its loops are laid out in space and time. Prints as a loop nest."""
+
+    def __init__(self, nest: Nest, tensors: Sequence[Any]) -> None:
+        self.nest, self.tensors = nest, tuple(tensors)
+
+    @property
+    def loops(self) -> tuple[Index, ...]:
+        """From the outside in."""
+        return self.nest.loops
+
+    def divide(self, loop: Index, outer: Index, inner: Index, pieces: int) -> "Schedule":
+        """Cut a loop into this many pieces: `outer` picks the piece, and `inner` walks it."""
+        return self._apply(loop_commands.divide, loop, outer, inner, pieces)
+
+    def split(self, loop: Index, outer: Index, inner: Index, size: int) -> "Schedule":
+        """Cut a loop into pieces of this size."""
+        return self._apply(loop_commands.split, loop, outer, inner, size)
+
+    def fuse(self, outer: Index, inner: Index, fused: Index) -> "Schedule":
+        """Make one loop of two that are directly nested."""
+        return self._apply(loop_commands.fuse, outer, inner, fused)
+
+    def pos(self, loop: Index, position: Index, access: Access) -> "Schedule":
+        """Loop over what a sparse tensor stores, so that pieces of the loop have equal shares.
+
+        `loop` is the tensor's first level, or its first few, fused.
+        """
+
+        def pos(nest: Nest, whole: object, new: object, given: object) -> Nest:
+            if not isinstance(given, Access):
+                raise IllegalError("it takes a sparse tensor with its indices, such as B[i, j].")
+            first, *snapshot = (Use(slot, given.indices) for slot in self._slots(given.tensor))
+            is_accumulated = nest.statement.beta and first == nest.statement.target
+            use = first if is_accumulated or not snapshot else snapshot[0]
+            tensor = self.tensors[use.slot]
+            return positions.pos(nest, whole, new, use, lambda: tensor.contents.pattern.sizes)
+
+        return self._apply(pos, loop, position, access)
+
+    def reorder(self, *loops: Loops) -> "Schedule":
+        """Put these loops in this order, in the places that they now have."""
+        return self._apply(loop_commands.reorder, *loops)
+
+    def rotate(self, loop: Index, by: Loops, rotated: Index) -> "Schedule":
+        """Start a loop at the sum of the loops `by`, which are around it, and wrap around."""
+        return self._apply(loop_commands.rotate, loop, by, rotated)
+
+    def distribute(
+        self, loops: Loops, *rest: Loops | Machine, machine: Machine | None = None
+    ) -> "Schedule":
+        """Run each loop along a dimension of a machine.
+
+        `distribute(loops, outers, inners, machine)` divides the loops first. `distribute(outers,
+        machine)` takes loops that are divided already. Apply it once for each level of the machine.
+        """
+        given = (loops, *rest, *filter(None, [machine]))
+
+        def distribute(nest: Nest, *arguments: Any) -> Nest:
+            if len(arguments) == 2:
+                return machine_commands.distribute(nest, *arguments)
+            if len(arguments) == 4:
+                return machine_commands.divide_and_distribute(nest, *arguments)
+            raise IllegalError("it takes (loops, machine) or (loops, outers, inners, machine).")
+
+        return self._apply(distribute, *given)
+
+    def communicate(self, tensors: Any, loop: Index) -> "Schedule":
+        """Fetch what one iteration of a loop needs of each tensor, and hold it only that long."""
+
+        def communicate(nest: Nest, given: object, at: object) -> Nest:
+            return machine_commands.communicate(nest, self._slots(given), at)
+
+        return self._apply(communicate, tensors, loop)
+
+    def place(self, tensors: Any, distribution: Distribution) -> "Schedule":
+        """Say where tensors live while this schedule runs, if they have no distribution."""
+
+        def place(nest: Nest, given: object, where: Distribution) -> Nest:
+            return machine_commands.place(nest, self._slots(given), where)
+
+        return self._apply(place, tensors, distribution)
+
+    def parallelize(self, loop: Index) -> "Schedule":
+        """Split a loop among the cores that a point has to itself."""
+        return self._apply(machine_commands.parallelize, loop)
+
+    def precompute(self, expression: Expression, name: str | None = None) -> "Schedule":
+        """Compute a factor of the right side first, into a temporary that stays on the point."""
+
+        def precompute(nest: Nest, part: object) -> Nest:
+            if not isinstance(part, Expression):
+                raise IllegalError("it takes a part of the right side, such as B[i, k] * C[k, j].")
+            read = [access.tensor for product in part.products for access, _ in product.factors]
+            slots = {id(tensor): self._slots(tensor)[-1] for tensor in read}
+            terms = [term_of(product, slots, nest.statement.dtype) for product in part.products]
+            return temporaries.precompute(nest, terms, name)
+
+        return self._apply(precompute, expression)
+
+    def substitute(self, loops: Loops, leaf: Method) -> "Schedule":
+        """Hand the innermost loops to a kernel: "gett", "blas", "log", "ttgt" or "loops".
+
+        A function `kernel(out, *factors)` of your own must add its product to `out`.
+        """
+        return self._apply(substitution.substitute, loops, leaf)
+
+    def cost(self, network: Network | None = None) -> Cost:
+        """What the plan costs, with one node for each point. Starts and allocates nothing."""
+        if not isinstance(network, Network | None):
+            raise TypeError(f"network must be a Network, not {network!r}.")
+        return cost(self.nest, self.tensors, network or Network())
+
+    def compile(self, tune: int = 0) -> Compiled:
+        """With `tune=N`, leaves time their N best candidates once and remember the winner."""
+        if not isinstance(tune, Integral) or tune < 0:
+            raise ValueError(f"tune is the number of candidates to time, 0 or more, not {tune!r}.")
+        return Compiled(self.nest, self.tensors, int(tune))
+
+    def __repr__(self) -> str:
+        return schedule_text(self.nest)
+
+    def _apply(self, command: Callable[..., Nest], *arguments: object) -> "Schedule":
+        try:
+            return Schedule(command(self.nest, *arguments), self.tensors)
+        except IllegalError as error:
+            call = f"{command.__name__}({listed(map(self._shown, arguments))})"
+            lines = [f"{call}: {error.rule}", indent(nest_text(self.nest), "  "), error.hint]
+            raise ScheduleError("\n".join(filter(None, lines))) from None
+
+    def _slots(self, tensors: object) -> list[int]:
+        slots = []
+        for tensor in as_tuple(tensors):
+            found = [slot for slot, own in enumerate(self.tensors) if own is tensor]
+            if not found:
+                names = dict.fromkeys(operand.name for operand in self.nest.statement.operands)
+                rule = f"{self._shown(tensor)} is not a tensor of this statement."
+                raise IllegalError(rule, f"Tensors: {listed(names)}.")
+            slots += found
+        return list(dict.fromkeys(slots))
+
+    def _shown(self, argument: object) -> str:
+        if isinstance(argument, list | tuple):
+            return f"[{listed(map(self._shown, argument))}]"
+        for operand, tensor in zip(self.nest.statement.operands, self.tensors, strict=True):
+            if tensor is argument:
+                return operand.name
+        return (
+            getattr(argument, "name", None) or getattr(argument, "__name__", None) or repr(argument)
+        )

@@ -1,1 +1,0 @@
-"""Leaves: single-threaded kernels on plain arrays. They release the GIL."""

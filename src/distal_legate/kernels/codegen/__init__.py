@@ -1,1 +1,0 @@
-"""Generators of LLVM vector code. Sizes, strides and loop orders are run-time arguments."""

@@ -1,1 +1,0 @@
-"""Generates loops over coordinate trees, for any product and any formats."""

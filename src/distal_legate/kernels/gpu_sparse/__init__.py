@@ -1,1 +1,0 @@
-"""Sparse leaves as generated CUDA, with threads over stored positions."""

@@ -1,0 +1,1 @@
+"""What a task runs: computations on plain arrays, each beside the generator of its code."""

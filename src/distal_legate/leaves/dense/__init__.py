@@ -1,0 +1,1 @@
+"""Products of dense arrays: GETT, the BLAS and loops."""

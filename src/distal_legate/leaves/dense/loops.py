@@ -1,0 +1,125 @@
+"""Nested loops: any number of factors, any strides. The method for whatever has no reuse."""
+
+from functools import partial
+from typing import NamedTuple
+
+from distal_legate.leaves.dense import model
+from distal_legate.leaves.dense.contraction import (
+    Candidate,
+    Contraction,
+    Kernel,
+    Loop,
+    Part,
+    in_parts,
+)
+from distal_legate.leaves.dense.native_kernel import NativeKernel
+from distal_legate.leaves.dense.records import Tables
+from distal_legate.leaves.llvm.jit import native
+from distal_legate.leaves.llvm.processor import LINE
+
+MAX_LOOPS = 66  # every loop at least doubles the iterations, and blocking adds one
+_MOST_VECTOR_FACTORS = 4
+_STRIDED_BLOCK = 128
+#: A lane adds up this many terms before it starts afresh, which keeps long sums accurate.
+_SUMMED_BLOCK = 8192
+_STREAMED_RUN = 16 * LINE
+
+
+class Variant(NamedTuple):
+    """What the innermost loop does."""
+
+    sums: bool
+    #: How many of the factors, which come first, are read as vectors. None: any strides.
+    moving: int | None
+    #: Whether the result is written past the cache, which saves reading it first.
+    streams: bool = False
+
+
+def variants(factors: int) -> list[Variant]:
+    moving = [None, *range(factors + 1 if factors <= _MOST_VECTOR_FACTORS else 0)]
+    plain = [Variant(sums, count) for sums in (False, True) for count in moving]
+    return plain + [Variant(False, count, streams=True) for count in moving[1:]]
+
+
+def candidates(contraction: Contraction) -> list[Candidate]:
+    """One for each choice of the innermost loop."""
+    single = Loop(1, (0,) * (contraction.factors + 1))
+    return [
+        Candidate(
+            _cycles(contraction, inner),
+            f"loops, with number {at + 1}, of extent {inner.extent}, innermost"
+            + ", streamed" * _variant(contraction, inner).streams,
+            partial(_build, contraction, at),
+        )
+        for at, inner in enumerate(contraction.loops or (single,))
+    ]
+
+
+def cheapest(contraction: Contraction) -> Candidate:
+    return min(candidates(contraction), key=lambda candidate: candidate.cycles)
+
+
+def _variant(contraction: Contraction, inner: Loop) -> Variant:
+    item = contraction.dtype.itemsize
+    if contraction.factors <= _MOST_VECTOR_FACTORS and set(inner.strides) <= {0, item}:
+        is_once = not any(x.is_summed or x.strides[0] % item for x in contraction.loops)
+        streams = contraction.should_stream and is_once and inner.extent * item >= _STREAMED_RUN
+        return Variant(inner.is_summed, inner.strides[1:].count(item), streams)
+    return Variant(inner.is_summed, None)
+
+
+def _cycles(contraction: Contraction, inner: Loop) -> float:
+    variant = _variant(contraction, inner)
+    lanes = 1 if variant.moving is None else contraction.lanes
+    accesses = sum(stride != 0 for stride in inner.strides[1:]) + 2 * (not variant.sums)
+    far = sum(abs(stride) >= LINE for stride in inner.strides)
+    step = (0.5 * accesses + 4 * far) * (2 if contraction.dtype.kind == "c" else 1)
+    row = (16 if variant.sums else 8) + -(-inner.extent // lanes) * max(step, 1)
+    writing, *reading = (_traffic(contraction, inner, n) for n in range(contraction.factors + 1))
+    traffic = sum(reading)
+    traffic += contraction.size(0) * model.STREAMED_BYTE if variant.streams else 2 * writing
+    return float(model.overlapped(contraction.iterations / inner.extent * row, traffic))
+
+
+def _traffic(contraction: Contraction, inner: Loop, operand: int) -> float:
+    """An operand is walked in the runs that the inner loops make, while their lines are cached."""
+    near, trips = [], 1
+    for loop in (inner, *(loop for loop in contraction.loops if loop is not inner)):
+        if loop.strides[operand] and trips <= _STRIDED_BLOCK:
+            near.append((abs(loop.strides[operand]), loop.extent))
+            trips *= min(loop.extent, _STRIDED_BLOCK)
+    run = contraction.dtype.itemsize
+    for stride, extent in sorted(near):
+        run *= extent if stride <= run else 1
+    size = contraction.size(operand)
+    return float(model.traffic_cycles(contraction.processor, size, max(run, LINE)))
+
+
+def _build(contraction: Contraction, innermost: int) -> Kernel:
+    loops = list(contraction.loops)
+    loops[:0] = [loops.pop(innermost)] if loops else []
+    parts = [Part(tuple(loops), (0,) * (contraction.factors + 1))]
+    # Block the inner loop if the next one comes back to its lines.
+    if len(loops) > 1 and _variant(contraction, loops[0]).moving is None:
+        parts = parts[0].blocked(0, _STRIDED_BLOCK, 2)
+    elif len(loops) > 1 and any(
+        a and not b for a, b in zip(*(x.strides for x in loops[:2]), strict=True)
+    ):
+        parts = parts[0].blocked(0, contraction.processor.l2 // 8 // contraction.dtype.itemsize, 2)
+    if len(parts) == 1 and parts[0].loops == tuple(loops) and loops and loops[0].is_summed:
+        lanes = 1 if _variant(contraction, loops[0]).moving is None else contraction.lanes
+        parts = parts[0].blocked(0, _SUMMED_BLOCK * lanes, 1)
+    return in_parts(parts, partial(_build_part, contraction))
+
+
+def _build_part(contraction: Contraction, loops: tuple[Loop, ...]) -> Kernel:
+    factors = contraction.factors
+    loops += (Loop(1, (0,) * (factors + 1)),) * max(2 - len(loops), 0)
+    order = [0, *sorted(range(1, factors + 1), key=lambda factor: loops[0].strides[factor] == 0)]
+    rows = [word for loop in loops for word in (loop.extent, *(loop.strides[n] for n in order))]
+    tables = Tables()
+    record = tables.add(
+        [variants(factors).index(_variant(contraction, loops[0])), len(loops), *rows]
+    )
+    entry = native("dense.generators.loops", contraction.dtype, contraction.processor, factors)
+    return NativeKernel(entry, record, tables, order)

@@ -1,0 +1,1 @@
+"""Leaves that an array library runs: CuPy on a GPU, or cuPyNumeric."""

@@ -1,0 +1,1 @@
+"""Generated CUDA for sparse statements."""

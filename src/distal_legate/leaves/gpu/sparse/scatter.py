@@ -1,0 +1,127 @@
+"""Adds products with at most one sparse factor to a dense target, or to one on its pattern.
+
+A thread takes a run of stored positions, and one value of the target's other indices. It sums for
+as long as the target's element stays the same, and then adds to that atomically.
+"""
+
+import math
+from typing import Any
+
+from distal_legate.leaves.dense.product import Labelled
+from distal_legate.leaves.gpu.sparse.source import Part, Parts, Source, parts_read
+from distal_legate.leaves.gpu.strided import Library, Strided
+from distal_legate.notation.index import Index
+from distal_legate.notation.statement import Factor, Term, Use
+from distal_legate.planning.sparse.calls import Call
+from distal_legate.planning.sparse.plan import SparsePlan
+from distal_legate.planning.sparse.shares import Shares
+
+#: The positions in a run. It is longer where a whole warp shares it, and so reads side by side.
+_RUN, _SHARED_RUN, _WARP = 8, 32, 32
+
+
+class GpuScatterLeaf:
+    def __init__(self, plan: SparsePlan, shares: Shares) -> None:
+        self.plan, self.shares = plan, shares
+        self._numbers: dict[tuple[int, bool], list[int]] = {}
+        for number, call in enumerate(plan.calls):
+            self._numbers.setdefault((call.point, shares.is_carried[number]), []).append(number)
+
+    def __call__(self, library: Library, point: int, *arrays: Any) -> None:
+        plan, parts = self.plan, parts_read(self.plan, point, arrays)
+        outputs = zip(arrays[len(plan.reads) :], (self.shares.own, self.shares.carry), strict=False)
+        for is_carry, (array, boxes) in enumerate(outputs):
+            if array is None:
+                continue
+            whole = Labelled(array, tuple(range(array.ndim)))
+            Strided(library).accumulate(whole, None, 0 if is_carry else plan.statement.beta)
+            out = Part(array, boxes.lo[point].tolist())
+            for call in (plan.calls[n] for n in self._numbers.get((point, bool(is_carry)), [])):
+                for term in (plan.statement.terms[number] for number in call.terms):
+                    # A dense factor is left unread if no stored coordinate is in the call's box.
+                    if all((factor.source, None) in parts for factor in term.factors):
+                        _Product(library, plan, call, parts).add(term, out)
+
+
+class _Product:
+    def __init__(self, library: Library, plan: SparsePlan, call: Call, parts: Parts) -> None:
+        self.plan, self.statement, self.call, self.parts = plan, plan.statement, call, parts
+        self.source = Source(library, plan.statement.dtype)
+        self.names = {index: f"i{number}" for number, index in enumerate(plan.statement.indices)}
+
+    def add(self, term: Term, out: Part) -> None:
+        source, lines, kept = self.source, self.source.lines, self.statement.target.indices
+        sparse = next(iter(self.statement.sparse_uses(term)), None)
+        bound = sparse.indices if sparse else ()
+        spread = [index for index in kept if index not in bound]
+        lanes = math.prod(len(self.call.ranges[index]) for index in spread)
+        lo, hi = self.call.windows[sparse].spans[-1] if sparse else (0, 1)
+        run = _SHARED_RUN if lanes >= _WARP else _RUN
+
+        lines.append("Int rest = thread;")
+        for index in reversed(spread):
+            values = self.call.ranges[index]
+            start, count, step = map(source.word, (values.start, len(values), values.step))
+            lines.append(f"const Int {self.names[index]} = {start} + rest % {count} * {step};")
+            lines.append(f"rest /= {count};")
+        lines.append(f"const Int first = {source.word(lo)} + rest * {source.word(run)};")
+        lines.append(f"const Int end = least(first + {source.word(run)}, {source.word(hi)});")
+        for depth, span in enumerate(self.call.windows[sparse].spans if sparse else []):
+            lines.append(f"Int p{depth} = {source.word(span[0])};")
+        flush = f"if (into) add(into, {source.scaled(term.coefficient, 'sum')});"
+        lines += ["T sum = T(), *into = 0;", "for (Int p = first; p < end; ++p) {"]
+        if sparse:
+            self._find_coordinates(sparse)
+        lines.append(f"T* const here = (T*)&{self._target(out)};")
+        lines.append(f"if (here != into) {{ {flush} into = here; sum = T(); }}")
+        lines += (self._loop(index) for index in term.indices if index not in (*kept, *bound))
+        lines.append(f"sum = sum + {' * '.join(map(self._factor, term.factors)) or 'T(1)'};")
+        lines += ["}", flush]
+        source.run(-(-(hi - lo) // run) * lanes)
+
+    def _find_coordinates(self, use: Use) -> None:
+        """Climb from position `p` to the root, and skip it unless it is in the call's box."""
+        source, lines, storage = self.source, self.source.lines, self.plan.storages[use.slot]
+        spans, stored = self.call.windows[use].spans, self.statement.stored_axes(use)
+        lines.append(f"p{len(stored) - 1} = p;")
+        for depth, level in reversed(list(enumerate(storage.levels))):
+            here, above, name = f"p{depth}", f"p{depth - 1}", self.names[stored[depth]]
+            if level.is_full:
+                extent = source.word(storage.extents[depth])
+                coordinate, parent = f"{here} % {extent}", f"{here} / {extent}"
+            else:
+                coordinate, parent = (
+                    f"{source.vector(self.parts[use, (depth, 'crd')])}[{here}]",
+                    here,
+                )
+            if depth and "pos" in level.arrays:
+                pos = source.vector(self.parts[use, (depth, "pos")])
+                parent = f"parent({pos}, {above}, {source.word(spans[depth - 1][1])}, {here})"
+            if stored[depth] in stored[depth + 1 :]:
+                lines.append(f"if ({name} != {coordinate}) continue;")
+            else:
+                values = self.call.ranges[stored[depth]]
+                limits = source.words(values.start, values[-1] + 1, values.step)
+                lines.append(f"const Int {name} = {coordinate};")
+                lines.append(f"if (!includes({limits}, {name})) continue;")
+            if depth:
+                lines.append(f"{above} = {parent};")
+
+    def _target(self, out: Part) -> str:
+        kept = self.statement.target.indices
+        if self.plan.ordering.mask:
+            return f"{self.source.vector(out)}[p{len(kept) - 1}]"
+        return self.source.element(out, [self.names[index] for index in kept])
+
+    def _loop(self, index: Index) -> str:
+        name, values = self.names[index], self.call.ranges[index]
+        start, stop, step = map(self.source.word, (values.start, values[-1] + 1, values.step))
+        return f"for (Int {name} = {start}; {name} < {stop}; {name} += {step})"
+
+    def _factor(self, factor: Factor) -> str:
+        source, use = self.source, factor.source
+        assert isinstance(use, Use)
+        part = self.parts[use, None]
+        if use.slot in self.plan.storages:
+            return source.converted(factor, f"{source.vector(part)}[p]")
+        return source.converted(factor, source.element(part, [self.names[i] for i in use.axes]))

@@ -1,0 +1,155 @@
+"""Writes a CUDA kernel and its arguments together. No size, address or name reaches the text.
+
+Threads share nothing but `atomicAdd`, so any C++ compiler can build the text and run them in turn.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distal_legate.leaves.gpu.algebra import element
+from distal_legate.leaves.gpu.strided import Library
+from distal_legate.notation.dtypes import DType
+from distal_legate.notation.statement import Factor, Use
+from distal_legate.planning.sparse.plan import SparsePlan
+from distal_legate.storage.sparse.trees import ArrayName
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+_OTHERS = {"?": "bool", "f": "float", "d": "double", "F": "Complex<float>", "D": "Complex<double>"}
+
+_PRELUDE = """
+typedef long long Int;
+
+template <class R> struct Complex {
+  R re, im;
+  __device__ Complex(R re = 0, R im = 0) : re(re), im(im) {}
+  template <class S> __device__ Complex(Complex<S> z) : re(z.re), im(z.im) {}
+  __device__ Complex operator+(Complex z) const { return Complex(re + z.re, im + z.im); }
+  __device__ Complex operator*(Complex z) const {
+    return Complex(re * z.re - im * z.im, re * z.im + im * z.re);
+  }
+  __device__ Complex operator*(R x) const { return Complex(re * x, im * x); }
+  __device__ Complex conjugate() const { return Complex(re, -im); }
+};
+
+template <class R> __device__ void add(R* into, R value) { atomicAdd(into, value); }
+template <class R> __device__ void add(Complex<R>* into, Complex<R> value) {
+  atomicAdd(&into->re, value.re);
+  atomicAdd(&into->im, value.im);
+}
+
+__device__ inline Int least(Int x, Int y) { return x < y ? x : y; }
+__device__ inline Int most(Int x, Int y) { return x < y ? y : x; }
+
+__device__ inline bool includes(Int start, Int stop, Int step, Int value) {
+  return start <= value && value < stop && (step == 1 || (value - start) % step == 0);
+}
+
+// The first position whose element is not below a value.
+template <class C> __device__ Int seek(const C* sorted, Int lo, Int hi, Int value) {
+  while (lo < hi) {
+    const Int middle = (lo + hi) >> 1;
+    if (sorted[middle] < value) lo = middle + 1; else hi = middle;
+  }
+  return lo;
+}
+
+// Most often a position has the parent of the one before it, or the next.
+__device__ inline Int parent(const Int* pos, Int lo, Int hi, Int position) {
+  if (position < pos[lo + 1]) return lo;
+  if (position < pos[lo + 2]) return lo + 1;
+  return seek(pos, lo + 2, hi, position + 1) - 1;
+}
+"""
+
+_ENTRY = """
+typedef {value} T;
+struct Arguments {{ Int word[{words}]; {value} scale[{scales}]; }};
+
+extern "C" __global__ void entry(const Arguments a) {{
+  const Int start = blockIdx.x * (Int)blockDim.x + threadIdx.x, all = gridDim.x * (Int)blockDim.x;
+  for (Int thread = start; thread < {threads}; thread += all) {{
+    {body}
+  }}
+}}
+"""
+
+
+class Part(NamedTuple):
+    """A box of an array, and the position of its first element in the whole."""
+
+    array: Any
+    lo: Sequence[int]
+
+
+Parts = dict[tuple[Use, ArrayName | None], Part]
+
+
+def parts_read(plan: SparsePlan, point: int, arrays: Sequence[Any]) -> Parts:
+    return {
+        (use, part.name): Part(array, boxes.lo[point].tolist())
+        for (use, part, boxes), array in zip(plan.reads, arrays, strict=False)
+        if array is not None
+    }
+
+
+class Source:
+    """Its methods give C expressions. `T` is the type of values, and `thread` numbers the work."""
+
+    def __init__(self, library: Library, dtype: DType) -> None:
+        self.library, self.dtype = library, dtype
+        self.lines: list[str] = []
+        self._words: list[int] = []
+        self._scales: list[Any] = []
+
+    def word(self, value: int) -> str:
+        self._words.append(value)
+        return f"a.word[{len(self._words) - 1}]"
+
+    def words(self, *values: int) -> str:
+        return ", ".join(map(self.word, values))
+
+    def scaled(self, coefficient: complex, value: str) -> str:
+        if coefficient == 1:
+            return value
+        self._scales.append(element(coefficient, self.dtype))
+        # An imaginary 0 times an infinity would be NaN.
+        is_real = self.dtype.kind == "c" and not coefficient.imag
+        return f"{value} * a.scale[{len(self._scales) - 1}]{'.re' * is_real}"
+
+    def vector(self, part: Part) -> str:
+        """A pointer to where position 0 would be."""
+        origin = self.library.address(part.array) - part.lo[0] * part.array.itemsize
+        return f"(({_type(part.array.dtype)}*){self.word(origin)})"
+
+    def element(self, part: Part, coordinates: Sequence[str]) -> str:
+        """Of a dense array. A scalar has no coordinates."""
+        strides = part.array.strides
+        origin = self.library.address(part.array) - int(np.dot(part.lo, strides))
+        steps = (f" + {c} * {self.word(n)}" for c, n in zip(coordinates, strides, strict=False))
+        return f"(*({_type(part.array.dtype)}*)({self.word(origin)}{''.join(steps)}))"
+
+    def converted(self, factor: Factor, value: str) -> str:
+        return f"T({value})" + ".conjugate()" * (factor.conjugate and self.dtype.kind == "c")
+
+    def run(self, threads: int) -> None:
+        count, scales = self.word(threads), self._scales or [0]
+        # Signed integers may not overflow in C, and their unsigned twins wrap to the same bits.
+        value = np.dtype(f"u{self.dtype.itemsize}") if self.dtype.kind == "i" else self.dtype
+        text = _PRELUDE + _ENTRY.format(
+            value=_type(value),
+            words=len(self._words),
+            scales=len(scales),
+            threads=count,
+            body="\n    ".join(self.lines),
+        )
+        fields = [("word", np.int64, (len(self._words),)), ("scale", self.dtype, (len(scales),))]
+        arguments = np.array([(self._words, scales)], np.dtype(fields, align=True))
+        self.library.run_kernel(text, threads, arguments)
+
+
+def _type(dtype: DType) -> str:
+    if dtype.kind in "iu":
+        return f"{'un' * (dtype.kind == 'u')}signed {_INTEGERS[dtype.itemsize]}"
+    return _OTHERS[dtype.char]

@@ -1,0 +1,1 @@
+"""What all generators share: emitting, compiling and caching machine code."""

@@ -1,0 +1,1 @@
+"""Leaves on packed and cyclic arrays."""

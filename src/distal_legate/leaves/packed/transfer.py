@@ -1,0 +1,86 @@
+"""Copies boxes of index values between dense blocks and what a point holds of a store."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from distal_legate.leaves.dense.records import address, words
+from distal_legate.leaves.llvm.jit import native
+from distal_legate.leaves.llvm.processor import host
+from distal_legate.leaves.packed.generators import pack
+from distal_legate.notation.dtypes import Array
+from distal_legate.notation.index import Index
+from distal_legate.planning.packed.frames import Lookup, View
+from distal_legate.storage.boxes import Ints
+from distal_legate.storage.packed.orders import Order, coordinates_in
+
+Box: TypeAlias = Mapping[Index, range]
+
+
+class Held(NamedTuple):
+    """A range of every piece of every stored axis, side by side in one array."""
+
+    array: Array
+    #: For each stored axis, where each piece would start in the array if it were whole.
+    starts: Sequence[Ints]
+
+    @classmethod
+    def box(cls, array: Array, view: View, lo: Sequence[int]) -> "Held":
+        """One box of the store."""
+        pairs = zip(view.lookups, lo, strict=False)
+        return cls(array, [lookup.order.edges - at for lookup, at in pairs])
+
+    def slice(self, view: View, box: Box) -> Array:
+        """Without a copy, for a view that `is_slice`."""
+        pairs = zip((box[index] for index in view.indices), self.starts, strict=True)
+        key = tuple(slice(r[0] + at[0], r[-1] + at[0] + 1, r.step) for r, at in pairs)
+        return self.array[key] if key else self.array[0, ...]
+
+
+def transfer(
+    mode: int, block: Array, held: Held, view: View, box: Box, orders: Mapping[Index, Order]
+) -> None:
+    """`block` has an axis for each of `view.indices`, whose values stand for `orders`' tuples."""
+    loops = view.indices
+    arguments: list[int | Array] = [block, held.array]
+    for extent, stride in zip(block.shape, block.strides, strict=True):
+        arguments += [extent, stride]
+    structure: list[int] = []
+    for lookup, starts, stride in zip(view.lookups, held.starts, held.array.strides, strict=True):
+        kind, sources = _sources(lookup, starts, view, box, orders)
+        members = lookup.members[:1] if kind < pack.GROUP else lookup.members
+        structure += [kind, lookup.order.sign, len(members), *(loops.index(i) for i, _ in members)]
+        arguments += [stride, *sources]
+    entry = native("packed.generators.pack", block.dtype, host(), mode, len(loops), *structure)
+    entry(words(*(address(x) if isinstance(x, np.ndarray) else x for x in arguments)))
+
+
+def _sources(
+    lookup: Lookup, starts: Ints, view: View, box: Box, orders: Mapping[Index, Order]
+) -> tuple[int, list[int | Array]]:
+    """The kind of an axis, and what the generated code reads for it."""
+    order = lookup.order
+    if lookup.direct:
+        run, shift = box[lookup.direct], int(starts[0])
+        if run.step == 1:
+            return pack.RUN, [run.start + shift]
+        return pack.LIST, [np.arange(run.start, run.stop, run.step) + shift]
+    values = [coordinates_in(orders[index], box[index])[at] for index, at in lookup.members]
+    if order.members == 1:
+        piece = order.piece_of(values[0])
+        return pack.LIST, [starts[piece] + order.below(piece, values[0])]
+
+    sources: list[int | Array] = [*values, starts, order.extent + 1]
+    for at, tables in enumerate(zip(order.counts, order.phases, strict=True), start=1):
+        sources += [*tables, math.prod(deal.hands for deal in order.deals[at:])]
+    if order.pieces > 1:
+        return pack.PHASED_GROUP, sources
+    inner = view.indices[-1]
+    moved = sum(index == inner for other in view.lookups for index, _ in other.members)
+    # A counter is a coordinate only if the index runs in its natural order.
+    if moved == box[inner].step == orders[inner].pieces == 1 and (inner, 0) in lookup.members:
+        sources[lookup.members.index((inner, 0))] = box[inner].start
+        return pack.SWEPT_GROUP, sources
+    return pack.GROUP, sources

@@ -1,1 +1,0 @@
-"""Work on a tensor's values where they are stored: pairs, elementwise maps and reductions."""

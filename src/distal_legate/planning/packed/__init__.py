@@ -1,0 +1,1 @@
+"""Plans statements with packed or cyclic tensors."""

@@ -1,0 +1,33 @@
+"""The processors that a plan is lowered for, and where Legate puts a launch's points."""
+
+import sys
+from dataclasses import dataclass
+
+from distal_legate.notation.machine import Kind
+from distal_legate.storage.boxes import Ints
+
+
+@dataclass(frozen=True)
+class Hardware:
+    ranks: int = 1
+    #: The CPUs and the GPUs, over all ranks, numbered rank by rank.
+    processors: int = 1
+    gpus: int = 0
+    #: The bytes that a plan may take on each GPU.
+    framebuffer: int = 0
+    #: Our own tasks need it to run on a GPU.
+    has_cupy: bool = False
+    #: The bytes of system memory that the runtime has, over all ranks.
+    memory: int = sys.maxsize
+
+    def prefers_gpus(self, kind: Kind | None, *, needs_cupy: bool = True) -> bool:
+        """Whether a machine of this kind stands for GPUs."""
+        return kind == "gpu" if kind else self.gpus > 0 and (self.has_cupy or not needs_cupy)
+
+    def rank_of(self, point: Ints, points: int) -> Ints:
+        return respace(point, points, self.processors) // (self.processors // self.ranks)
+
+
+def respace(point: Ints, points: int, places: int) -> Ints:
+    """Where points fall when they are spread evenly over places, as Legate's mapper does it."""
+    return point * places // points

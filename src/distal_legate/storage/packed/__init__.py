@@ -1,0 +1,1 @@
+"""Tensors that are stored packed or in cyclic order."""

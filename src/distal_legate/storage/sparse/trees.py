@@ -1,0 +1,166 @@
+"""A sparse tensor's pattern, as coordinate trees, and the parts of them that boxes cover."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distal_legate.notation.formats import Format
+from distal_legate.notation.levels import Level, LevelArrays
+from distal_legate.storage.boxes import Ints
+
+PositionSpan: TypeAlias = tuple[int, int]
+Coordinates: TypeAlias = Sequence[NDArray[Any]]
+#: One of a tensor's arrays: a level, and "pos" or "crd".
+ArrayName: TypeAlias = tuple[int, str]
+
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Storage:
+    """All that is fixed about how a sparse tensor is stored.
+
+    A distribution that cuts a lower level makes one tree for each block of it, so that what a point
+    owns is one range of every array. The trees' roots are the parents of the first level.
+    """
+
+    shape: tuple[int, ...]
+    format: Format
+    #: For each level, where its blocks start.
+    blocks: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def uncut(cls, shape: tuple[int, ...], format: Format) -> "Storage":
+        return cls(shape, format, ((0,),) * len(shape))
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self.format.levels
+
+    @cached_property
+    def extents(self) -> tuple[int, ...]:
+        """Level by level."""
+        return tuple(self.shape[axis] for axis in self.format.order)
+
+    @cached_property
+    def roots(self) -> int:
+        return math.prod(map(len, self.blocks))
+
+    @cached_property
+    def array_names(self) -> list[ArrayName]:
+        return [(depth, name) for depth, level in enumerate(self.levels) for name in level.arrays]
+
+    def root_of(self, coordinates: Coordinates) -> Ints:
+        """The tree that holds each entry. The coordinates are given level by level."""
+        root = np.zeros(len(coordinates[0]), np.int64)
+        for starts, column in zip(self.blocks, coordinates, strict=True):
+            if len(starts) > 1:
+                root = root * len(starts) + np.searchsorted(starts, column, "right") - 1
+        return root
+
+    def is_cut(self, depth: int, values: range) -> bool:
+        """Whether these coordinates are less than all of their block."""
+        edges = (*self.blocks[depth], self.extents[depth])
+        block = bisect_right(self.blocks[depth], values.start) - 1
+        return len(values) < edges[block + 1] - edges[block]
+
+
+class Window(NamedTuple):
+    """What lies under a root, within a box: a range of positions at each level."""
+
+    #: -1 if there is none.
+    root: int
+    spans: list[PositionSpan]
+    #: Whether the ranges hold nothing that is outside the box.
+    is_exact: bool = True
+
+    def of_array(self, name: ArrayName | None) -> PositionSpan:
+        """The values, which have no name, lie like the last level's coordinates."""
+        depth, array = name or (-1, "crd")
+        if array == "crd":
+            return self.spans[depth]
+        lo, hi = self.spans[depth - 1] if depth else (max(self.root, 0), self.root + 1)
+        return lo, hi + (hi > lo)
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    storage: Storage
+    arrays: tuple[LevelArrays, ...]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """The positions at each level."""
+        return [hi for _, hi in self.image(-1, (0, self.storage.roots))]
+
+    def image(self, depth: int, span: PositionSpan) -> list[PositionSpan]:
+        """A range at one level, as ranges at all levels below it."""
+        spans = []
+        for level, arrays in list(zip(self.storage.levels, self.arrays, strict=True))[depth + 1 :]:
+            lo, hi = level.children(arrays, *span)
+            spans.append(span := (int(lo), int(hi)))
+        return spans
+
+    def preimage(self, depth: int, positions: Any) -> list[Any]:
+        """The nodes on the way to positions at one level: their roots, and so on down to them."""
+        path = [positions]
+        for at in range(depth, -1, -1):
+            path.insert(0, self.storage.levels[at].parent(self.arrays[at], path[0]))
+        return path
+
+    def window(self, root: int, box: Sequence[range]) -> Window:
+        """Ranges are narrowed by coordinate for as long as they have one parent."""
+        spans, span, has_one_parent, is_exact = [], (root, root + 1), True, True
+        for depth, (level, arrays) in enumerate(zip(self.storage.levels, self.arrays, strict=True)):
+            lo, hi = map(int, level.children(arrays, *span))
+            values = box[depth]
+            if has_one_parent:
+                lo, hi = (level.seek(arrays, lo, hi, c) for c in (values.start, values[-1] + 1))
+            elif self.storage.is_cut(depth, values):
+                is_exact = False
+            has_one_parent &= len(values) == 1
+            is_exact &= values.step == 1
+            spans.append(span := (lo, hi))
+        return Window(root, spans, is_exact)
+
+    def count(self, window: Window, box: Sequence[range]) -> int:
+        """The values that are stored in a box."""
+        lo, hi = window.spans[-1]
+        if window.is_exact:
+            return hi - lo
+        total = 0
+        for start in range(lo, hi, _CHUNK):
+            inside = np.ones(min(_CHUNK, hi - start), bool)
+            for c, values in zip(self.coordinates(start, start + len(inside)), box, strict=True):
+                offset = c.astype(np.int64) - values.start
+                inside &= (offset >= 0) & (c <= values[-1]) & (offset % values.step == 0)
+            total += int(inside.sum())
+        return total
+
+    def coordinates(self, lo: int, hi: int) -> list[NDArray[Any]]:
+        """Level by level, the coordinates of the values from position `lo` up to `hi`."""
+        if hi <= lo:
+            return [np.zeros(0, np.int64) for _ in self.arrays]
+        columns: list[NDArray[Any]] = []
+        node: Any = slice(None)  # each value's ancestor, counted from `lo`
+        for level, arrays in zip(self.storage.levels[::-1], self.arrays[::-1], strict=True):
+            here = np.arange(lo, hi) if level.is_full else slice(lo, hi)
+            columns.insert(0, level.coordinate(arrays, here)[node])
+            if len(columns) < len(self.arrays) and not level.shares_positions:
+                parents = level.parents(arrays, lo, hi)
+                lo, hi = int(parents[0]), int(parents[-1]) + 1
+                node = (parents - lo)[node]
+        return columns
+
+    def keys(self, depth: int, positions: Ints) -> Ints:
+        """The coordinates of nodes at one level, with a column for each level down to it."""
+        path = self.preimage(depth, positions)[1:]
+        levels = zip(self.storage.levels, self.arrays, path, strict=False)
+        columns = [level.coordinate(arrays, nodes) for level, arrays, nodes in levels]
+        return np.stack(columns, axis=1, dtype=np.int64)

@@ -1,0 +1,189 @@
+"""Makes tensors: from an array, or a tile at a time so that no rank holds the whole."""
+
+import operator
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from distal_legate.leaves.dense.blas_threads import one_thread
+from distal_legate.leaves.dense.conversion import unbroadcast
+from distal_legate.leaves.elementwise.slabs import slabs
+from distal_legate.leaves.elementwise.uniform import fill_uniform
+from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.formats import Format, economical, fitted
+from distal_legate.notation.symmetry import Groups, symmetry_as
+from distal_legate.planning.launches import Mode
+from distal_legate.runtime import agreement, config, interop
+from distal_legate.tensor.sparse import SparseTensor
+from distal_legate.tensor.sparse_arrays import is_sparse_array, natural_format, take_checked
+from distal_legate.tensor.tensor import Tensor
+
+_SLAB = 1 << 16
+#: At this many places, the ranks compare what their functions give.
+_SAMPLES = 256
+
+
+def tensor(
+    values: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    format: Format | None = None,
+    distribution: Distribution | None = None,
+    name: str | None = None,
+    symmetry: Groups = None,
+) -> Tensor:
+    """A tensor with a copy of these values, which are sparse if `format` or they themselves are.
+
+    They come from NumPy, cuPyNumeric, a Legate store, a tensor, SciPy, pydata sparse or
+    legate-sparse.
+    """
+    if format is None and not symmetry:
+        if isinstance(values, Tensor):
+            format = values.format
+        elif is_sparse_array(values):
+            format = natural_format(values)
+    if np.ma.is_masked(values):
+        raise TypeError("A tensor cannot hold an array that has a mask of missing values.")
+    source: Any
+    if is_sparse_array(values):
+        source = values
+    elif not interop.is_foreign(values):
+        source = values = np.asarray(values, None if isinstance(values, np.ndarray) else dtype)
+        if dtype is not None:
+            values = np.broadcast_to(unbroadcast(values).astype(dtype, copy=False), values.shape)
+    else:
+        source = values if isinstance(values, Tensor) else interop.Foreign(values)
+    dtype = source.dtype if dtype is None else dtype
+    if symmetry is None and format is None and isinstance(values, Tensor):
+        symmetry = symmetry_as(values.symmetry, values.dtype, np.dtype(dtype))
+    result = zeros(
+        source.shape, dtype, format=format, distribution=distribution, name=name, symmetry=symmetry
+    )
+    result[...] = values
+    return result
+
+
+def zeros(
+    shape: int | Sequence[int],
+    dtype: DTypeLike = "float64",
+    *,
+    format: Format | None = None,
+    distribution: Distribution | None = None,
+    name: str | None = None,
+    symmetry: Groups = None,
+) -> Tensor:
+    """It takes no memory until its first use."""
+    extents = as_shape(shape)
+    if format is not None and fitted(format, extents):
+        if symmetry:
+            raise ValueError(f"A tensor is sparse or packed, and not both {format} and {symmetry}.")
+        return SparseTensor(extents, dtype, format, distribution, name)
+    return Tensor(extents, dtype, distribution, name, symmetry)
+
+
+def from_coordinates(
+    coordinates: Sequence[Any],
+    values: Any,
+    shape: int | Sequence[int],
+    *,
+    format: Format | None = None,
+    distribution: Distribution | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """A sparse tensor, from its values and an array of zero-based coordinates for each dimension.
+
+    Entries may come in any order, and duplicates add up. The default format is compressed at every
+    level, but dense at the first if most of its coordinates could be in use.
+    """
+    extents, values = as_shape(shape), np.asarray(values)
+    if not extents:
+        raise ValueError("A scalar has no coordinates, so the shape cannot be ().")
+    is_dense = format is not None and not fitted(format, extents)
+    levels = economical(extents, values.size) if format is None or is_dense else format
+    result = SparseTensor(extents, values.dtype, levels, distribution, name)
+    take_checked(result.contents, coordinates, values)
+    return (
+        tensor(result, format=format, distribution=distribution, name=name) if is_dense else result
+    )
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    except TypeError:
+        raise TypeError(f"A shape is a tuple of whole numbers, not {shape!r}.") from None
+
+
+def from_function(
+    function: Callable[..., Any],
+    shape: int | Sequence[int],
+    dtype: DTypeLike = "float64",
+    *,
+    distribution: Distribution | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """The tensor whose element `[i, j, ...]` is `function(i, j, ...)`.
+
+    As with `numpy.fromfunction`, the arguments are arrays of coordinates: integers here. The
+    function is called on each part of the tensor where that part lives, from several threads.
+    """
+    if not callable(function):
+        raise TypeError(f"from_function takes a function and then a shape, not {function!r}.")
+    result = zeros(shape, dtype, distribution=distribution, name=name)
+
+    def fill(slab: NDArray[Any], coordinates: Sequence[NDArray[np.int64]]) -> None:
+        arguments = [np.broadcast_to(c, slab.shape) for c in coordinates[: result.ndim]]
+        with one_thread():
+            values = function(*arguments)
+        if np.iscomplexobj(values) and slab.dtype.kind != "c":
+            raise TypeError(f"The function gives complex values, which {slab.dtype} cannot hold.")
+        if values is None:
+            raise TypeError("The function returned None, and must return the values.")
+        slab[...] = values
+
+    if result.size and config.hardware().ranks > 1:
+        extents = result.shape or (1,)
+        sample = np.empty((_SAMPLES, *[1] * (len(extents) - 1)), result.dtype)
+        numbers = np.random.default_rng(0)
+        fill(sample, [numbers.integers(n, size=sample.shape) for n in extents])
+        agreement.check_same("What the function returns", result.shape, sample)
+    return _filled(result, fill)
+
+
+def random(
+    shape: int | Sequence[int],
+    dtype: DTypeLike = "float64",
+    *,
+    seed: int | None = None,
+    distribution: Distribution | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Uniform on [0, 1). An element depends on the seed and its position, never on the machine.
+
+    Without a seed, a program's first such tensor has one stream, its second another, and so on.
+    """
+    result = zeros(shape, dtype, distribution=distribution, name=name)
+    if result.dtype.kind not in "fc":
+        raise TypeError(f"random gives floating-point or complex values, not {result.dtype}.")
+    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+    streams = np.random.SeedSequence(seed) if seed is not None else _unseeded.spawn(1)[0]
+    key, extents = np.asarray(streams.generate_state(2, np.uint64), np.uint64), result.shape or (1,)
+    agreement.check_same("The seed", (key.tolist(), extents))
+    return _filled(result, lambda slab, at: fill_uniform(slab, at, extents, key))
+
+
+_unseeded = np.random.SeedSequence(0)
+
+
+def _filled(result: Tensor, fill: Callable[[NDArray[Any], Sequence[Any]], None]) -> Tensor:
+    def fill_tile(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
+        for slab, start in slabs(tile, lo, _SLAB):
+            fill(slab, stored.coordinates(start, slab.shape) or [np.zeros(1, np.int64)])
+
+    stored = result.arrangement
+    result.contents.visit(Mode.WRITE, fill_tile)
+    return result

@@ -1,0 +1,51 @@
+"""Between a dense NumPy array and the values of a packed or cyclic store."""
+
+import numpy as np
+
+from distal_legate.compiler.packed.checking import Comparison
+from distal_legate.leaves.elementwise.slabs import slabs
+from distal_legate.leaves.packed.generators.pack import EXPAND, PUT
+from distal_legate.leaves.packed.transfer import Held, transfer
+from distal_legate.notation.dtypes import Array
+from distal_legate.notation.index import Index
+from distal_legate.notation.symmetry import Symmetry
+from distal_legate.planning.packed.frames import Lookup, View
+from distal_legate.storage.packed.arrangement import Arrangement
+from distal_legate.storage.packed.orders import Order, order_of
+
+_SLAB = 1 << 20
+
+
+def unpacked(values: Array, stored: Arrangement, shape: tuple[int, ...]) -> Array:
+    dense = np.zeros(shape, values.dtype)
+    _transfer(EXPAND, dense, (0,) * len(shape), values, stored)
+    return dense
+
+
+def packed(dense: Array, stored: Arrangement, groups: Symmetry, tolerance: float) -> Array:
+    """Raises unless the array is what the result unpacks to."""
+    values, origin = np.empty(stored.shape, dense.dtype), (0,) * dense.ndim
+    _transfer(PUT, dense, origin, values, stored)
+    if groups and dense.size:
+        comparison = Comparison()
+        for slab, lo in slabs(dense, origin, _SLAB):
+            _transfer(EXPAND, image := np.zeros(slab.shape, slab.dtype), lo, values, stored)
+            comparison.add(slab, image)
+        comparison.require(f"The array of shape {dense.shape}", groups, tolerance)
+    return values
+
+
+def _transfer(
+    mode: int, block: Array, lo: tuple[int, ...], values: Array, stored: Arrangement
+) -> None:
+    if not values.size:
+        return
+    box = {Index(str(axis)): range(at, at + block.shape[axis]) for axis, at in enumerate(lo)}
+    indices, lookups = list(box), []
+    orders: dict[Index, Order] = {}
+    for axes, order in zip(stored.axes, stored.orders, strict=True):
+        lookups.append(Lookup(order, tuple((indices[axis], 0) for axis in axes), None))
+        orders |= {indices[axis]: order_of(order.extent) for axis in axes}
+    view = View(0, tuple(lookups))
+    block = block.transpose([indices.index(index) for index in view.indices])
+    transfer(mode, block, Held.box(values, view, [0] * values.ndim), view, box, orders)

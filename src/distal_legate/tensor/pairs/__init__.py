@@ -1,0 +1,1 @@
+"""Single elements, by their flat indices."""

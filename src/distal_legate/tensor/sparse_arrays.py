@@ -1,0 +1,122 @@
+"""Other libraries' sparse arrays: SciPy's, pydata sparse's and legate-sparse's."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distal_legate.notation.formats import COO, CSC, CSR, Format
+from distal_legate.notation.levels import LevelArrays, coordinate_dtype
+from distal_legate.runtime import agreement, legate_sparse
+from distal_legate.runtime.sparse import Borrowed, Pattern, SparseContents, Vector
+from distal_legate.storage.sparse.trees import Storage, Trees
+
+
+def is_sparse_type(cls: type) -> bool:
+    """A library that has not been imported has no instances."""
+    scipy, pydata = sys.modules.get("scipy.sparse"), sys.modules.get("sparse")
+    bases = (scipy.sparray, scipy.spmatrix) if scipy else ()
+    return issubclass(cls, (*bases, getattr(pydata, "SparseArray", ())))
+
+
+def is_sparse_array(value: object) -> bool:
+    return is_sparse_type(type(value)) or legate_sparse.is_csr_array(value)
+
+
+def natural_format(array: Any) -> Format:
+    if legate_sparse.is_csr_array(array):
+        return CSR
+    name = getattr(array, "format", "") if len(array.shape) == 2 else ""
+    return {"csr": CSR, "bsr": CSR, "lil": CSR, "csc": CSC}.get(name, COO)
+
+
+def load(contents: SparseContents, array: Any, *, may_borrow: bool = False) -> None:
+    """Give `contents` an array's entries. With `may_borrow`, the array must stay as it is."""
+    if legate_sparse.is_csr_array(array):
+        take_checked(contents, *legate_sparse.entries(array))
+    elif hasattr(array, "fill_value"):  # pydata sparse
+        if array.fill_value != 0:
+            raise ValueError(f"A sparse operand's fill value must be 0, not {array.fill_value}.")
+        listed = array.asformat("coo")
+        take_checked(contents, list(listed.coords), listed.data)
+    elif (trees := _compressed(array)) and trees.storage == contents.storage:
+        values = np.require(array.data[: trees.sizes[-1]], contents.dtype, ["C", "A"])
+        _check_same(contents, trees.arrays[1].pos, trees.arrays[1].crd, values)
+        if not may_borrow:
+            extent, pos, crd = trees.arrays[1]
+            trees = Trees(trees.storage, (trees.arrays[0], LevelArrays(extent, pos, crd.copy())))
+        kind = Borrowed if may_borrow else Vector
+        contents.take(Pattern.of(trees, kind), kind.of(values if may_borrow else values.copy()))
+    else:
+        listed = array.tocoo(copy=False)
+        take_checked(contents, listed.coords, listed.data)
+
+
+def take_checked(contents: SparseContents, coordinates: Sequence[Any], values: Any) -> None:
+    shape, values = contents.shape, np.asarray(values)
+    columns = [np.asarray(column) for column in coordinates]
+    shapes = [array.shape for array in (*columns, values)]
+    if shapes != [(values.size,)] * (len(shape) + 1):
+        raise ValueError(
+            f"A tensor of shape {shape} takes {len(shape)} lists of coordinates and a list of "
+            f"values, all of one length, and not the shapes {shapes}."
+        )
+    _check_same(contents, *columns, values)
+    for axis, (column, extent) in enumerate(zip(columns, shape, strict=True)):
+        if column.size and column.dtype.kind not in "iu":
+            raise TypeError(f"Coordinates are whole numbers, not {column.dtype}.")
+        _check_inside(column, axis, extent)
+    narrow = zip(columns, map(coordinate_dtype, shape), strict=True)
+    contents.take_entries([column.astype(dtype, copy=False) for column, dtype in narrow], values)
+
+
+def to_scipy(contents: SparseContents) -> Any:
+    import scipy.sparse
+
+    storage, values = contents.storage, contents.values.download()
+    if storage.format in (CSR, CSC) and storage.roots == 1:
+        pos, crd = (vector.download() for vector in contents.pattern.arrays.values())
+        pos = pos.astype(coordinate_dtype(max(len(crd), *storage.shape)))
+        kind = scipy.sparse.csr_array if storage.format == CSR else scipy.sparse.csc_array
+        return kind((values, crd, pos), storage.shape)
+    coordinates = tuple(np.array(column) for column in contents.pattern.coordinates())
+    result = scipy.sparse.coo_array((values, coordinates), storage.shape)
+    return result.asformat({CSR: "csr", CSC: "csc"}.get(storage.format, "coo"))
+
+
+def _compressed(array: Any) -> Trees | None:
+    """A SciPy matrix's own pattern, if its rows or columns are sorted and free of duplicates."""
+    if array.format not in ("csr", "csc") or array.ndim != 2:
+        return None
+    storage = Storage.uncut(array.shape, natural_format(array))
+    (outer, inner), pos = storage.extents, np.array(array.indptr, np.int64)
+    stored = min(len(array.indices), len(array.data))
+    if len(pos) != outer + 1 or pos[0] or pos[-1] > stored or (pos[1:] < pos[:-1]).any():
+        raise ValueError(
+            f"The {array.format} array's indptr does not describe its {stored} values."
+        )
+    crd = array.indices[: pos[-1]]
+    # SciPy's own flag goes stale when the indices are changed in place.
+    falls = np.flatnonzero(crd[1:] <= crd[:-1]) + 1
+    begins = np.zeros(len(crd) + 1, bool)
+    begins[pos] = True
+    is_sorted = begins[falls].all()
+    ends = np.concatenate([crd[:1], crd[-1:], crd[falls], crd[falls - 1]])
+    _check_inside(ends, storage.format.order[1], inner)
+    if not is_sorted:
+        return None
+    crd = np.require(crd, coordinate_dtype(inner), ["C", "A"])
+    return Trees(storage, (LevelArrays(outer), LevelArrays(inner, pos, crd)))
+
+
+def _check_inside(column: NDArray[Any], axis: int, extent: int) -> None:
+    for coordinate in (column.min(), column.max()) if column.size else ():
+        if not 0 <= coordinate < extent:
+            raise ValueError(f"Axis {axis} has extent {extent}, and no coordinate {coordinate}.")
+
+
+def _check_same(contents: SparseContents, *arrays: NDArray[Any]) -> None:
+    for array in arrays:
+        agreement.check_same(f"A sparse array of shape {contents.shape}", contents.storage, array)

@@ -1,0 +1,152 @@
+"""Runs on real GPUs. With DISTAL_REQUIRE_GPU=1, having none is a failure."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+import scipy.sparse
+from array_cases import DTYPES, PRODUCTS, WIDE, check_contraction
+from gpu_cases import random_gpu_case
+from programs import under_python
+from random_cases import check_automatic_schedule, check_random_schedule
+from sparse_cases import check_named_kernels, check_random_sparse_statement, named_kernels
+
+import distal_legate as dl
+from distal_legate.compiler.sparse.choice import runs_on_gpus
+from distal_legate.runtime import config
+
+HARDWARE = config.hardware()
+pytestmark = pytest.mark.skipif(
+    not HARDWARE.has_cupy and not os.environ.get("DISTAL_REQUIRE_GPU"),
+    reason="CuPy is not installed" if HARDWARE.gpus else "this process has no GPU",
+)
+GPUS = dl.Machine(2, kind="gpu")
+i, j, k, io, ii = dl.indices("i j k io ii")
+
+
+@pytest.fixture(autouse=True)
+def _has_gpus():
+    assert HARDWARE.has_cupy, "these tests need a GPU and CuPy"
+
+
+@pytest.mark.parametrize("leaf", [None, "cupynumeric"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_type_and_many_axes(dtype, leaf):
+    for number, subscripts in enumerate(PRODUCTS + WIDE):
+        check_contraction(subscripts, dtype, leaf, adds=number % 2 and dtype != "?", machine=GPUS)
+
+
+def test_random_schedules():
+    for seed in range(100):
+        check_random_schedule(random.Random(seed), most_calls=12)
+        check_random_schedule(random.Random(seed), "cupynumeric", most_calls=4)
+        check_automatic_schedule(random.Random(seed))
+
+
+def test_gpus_are_the_default_and_the_host_never_reads_stale_values():
+    A, B = dl.zeros((64, 64)), dl.random((64, 64))
+    b = B.numpy()
+    assert "processors: GPUs" in str(dl.explain("ik,kj->ij", B, B))
+    for count in (1, 2, 3):
+        A[i, j] += B[i, k] * B[k, j]
+        np.testing.assert_allclose(A.numpy(), count * b @ b)
+    assert A.contents.store().allocation.in_framebuffers
+
+
+def test_host_arrays_and_a_kernel_of_ones_own(compiled):
+    def double(out, values):
+        assert isinstance(values, np.ndarray)
+        out += 2 * values
+
+    b = np.arange(36.0).reshape(6, 6)
+    np.testing.assert_array_equal(dl.einsum("ik,kj->ij", b, b), b @ b)
+    A, B = dl.zeros((6, 6)), dl.tensor(b) @ dl.tensor(b)
+    rows = dl.schedule(A[i, j], B[i, j]).distribute([i], [io], [ii], GPUS)
+    rows.substitute([ii, j], double).compile()()
+    np.testing.assert_array_equal((A + B).numpy(), 3 * b @ b)
+
+
+def test_float32_keeps_its_precision_unless_tf32_is_asked_for():
+    b = np.random.default_rng(0).standard_normal((1024, 1024), np.float32)
+    B, exact = dl.tensor(b), b.astype(float) @ b
+
+    def error():
+        return np.linalg.norm((B @ B).numpy() - exact) / np.linalg.norm(exact)
+
+    with dl.options(tf32=True):
+        assert error() < 2e-3
+    assert error() < 5e-6
+
+
+def test_more_than_the_framebuffer_holds():
+    program = """
+        import numpy as np
+        import distal_legate as dl
+
+        B = dl.random((4096, 4096))
+        assert "streamed from the host" in str(dl.explain("ik,kj->ij", B, B))
+        np.testing.assert_allclose((B @ B).numpy(), B.numpy() @ B.numpy())
+        doubled = [2 * dl.tensor(np.full((1024, 1024), float(n))) for n in range(40)]
+        assert [T.numpy().mean() for T in doubled] == list(range(0, 80, 2))
+    """
+    under_python(program, env={"LEGATE_CONFIG": "--gpus 1 --fbmem 128"})
+
+
+@pytest.mark.parametrize("by_rows", [False, True])
+def test_the_sparse_benchmarks_kernels(by_rows):
+    check_named_kernels(dl.Machine(3, kind="gpu"), by_rows)
+
+
+def test_sparse_statements_go_to_gpus_by_default():
+    kernels = named_kernels(dl.Machine(1), lambda ndim: f"{'xyz'[:ndim]}->x")
+    for name, (left, right, _, expected) in kernels.items():
+        schedule = dl.automatic(dl.schedule(left, right))
+        on_gpus = runs_on_gpus(schedule.nest, schedule.tensors, HARDWARE)
+        assert on_gpus == (name not in ("SpGEMM", "SpTTV into CSR"))
+        schedule.compile()()
+        np.testing.assert_array_equal(left.tensor.numpy(), expected, name)
+
+
+def test_random_sparse_statements():
+    for seed in range(100):
+        case, schedule = random_gpu_case(seed)
+        schedule.compile()()
+        case.check()
+        check_random_sparse_statement(seed)
+
+
+def test_scipys_arrays_in_many_blocks_of_threads():
+    b = scipy.sparse.random_array((20_000, 20_000), density=0.002, format="csr", rng=0)
+    x, u = np.random.default_rng(0).random((2, 20_000, 8))
+    np.testing.assert_allclose(dl.einsum("ij,jk->ik", b, x), b @ x)
+    np.testing.assert_allclose(dl.einsum("ij,jk,kl->il", b, x, u[:8]), b @ x @ u[:8])
+    total = dl.tensor(b) + dl.tensor(b.T.tocsr())
+    assert (total.scipy() != b + b.T).nnz == 0
+
+
+def test_a_sparse_statement_that_does_not_fit_runs_on_cpus():
+    program = """
+        import numpy as np
+        import scipy.sparse
+        import distal_legate as dl
+
+        b, x = scipy.sparse.eye_array(8_000_000, format="csr"), dl.random(8_000_000)
+        y = dl.tensor(b) @ x
+        np.testing.assert_array_equal(y.numpy(), x.numpy())
+        assert not y.contents.store().allocation.in_framebuffers
+    """
+    under_python(program, env={"LEGATE_CONFIG": "--gpus 1 --fbmem 128"})
+
+
+def test_work_on_cpus_sees_what_gpus_wrote(tmp_path):
+    B = dl.random((96, 96))
+    b, A = B.numpy(), B @ B
+    perm, L, U = dl.linalg.lu(A, GPUS)
+    np.testing.assert_allclose((L @ U).numpy(), (b @ b)[perm])
+    S = dl.zeros((96, 96), symmetry=[dl.Symmetric(0, 1)])
+    S[i, j] = A[i, j] + A[j, i]
+    cyclic = dl.tensor(b, distribution=dl.Distribution("xy->x", GPUS, block=(1, 1)))
+    dl.write(tmp_path / "a.npy", (S + S) @ cyclic)
+    read = dl.read(tmp_path / "a.npy", distribution=dl.Distribution("xy->x", GPUS))
+    np.testing.assert_allclose((2 * read).numpy(), 4 * (b @ b + (b @ b).T) @ b)
