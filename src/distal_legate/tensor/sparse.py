@@ -1,5 +1,6 @@
 """Tensors that store only some of their elements."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from distal_legate.notation.formats import CSR, Format, economical, fitted
 from distal_legate.runtime import interop, legate_sparse, pool
 from distal_legate.runtime.sparse import SparseContents, Vector
 from distal_legate.storage.sparse.homes import owned, storage_of
-from distal_legate.tensor import sparse_arrays
+from distal_legate.tensor import pickling, sparse_arrays
 from distal_legate.tensor.operators import (
     IN_INDEX_NOTATION,
     OVERRIDES,
@@ -168,8 +169,7 @@ class SparseTensor(Tensor):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        description = (self.shape, self.dtype, self.format, self.distribution, self.name)
-        return SparseTensor, description, self.coordinates()
+        return pickling.reduced(self, self.coordinates())
 
     def __setstate__(self, entries: Any) -> None:
         sparse_arrays.take_checked(self.contents, *entries)
@@ -210,6 +210,8 @@ class SparseTensor(Tensor):
 
 
 Tensor.of_sparse_array = SparseTensor.of
+# The name under which pickles of format 1 look for this module.
+sys.modules["distal_legate.sparse_tensor"] = sys.modules[__name__]
 
 
 def _unsupported(function: Any) -> TypeError:

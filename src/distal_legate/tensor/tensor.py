@@ -20,7 +20,7 @@ from distal_legate.runtime import interop
 from distal_legate.runtime.contents import Contents
 from distal_legate.storage.homes import home_of
 from distal_legate.storage.packed.arrangement import Arrangement, arrangement_of
-from distal_legate.tensor import mapping, reductions
+from distal_legate.tensor import mapping, pickling, reductions
 from distal_legate.tensor import packed as host
 from distal_legate.tensor.operators import Operators, assign
 from distal_legate.tensor.pairs import interface as pairs
@@ -264,8 +264,7 @@ class Tensor(Operators):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self.shape, self.dtype, self.distribution, self.name, self.symmetry)
-        return Tensor, arguments, self.contents.download()
+        return pickling.reduced(self, self.contents.download())
 
     def __setstate__(self, values: NDArray[Any]) -> None:
         self.contents.upload(values)
