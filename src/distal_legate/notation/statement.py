@@ -1,8 +1,11 @@
 """A checked assignment in index notation: a hashable value that holds no data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
@@ -23,6 +26,9 @@ class Operand:
     #: With a level for each dimension. A dense operand has none.
     format: Format | None = None
     symmetry: Symmetry = ()
+    #: Whether every rank has all of it on its host, as it has a number. It is only read, and it
+    #: has no home and no traffic.
+    is_local: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,40 @@ class Temporary:
 
 
 @dataclass(frozen=True)
+class Call:
+    """A function of single elements: a ufunc, `np.where`, `np.real`, `np.imag` or `converted`."""
+
+    function: Callable[..., Any]
+    arguments: "tuple[Source, ...]"
+    #: What each argument is converted to.
+    types: tuple[DType, ...]
+    dtype: DType
+
+    @cached_property
+    def indices(self) -> tuple[Index, ...]:
+        return distinct(index for argument in self.arguments for index in argument.indices)
+
+
+Source: TypeAlias = Use | Temporary | Call
+
+
+def converted(values: Any) -> Any:
+    """The function of a `Call` that only changes the type."""
+    return values
+
+
+def operands_of(source: Source) -> Iterator[Use | Temporary]:
+    """The source itself, or if it is a function, what lies under that and its inner functions."""
+    if isinstance(source, Call):
+        for argument in source.arguments:
+            yield from operands_of(argument)
+    else:
+        yield source
+
+
+@dataclass(frozen=True)
 class Factor:
-    source: Use | Temporary
+    source: Source
     conjugate: bool = False
 
 
@@ -75,6 +113,8 @@ class Term:
     factors: tuple[Factor, ...]
     #: Summed indices that this term lacks. It is added only where they are all 0, so just once.
     once: frozenset[Index] = frozenset()
+    #: Numbers that multiply the coefficient. They are local operands, so a plan serves any values.
+    scales: tuple[Use, ...] = ()
 
     @property
     def indices(self) -> tuple[Index, ...]:
@@ -82,7 +122,13 @@ class Term:
 
     @property
     def temporaries(self) -> list[Temporary]:
-        return [f.source for f in self.factors if isinstance(f.source, Temporary)]
+        return [x for f in self.factors for x in operands_of(f.source) if isinstance(x, Temporary)]
+
+    @property
+    def uses(self) -> list[Use]:
+        """All that it reads, other than through its temporaries."""
+        found = (x for f in self.factors for x in operands_of(f.source) if isinstance(x, Use))
+        return [*found, *self.scales]
 
 
 @dataclass(frozen=True)
@@ -104,6 +150,14 @@ class Statement:
     bundles: tuple[Bundle, ...] = ()
     #: Whether it has packed or cyclic tensors and the scheduler chose its loops.
     is_automatic: bool = False
+    #: What combines values along the indices that the target lacks, and so partial results too:
+    #: add, multiply, minimum or maximum. Unless it is add, there is one term and beta is 0.
+    operator: np.ufunc = np.add
+    #: Further targets, each with its operator, which a leaf of several statements overwrites. Their
+    #: partial results have their own types, and each point makes one call of the leaf.
+    others: tuple[tuple[Use, np.ufunc], ...] = ()
+    #: The indices that the automatic schedule leaves whole, since the leaf needs all their values.
+    uncut: frozenset[Index] = frozenset()
 
     @cached_property
     def extents(self) -> dict[Index, int]:
@@ -148,7 +202,9 @@ class Statement:
         """Whether a term has an index of extent 0, and so adds nothing."""
         return any(self.extents[index] == 0 for index in term.indices)
 
-    def name_of(self, source: Use | Temporary) -> str:
+    def name_of(self, source: Source) -> str:
+        if isinstance(source, Call):
+            return f"{source.function.__name__}({listed(map(self.name_of, source.arguments))})"
         if isinstance(source, Temporary):
             return f"{source.name}[{listed(source.indices) or '()'}]"
         return f"{self.operands[source.slot].name}[{listed(source.axes) or '()'}]"
