@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.compiler.kernel import current
-from distal_legate.compiler.packed.checking import check_of
+from distal_legate.compiler.packed.checking import check_of, needs_check
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.display import canvas
 from distal_legate.display.grids import Sheet, sheet_of
@@ -75,7 +75,8 @@ def _planned(nest: Nest) -> tuple[Plan, str]:
     if not any(map(is_arranged, nest.statement.operands)):
         return lower(nest), ""
     nest, note = with_bundles(nest), ""
-    if check := check_of(nest):
+    if needs_check(nest.statement, nest.method):
+        check = check_of(nest)
         nest = check.images[0].nest
         note = (
             f"\n(the symmetry is not proven, so {len(check.images)} mirror images are computed "

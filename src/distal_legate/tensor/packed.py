@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distal_legate.compiler.packed.checking import Comparison
+from distal_legate.compiler.packed.comparison import Comparison
 from distal_legate.leaves.elementwise.slabs import slabs
 from distal_legate.leaves.packed.generators.pack import EXPAND, PUT
 from distal_legate.leaves.packed.transfer import Held, transfer

@@ -1,29 +1,26 @@
 """Assignments that are not known to be symmetric: each mirror image is computed and compared."""
 
-import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from distal_legate.leaves.elementwise.slabs import slabs
-from distal_legate.notation.dtypes import Array, DType
-from distal_legate.notation.index import Index, listed
+from distal_legate.compiler.packed.comparison import Comparison, tolerance
+from distal_legate.notation.index import Index
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
 from distal_legate.notation.symmetry import Symmetric, Symmetry, images
-from distal_legate.planning.launches import Mode
+from distal_legate.planning.cost import Cost, in_sequence
 from distal_legate.planning.packed.frames import with_bundles
-from distal_legate.runtime import execution
 from distal_legate.runtime.contents import Contents
 from distal_legate.scheduling.machine_commands import divide_and_distribute
-from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.nest import Method, Nest
 from distal_legate.scheduling.substitution import is_users_own
-from distal_legate.storage.packed.arrangement import Arrangement
+from distal_legate.storage.packed.arrangement import arrangement_of
 
-_SLAB = 1 << 16
+#: Runs a nest on these tensors as it is, with no check.
+Runner: TypeAlias = Callable[[Nest, Sequence[Any]], object]
 
 
 @dataclass(frozen=True)
@@ -49,13 +46,55 @@ class Check:
         return [*computed, self.after]
 
 
+@dataclass(frozen=True)
+class _Scratch:
+    """What a runner needs of a tensor."""
+
+    contents: Contents
+
+
+def needs_check(statement: Statement, method: Method | None = None) -> bool:
+    """Whether the statement may be refused for its values, so that it must run at once."""
+    return bool(_checked_groups(statement, method))
+
+
+def checked_cost(nest: Nest, cost: Callable[[Nest], Cost]) -> Cost:
+    """The cost of a nest that needs a check, given that of a nest with none."""
+    costs = [cost(part) for part in check_of(nest).nests]
+    # The last holds the target and the first image, as is done while the others are computed.
+    return in_sequence(costs, costs[-1].peak_bytes)
+
+
+def run_checked(nest: Nest, tensors: Sequence[Any], run: Runner) -> None:
+    """Run a nest that needs a check. If it fails that, raise and leave the target as it was."""
+    check = check_of(nest)
+    statement, holder = nest.statement, check.after.statement.operands[1]
+    stored, comparison, first = arrangement_of(holder), Comparison(), None
+    dtypes = [operand.dtype for operand in statement.operands]
+    for image in check.images:
+        result = _Scratch(Contents(stored.shape, holder.dtype, stored.layout))
+        if image.before:
+            run(image.before, [result, tensors[TARGET]])
+        run(image.nest, [result, *tensors[1:]])
+        if first:
+            comparison.add_stores(first.contents, result.contents, image.sign)
+        first = first or result
+    assert first is not None
+    comparison.add_diagonals(first.contents, stored, check.groups)
+    comparison.require(f"The right side of {statement}", check.groups, tolerance(dtypes))
+    run(check.after, [tensors[TARGET], first])
+
+
+def _checked_groups(statement: Statement, method: Method | None) -> Symmetry:
+    return statement.operands[TARGET].symmetry if is_users_own(method) else statement.unproven
+
+
 @lru_cache(maxsize=64)
-def check_of(nest: Nest) -> Check | None:
-    statement = nest.statement
+def check_of(nest: Nest) -> Check:
+    """The nests that stand for one that needs a check."""
+    statement = (nest := with_bundles(nest)).statement
     target, *operands = statement.operands
-    groups = target.symmetry if is_users_own(nest.method) else statement.unproven
-    if not groups:
-        return None
+    groups = _checked_groups(statement, nest.method)
     # An image keeps the diagonal of an antisymmetric group, which must turn out to be zero.
     weakened = tuple(Symmetric(*g.axes) if g in groups else g for g in target.symmetry)
     holder, points = replace(target, symmetry=weakened), math.prod(nest.grid)
@@ -78,76 +117,3 @@ def _copy(into: Operand, source: Operand, sign: int, points: int) -> Nest:
     # The comparison runs on CPUs, and this copy has no chunks in which to pass through a GPU.
     machine = Machine(points, kind="cpu")
     return divide_and_distribute(nest, nest.loops[0], Index("o"), Index("i"), machine)
-
-
-def tolerance(dtypes: Iterable[DType]) -> float:
-    """How far mirror images may differ, as a share of the largest finite magnitude."""
-    return max((float(np.finfo(d).eps) ** (2 / 3) for d in dtypes if d.kind in "fc"), default=0)
-
-
-class Comparison:
-    """The largest difference between values and their mirror images, and the largest value."""
-
-    def __init__(self) -> None:
-        self._seen = [(0.0, 0.0)]
-
-    def add(self, values: Array, image: Array, sign: int = 1) -> None:
-        origin = (0,) * values.ndim
-        pairs = zip(slabs(values, origin, _SLAB), slabs(image, origin, _SLAB), strict=True)
-        with np.errstate(all="ignore"):
-            self._seen += [_gap_and_size(a, b if sign > 0 else -b) for (a, _), (b, _) in pairs]
-
-    def add_stores(self, values: Contents, image: Contents, sign: int) -> None:
-        """Each point compares its tiles. This waits for it."""
-        values.visit_with(image, Mode.READ, lambda a, b: self.add(a, b, sign))
-        self.share()
-
-    def add_diagonals(self, values: Contents, stored: Arrangement, groups: Symmetry) -> None:
-        """NaN and the least integer equal their own images, but are not the zeros that are due."""
-        pairs = [pair for g in groups if g.sign < 0 for pair in itertools.combinations(g.axes, 2)]
-
-        def compare_diagonals(tile: Array, origin: tuple[int, ...]) -> None:
-            for slab, lo in slabs(tile, origin, _SLAB):
-                if (is_suspect := _is_own_negative(slab)).any():
-                    at = stored.coordinates(lo, slab.shape)
-                    for a, b in pairs:
-                        if len(wrong := slab[is_suspect & (at[a] == at[b])]):
-                            self.add(wrong, np.zeros_like(wrong))
-
-        if pairs:
-            values.visit(Mode.READ, compare_diagonals)
-            self.share()
-
-    def share(self) -> None:
-        """Let every rank know what all have seen."""
-        # Numbers that are not negative are ordered as their bits are.
-        own = np.max(self._seen, axis=0).view(np.int64)
-        gap, size = np.array([max(execution.gather(int(bits))) for bits in own]).view(np.float64)
-        self._seen = [(gap, size)]
-
-    def require(self, what: str, groups: Symmetry, share: float) -> None:
-        gap, size = np.max(self._seen, axis=0)
-        if gap > share * size:
-            raise ValueError(
-                f"{what} lacks the symmetry {listed(groups)}: mirror images differ by {gap:.3g}, "
-                f"and rounding explains {share * size:.3g}. To project onto it, use symmetrize or "
-                "antisymmetrize."
-            )
-
-
-def _is_own_negative(values: Array) -> Array:
-    """Zero aside."""
-    return np.isnan(values) if values.dtype.kind in "fc" else values == np.iinfo(values.dtype).min
-
-
-def _gap_and_size(a: Array, b: Array) -> tuple[float, float]:
-    if a.dtype.kind not in "fc":
-        differs = a != b
-        gaps = np.abs(a[differs].astype(float) - b[differs]).clip(min=1)
-        return float(gaps.max(initial=0)), 0
-    gap, size = np.abs(a - b).max(), np.abs(a).max()
-    if not np.isfinite(gap):
-        differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
-        gap = np.nan_to_num(np.abs(a - b)[differs].max(initial=0), nan=np.inf, posinf=np.inf)
-        size = np.abs(a[np.isfinite(a)]).max(initial=0)
-    return float(gap), float(min(size, np.finfo(a.dtype).max))

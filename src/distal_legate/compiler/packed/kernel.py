@@ -1,15 +1,15 @@
 """Costs and runs a schedule that has packed or cyclic tensors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
 from distal_legate.compiler.kernel import Kernel
-from distal_legate.compiler.packed.checking import Check, Comparison, check_of, tolerance
+from distal_legate.compiler.packed.checking import checked_cost, needs_check, run_checked
 from distal_legate.compiler.packed.launching import program_of
 from distal_legate.notation.statement import TARGET, Operand
-from distal_legate.planning.cost import Cost, cost_of, in_sequence
+from distal_legate.planning.cost import Cost, cost_of
 from distal_legate.planning.footprint import working_bytes
 from distal_legate.planning.launches import Program
 from distal_legate.planning.network import Network
@@ -22,15 +22,12 @@ from distal_legate.runtime.contents import Contents
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
 from distal_legate.storage.hardware import Hardware
-from distal_legate.storage.packed.arrangement import arrangement_of
 
 
 def arranged_cost(nest: Nest, network: Network) -> Cost:
-    if not (check := check_of(nest := with_bundles(nest))):
-        return _frame_cost(nest, network)
-    costs = [_frame_cost(part, network) for part in check.nests]
-    # The last holds the target and the first image, as is done while the others are computed.
-    return in_sequence(costs, costs[-1].peak_bytes)
+    if needs_check(nest.statement, nest.method):
+        return checked_cost(nest, partial(_frame_cost, network=network))
+    return _frame_cost(with_bundles(nest), network)
 
 
 def _frame_cost(nest: Nest, network: Network) -> Cost:
@@ -42,8 +39,8 @@ def _frame_cost(nest: Nest, network: Network) -> Cost:
 
 
 def arranged_kernel(nest: Nest, tensors: Sequence[Any], tune: int) -> Callable[[], None]:
-    if check := check_of(with_bundles(nest)):
-        return partial(_run_checked, nest, check, tensors, tune)
+    if needs_check(nest.statement, nest.method):
+        return partial(run_checked, nest, tensors, lambda part, given: _kernel(part, given, tune)())
     return _kernel(with_bundles(nest), tensors, tune)
 
 
@@ -58,11 +55,6 @@ class _Stored:
     @property
     def contents(self) -> Contents:
         return self._tensor.contents
-
-
-@dataclass(frozen=True)
-class _Image:
-    contents: Contents
 
 
 def _kernel(nest: Nest, tensors: Sequence[Any], tune: int) -> Callable[[], None]:
@@ -108,21 +100,3 @@ def _lowered(frame: Frame, hardware: Hardware, tune: int) -> tuple[Program, int]
     if hardware.ranks > 1 and program.launches:
         working = max(working, int(working_bytes(planned.plan).max()))
     return program, working
-
-
-def _run_checked(nest: Nest, check: Check, tensors: Sequence[Any], tune: int) -> None:
-    statement, holder = nest.statement, check.after.statement.operands[1]
-    stored, comparison, first = arrangement_of(holder), Comparison(), None
-    dtypes = [operand.dtype for operand in statement.operands]
-    for image in check.images:
-        result = _Image(Contents(stored.shape, holder.dtype, stored.layout))
-        if image.before:
-            _kernel(image.before, [result, tensors[TARGET]], tune)()
-        _kernel(image.nest, [result, *tensors[1:]], tune)()
-        if first:
-            comparison.add_stores(first.contents, result.contents, image.sign)
-        first = first or result
-    assert first is not None
-    comparison.add_diagonals(first.contents, stored, check.groups)
-    comparison.require(f"The right side of {statement}", check.groups, tolerance(dtypes))
-    _kernel(check.after, [tensors[TARGET], first], tune)()

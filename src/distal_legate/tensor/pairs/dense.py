@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distal_legate.compiler.packed.checking import Comparison, tolerance
+from distal_legate.compiler.packed.comparison import Comparison, tolerance
 from distal_legate.notation.index import listed
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import config, exchange
