@@ -8,6 +8,7 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from distal_legate.display import canvas
+from distal_legate.io.terminal import load_rich
 from distal_legate.notation.index import printable
 
 _MOST_ROWS = 40
@@ -59,6 +60,7 @@ class Picture:
         canvas.save(paint, path)
 
     def __repr__(self) -> str:
+        load_rich()
         from rich.console import Console
 
         buffer = io.StringIO()

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from distal_legate.io.terminal import load_rich
 
 #: Work that ends sooner shows nothing.
 _QUIET_SECONDS = 1.0
@@ -14,26 +14,38 @@ _QUIET_SECONDS = 1.0
 @contextmanager
 def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the amount done so far. The bar is erased at the end."""
-    console = Console(stderr=True)
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-    task, start = bar.add_task(description, total=total), time.monotonic()
+    bar, start = None, time.monotonic()
 
     def report(done: float) -> None:
-        bar.update(task, completed=done)
-        if console.is_interactive and time.monotonic() - start >= _QUIET_SECONDS:
-            bar.start()
+        nonlocal bar
+        if bar is None and time.monotonic() - start >= _QUIET_SECONDS:
+            bar = _started(description, total)
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done)
 
     try:
         yield report
     finally:
-        if bar.live.is_started:
+        if bar is not None:
             bar.stop()
+
+
+def _started(description: str, total: float) -> Any:
+    load_rich()
+    from rich import console, progress
+
+    terminal = console.Console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=terminal,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not terminal.is_interactive,
+    )
+    bar.add_task(description, total=total)
+    bar.start()
+    return bar
