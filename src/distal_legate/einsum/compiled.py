@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from distal_legate.einsum.layout import allocate
 from distal_legate.einsum.operands import OperandKind, check_writable, is_sparse
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.sparse import contract_sparse
-from distal_legate.leaves.dense.conversion import unbroadcast
+from distal_legate.einsum.unreadable import in_slabs, is_readable
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime.interop import to_cupynumeric
@@ -36,13 +37,17 @@ def contract(
         return _with_sparse(problem, kind, operands, out, machine)
     if kind is not OperandKind.HOST:
         return _in_legate(problem, kind, operands, out, machine)
-    arrays = [x if _is_native(x) else _made_native(x) for x in operands]
-    if out is not None and _takes_result(out, problem, arrays):
-        contract_arrays(problem, arrays, np.asarray(out), machine)
+    evaluate = partial(contract_arrays, machine=machine)
+    if out is not None and _takes_result(out, problem, operands):
+        in_slabs(problem, operands, np.asarray(out), evaluate)
         return out
     check_result(math.prod(problem.sizes[n] for n in problem.output) * problem.dtype.itemsize)
     result = allocate(problem, operands, order, core_axes)
-    contract_arrays(problem, arrays, result, machine)
+    in_slabs(problem, operands, result, evaluate)
+    return delivered_on_host(result, out)
+
+
+def delivered_on_host(result: Array, out: Any) -> Any:
     if out is None:
         return result if result.ndim else result[()]
     np.copyto(out, result, casting="unsafe")
@@ -94,24 +99,11 @@ def _delivered(result: Tensor, kind: OperandKind, out: Any) -> Any:
     return out
 
 
-def _made_native(array: Array) -> Array:
-    return np.broadcast_to(unbroadcast(array).astype(array.dtype.newbyteorder("=")), array.shape)
-
-
-def _is_native(array: Array) -> bool:
-    # NumPy calls a complex array aligned when its strides are whole halves of an element.
-    return (
-        array.dtype.isnative
-        and array.flags.aligned
-        and (array.dtype.kind != "c" or not any(step % array.itemsize for step in array.strides))
-    )
-
-
 def _takes_result(out: Array, problem: Problem, arrays: Sequence[Array]) -> bool:
     """Whether tasks can write straight into `out`."""
     return (
         out.dtype == problem.dtype
-        and _is_native(out)
+        and is_readable(out)
         and (out.flags.forc or not _may_overlap_itself(out))
         and not any(np.may_share_memory(out, array) for array in arrays)
     )

@@ -17,9 +17,10 @@ from distal_legate.tensor.tensor import Tensor
 class OperandKind(IntEnum):
     """A call has the highest kind among its operands and `out`."""
 
-    #: NumPy arrays, and what converts to them with nothing lost: lists, scalars, memory maps.
+    #: NumPy arrays, and what converts to them with nothing lost: lists, scalars, memory maps,
+    #: and subclasses that only carry attributes.
     HOST = 0
-    #: Subclasses and containers, whose type NumPy may carry over to the result.
+    #: Other subclasses and containers, whose type NumPy may carry over to the result.
     WRAPPED = 1
     #: Other libraries' sparse arrays.
     SPARSE = 2
@@ -101,13 +102,33 @@ def through_numpy(
     return out
 
 
+def with_numpys_type(result: Any, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """The result in the subclass that NumPy gives it, as seen on one element of each operand."""
+    if all(type(x) is np.ndarray or not isinstance(x, np.ndarray) for x in operands):
+        return result
+    corners = [x[(*[slice(1)] * x.ndim, ...)] for x in map(np.asanyarray, operands)]
+    with np.errstate(all="ignore"):
+        sample = function(*corners)
+    if type(sample) is np.ndarray or not isinstance(sample, np.ndarray):
+        return result
+    return sample.__array_wrap__(np.asarray(result), None, False)
+
+
+def _computes_as_ndarray(cls: type) -> bool:
+    """Masked arrays and `np.matrix` do not: their elements or their shapes mean something else."""
+    methods = ("__array_function__", "__array_ufunc__", "__getitem__")
+    return issubclass(cls, np.ndarray) and all(
+        getattr(cls, name) is getattr(np.ndarray, name) for name in methods
+    )
+
+
 @lru_cache(maxsize=256)
 def _kind_of_type(cls: type) -> OperandKind:
     if is_sparse_type(cls):
         return OperandKind.SPARSE
     if hasattr(cls, "__legate_data_interface__"):
         return OperandKind.TENSOR if issubclass(cls, Tensor) else OperandKind.CUPYNUMERIC
-    if cls in (np.ndarray, np.memmap) or issubclass(cls, np.generic):
+    if cls is np.memmap or issubclass(cls, np.generic) or _computes_as_ndarray(cls):
         return OperandKind.HOST
     inherited = np.ndarray.__array_function__
     if getattr(cls, "__array_function__", inherited) is not inherited:

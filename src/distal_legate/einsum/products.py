@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from distal_legate.einsum import originals
 from distal_legate.einsum.binding import Form, Shape, bind
 from distal_legate.einsum.casting import read_keywords
 from distal_legate.einsum.compiled import contract
@@ -18,6 +19,7 @@ from distal_legate.einsum.operands import (
     OperandKind,
     gather,
     through_numpy,
+    with_numpys_type,
 )
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.subscripts import LETTERS, Equation, batch_names
@@ -34,12 +36,12 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, machine: Machine | None = None) 
     kind, (a, b) = gather((a, b), None, machine)
     paired = _paired_axes(axes)
     if kind in LEFT_TO_NUMPY:
-        return through_numpy(np.tensordot, (a, b), axes=paired)
+        return through_numpy(originals.tensordot, (a, b), axes=paired)
     found = _tensordot_problem((a.shape, a.dtype), (b.shape, b.dtype), *paired)
     if found is None:
-        return through_numpy(np.tensordot, (a, b), axes=paired)
+        return through_numpy(originals.tensordot, (a, b), axes=paired)
     if is_delegated(kind, *found, (a, b), None, machine):
-        return np.tensordot(a, b, paired)
+        return originals.tensordot(a, b, paired)
     result = contract(found[0], kind, (a, b), None, machine)
     return np.asarray(result) if kind is OperandKind.HOST else result
 
@@ -55,7 +57,7 @@ def matmul(
         if len(out) != 1:
             raise ValueError(f"matmul has one result, and out is a tuple of {len(out)}.")
         (out,) = out
-    kind, (a, b) = gather((a, b), out, machine)
+    kind, (a, b) = gather(given := (a, b), out, machine)
     found = None
     if kind not in LEFT_TO_NUMPY and keywords.keys() <= _COMPILED_MATMUL_KEYWORDS:
         out_form = None if out is None else (out.shape, out.dtype)
@@ -63,18 +65,21 @@ def matmul(
             (a.shape, a.dtype), (b.shape, b.dtype), out_form, tuple(keywords.items())
         )
     if found is None:
-        return through_numpy(np.matmul, (a, b), out, **keywords)
+        return through_numpy(originals.matmul, given, out, **keywords)
     problem, effort, order = found
     if is_delegated(kind, problem, effort, (a, b), out, machine):
-        return np.matmul(a, b, out, **keywords)
-    return contract(problem, kind, (a, b), out, machine, order, (a.ndim > 1) + (b.ndim > 1))
+        return originals.matmul(*given, out, **keywords)
+    result = contract(problem, kind, (a, b), out, machine, order, (a.ndim > 1) + (b.ndim > 1))
+    if out is None and kind is OperandKind.HOST:
+        return with_numpys_type(result, originals.matmul, given)
+    return result
 
 
 def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> Any:
     """Permute axes, as `numpy.transpose` does. A Tensor is copied; an array gives a view."""
-    kind, (a,) = gather((a,), None, machine)
+    kind, _ = gather((a,), None, machine)
     if kind not in (OperandKind.SPARSE, *IN_LEGATE):
-        return np.transpose(a, axes)
+        return originals.transpose(a, axes)
     order = tuple(reversed(range(a.ndim))) if axes is None else _as_axes(axes)
     if len(order) != a.ndim:
         raise ValueError(f"axes={order} does not fit shape {a.shape}: name each axis once.")
@@ -140,7 +145,7 @@ def _matmul_problem(
     out_shape, out_dtype = out or (None, None)
     if not all(is_supported(x) for x in (a[1], b[1], out_dtype, keywords.dtype) if x is not None):
         return None
-    dtype = np.matmul.resolve_dtypes(
+    dtype = originals.matmul.resolve_dtypes(
         (a[1], b[1], out_dtype),
         signature=(None, None, keywords.dtype),
         casting=keywords.casting or "same_kind",

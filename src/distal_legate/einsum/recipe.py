@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from distal_legate.einsum import originals
 from distal_legate.einsum.binding import Shape
 from distal_legate.leaves.forking import no_forks
 from distal_legate.notation.dtypes import Array, DType
@@ -34,7 +35,7 @@ class Einsum:
     text: str
 
     def __call__(self, arrays: list[Array], dtype: DType, out: Array | None) -> Any:
-        return np.einsum(self.text, *arrays, out=out, dtype=dtype, casting="unsafe")
+        return originals.einsum(self.text, *arrays, out=out, dtype=dtype, casting="unsafe")
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,11 @@ class Matmul:
     def __call__(self, arrays: list[Array], dtype: DType, out: Array | None) -> Any:
         left, right = self.left(arrays[0]), self.right(arrays[1])
         if out is not None and (out.flags.c_contiguous or self.shape == self.stacked):
-            np.matmul(left, right, out=out.reshape(self.stacked), dtype=dtype, casting="unsafe")
+            originals.matmul(
+                left, right, out=out.reshape(self.stacked), dtype=dtype, casting="unsafe"
+            )
             return out
-        return np.matmul(left, right, dtype=dtype, casting="unsafe").reshape(self.shape)
+        return originals.matmul(left, right, dtype=dtype, casting="unsafe").reshape(self.shape)
 
 
 Operation: TypeAlias = Einsum | Multiply | Matmul

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from distal_legate.einsum import originals
 from distal_legate.einsum.binding import Form, bind, volume
 from distal_legate.einsum.casting import checked_dtype, read_keywords
-from distal_legate.einsum.compiled import contract
+from distal_legate.einsum.compiled import contract, delivered_on_host
 from distal_legate.einsum.delegation import is_delegated, work
 from distal_legate.einsum.explanation import Explanation
 from distal_legate.einsum.layout import Strides, allocate
@@ -20,12 +21,14 @@ from distal_legate.einsum.operands import (
     gather,
     is_taken_whole,
     through_numpy,
+    with_numpys_type,
 )
 from distal_legate.einsum.ordering import DEFAULT_SEARCH, Search, read_optimize
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Recipe
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.einsum.subscripts import parse, split_arguments
+from distal_legate.einsum.unreadable import SLAB_BYTES, bytes_to_convert, in_slabs
 from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
 
@@ -63,25 +66,32 @@ def einsum(
     else NumPy's. Operands are multiplied in a good order whether or not `optimize` asks for it.
     `machine` sets the grid, and sends even a small call through the compiler.
     """
-    text, operands = split_arguments(arguments)
-    kind, operands = gather(operands, out, machine)
+    text, given = split_arguments(arguments)
+    kind, operands = gather(given, out, machine)
     call = None if kind in LEFT_TO_NUMPY else _look_up(text, operands, out, optimize, keywords)
     if call is None:
-        return through_numpy(np.einsum, (text, *operands), out, optimize=optimize, **keywords)
+        return through_numpy(
+            originals.einsum, (text, *operands), out, optimize=optimize, **keywords
+        )
     problem = call.problem
     if call.is_view and kind is OperandKind.CUPYNUMERIC and len(problem.output) == operands[0].ndim:
         return operands[0].transpose([problem.inputs[0].index(n) for n in problem.output])
     if (call.is_view and kind is OperandKind.HOST) or is_delegated(
         kind, problem, call.work, operands, out, machine
     ):
-        return _on_numpy(call, operands, out, keywords)
-    return contract(problem, kind, operands, out, machine, call.order)
+        result = _on_numpy(call, operands, out, keywords)
+    else:
+        result = contract(problem, kind, operands, out, machine, call.order)
+    # NumPy's single loop drops subclasses. What its optimised steps do depends on its version.
+    if optimize is False or operands is given or out is not None or kind is not OperandKind.HOST:
+        return result
+    return with_numpys_type(result, partial(originals.einsum, text, optimize=optimize), given)
 
 
 def einsum_path(*arguments: Any, optimize: Any = "greedy") -> tuple[list[Any], str]:
     """`numpy.einsum_path`'s path and report. No operand's values are fetched from Legate."""
     stand_ins = [np.broadcast_to(0.0, x.shape) if is_taken_whole(x) else x for x in arguments]
-    return np.einsum_path(*stand_ins, optimize=optimize)
+    return originals.einsum_path(*stand_ins, optimize=optimize)
 
 
 def explain(
@@ -161,11 +171,19 @@ def _analyse(
 def _on_numpy(call: _Call, arrays: Sequence[Array], out: Any, keywords: dict[str, Any]) -> Any:
     recipe = None if call.is_best_plain else _recipe(call, tuple([x.strides for x in arrays]))
     if recipe is None:
-        return np.einsum(call.text, *arrays, out=out, **keywords)
+        return originals.einsum(call.text, *arrays, out=out, **keywords)
     check_writable(out)
+    if call.work > SLAB_BYTES and max(map(bytes_to_convert, arrays)) > SLAB_BYTES:
+        result = allocate(call.problem, arrays, call.order)
+        in_slabs(call.problem, arrays, result, _by_recipe)
+        return delivered_on_host(result, out)
     if out is None and call.order != "K" and call.problem.output:
         out = allocate(call.problem, arrays, call.order)
     return recipe.run(arrays, out)
+
+
+def _by_recipe(problem: Problem, arrays: Sequence[Array], out: Array) -> None:
+    write_recipe(problem, tuple(array.strides for array in arrays)).run(arrays, out)
 
 
 @lru_cache(maxsize=1024)
