@@ -5,6 +5,7 @@ from distal_legate.compiler.automatic.scheduler import automatic
 from distal_legate.compiler.schedule import Schedule, schedule
 from distal_legate.display import compare, draw, timeline
 from distal_legate.einsum import einsum, einsum_path, explain, matmul, tensordot, transpose
+from distal_legate.integrations.numpy_patch import patch_numpy
 from distal_legate.io import read, write
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.expression import conj
@@ -58,6 +59,7 @@ __all__ = [
     "linalg",
     "matmul",
     "options",
+    "patch_numpy",
     "random",
     "rank",
     "rank_count",

@@ -1,0 +1,1 @@
+"""Ways for other people's code to run on the compiler."""
