@@ -72,12 +72,14 @@ def on_cpus(run_on_stores, most, program, stores, tune):
 
 def as_on_gpus(schedule, hardware):
     """A call that runs the statement as GPUs would, or the reason why they would not."""
-    planned = planned_for_gpus(Sources(schedule.nest, schedule.tensors), hardware)
+    planned = planned_for_gpus(
+        Sources(schedule.nest, [x.contents for x in schedule.tensors]), hardware
+    )
     if isinstance(planned, str):
         return planned
 
     def run():
-        sources = Sources(schedule.nest, schedule.tensors)
+        sources = Sources(schedule.nest, [x.contents for x in schedule.tensors])
         hosted = partial(on_cpus, execution.run_on_stores, demand_of(planned))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(results, "execution", SimpleNamespace(run_on_stores=hosted))
@@ -232,7 +234,7 @@ def test_a_program_for_gpus_reads_a_copy_of_a_borrowed_array():
     b, x, y, seen = matrix(0)[1], np.arange(50.0), dl.zeros(60), []
     B, X = held([b, x], may_borrow=True)
     schedule = dl.schedule(y[i], B[i, j] * X[j])
-    sources = Sources(schedule.nest, schedule.tensors)
+    sources = Sources(schedule.nest, [x.contents for x in schedule.tensors])
     planned = planned_for_gpus(sources, gpus(1))
 
     def look(point, *arrays):

@@ -7,7 +7,7 @@ from distal_legate.storage.hardware import respace
 
 def verify(plan):
     _check_coverage(plan)
-    for flow in (*plan.reads, plan.write):
+    for flow in (*plan.reads, *plan.writes):
         _check_flow(plan, flow)
 
 

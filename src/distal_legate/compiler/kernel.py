@@ -1,13 +1,14 @@
 """A compiled schedule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Protocol
+from typing import TypeAlias
 
 from distal_legate.notation.expression import Indexable
 from distal_legate.notation.statement import TARGET
 from distal_legate.planning import array_leaves, devices, gpu_programs
+from distal_legate.planning.accesses import targets_of
 from distal_legate.planning.footprint import working_bytes
 from distal_legate.planning.launches import Program
 from distal_legate.planning.plan import lower
@@ -15,16 +16,15 @@ from distal_legate.planning.program import program_of
 from distal_legate.runtime import access, agreement, config, execution, gpus
 from distal_legate.runtime.binding import stores_of
 from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.launcher import LocalValues
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
 from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.storage.hardware import Hardware
 from distal_legate.storage.homes import Home
 
-
-class Stored(Indexable, Protocol):
-    @property
-    def contents(self) -> Contents: ...
+#: Call it with the contents of each slot. It launches and returns, and holds no tensor.
+Kernel: TypeAlias = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -32,35 +32,37 @@ class Lowered:
     program: Program
     #: Of the slots that the program uses, other than as scratch.
     homes: dict[int, Home]
+    #: The slots that it reads from the host.
+    local: list[int]
     #: What a rank needs while it runs, besides the tensors.
     working_bytes: int
 
 
-class Kernel:
-    """Call it to run the statement on the values that its tensors then have."""
-
-    def __init__(self, nest: Nest, tensors: Sequence[Stored], tune: int = 0) -> None:
-        self._nest, self._tensors, self._tune = nest, tensors, tune
+class DenseKernel:
+    def __init__(self, nest: Nest, tune: int = 0) -> None:
+        self._nest, self._tune = nest, tune
         self._lowered = lowered(self._nest, config.hardware())
-        self._is_agreed = False
+        self._is_agreed = config.hardware().ranks == 1
+        self._replaced = [t.use.slot for t in targets_of(nest.statement) if t.overwrites]
+        if nest.statement.snapshot is not None:
+            self._replaced = [slot for slot in self._replaced if slot != TARGET]
 
-    def __call__(self) -> None:
-        """Launches and returns."""
+    def __call__(self, *contents: Contents) -> None:
         statement, homes = self._nest.statement, self._lowered.homes
         if not homes:
             return
         access.legate()
-        if not self._is_agreed and config.hardware().ranks > 1:
+        if not self._is_agreed:
             shapes = [(o.shape, o.dtype, o.distribution) for o in statement.operands]
-            agreement.check_same(f"The statement {statement}", (str(statement), self, shapes))
+            description = (str(statement), schedule_text(self._nest), shapes)
+            agreement.check_same(f"The statement {statement}", description)
             self._is_agreed = True
-        arrays = {slot: (self._tensors[slot].contents, home) for slot, home in homes.items()}
-        replaced = [TARGET] * (statement.overwrites and statement.snapshot is None)
-        stores = stores_of(arrays, len(self._tensors), replaced, self._lowered.working_bytes)
+        arrays = {slot: (contents[slot], home) for slot, home in homes.items()}
+        local = {slot: LocalValues(contents[slot].on_host()) for slot in self._lowered.local}
+        stores = stores_of(arrays, len(contents), self._replaced, self._lowered.working_bytes)
+        for slot, values in local.items():
+            stores[slot] = values
         execution.run_on_stores(self._lowered.program, stores, self._tune)
-
-    def __repr__(self) -> str:
-        return schedule_text(self._nest)
 
 
 def current(nest: Nest, tensors: Sequence[Indexable]) -> Nest:
@@ -84,12 +86,12 @@ def lowered(nest: Nest, hardware: Hardware) -> Lowered:
         if nest.method == CUPYNUMERIC:
             array_leaves.for_cupynumeric(plan, program, hardware)
     used = {region.buffer for launch in program.launches for region in launch.regions}
-    homes = {
-        slot: home for slot, home in enumerate(plan.homes) if slot in used - {*program.scratch}
-    }
+    slots = [slot for slot in range(len(plan.homes)) if slot in used - {*program.scratch}]
+    local = [slot for slot in slots if nest.statement.operands[slot].is_local]
+    homes = {slot: plan.homes[slot] for slot in slots if slot not in local}
     working = program.scratch_bytes // hardware.ranks
     if hardware.ranks > 1 and homes:
         working = max(working, int(working_bytes(plan).max()))
     if program.demand and not on_gpus:
         working += program.demand.size
-    return Lowered(program, homes, working)
+    return Lowered(program, homes, local, working)

@@ -28,7 +28,9 @@ class Loads(NamedTuple):
 
 
 def balance_content(schedule: Schedule) -> Content:
-    sources = Sources(current(schedule.nest, schedule.tensors), schedule.tensors)
+    sources = Sources(
+        current(schedule.nest, schedule.tensors), [x.contents for x in schedule.tensors]
+    )
     trees = sources.trees()
     plan = sources.plan(trees, 1, is_one_memory=False)
     grid = max([plan.grid, *(held.home.layout.grid for held in plan.held.values())], key=math.prod)

@@ -48,7 +48,7 @@ def give_room(
 def _room(plan: Plan, most: int) -> int:
     """A power of two, so that one statement's workspace often serves the next."""
     statement = plan.statement
-    boxes = [flow.indices for flow in (*plan.reads, plan.write)]
+    boxes = [flow.indices for flow in (*plan.reads, *plan.writes)]
     boxes += [temporary.indices for temporary in statement.temporaries]
     largest = max(plan.calls.counts(indices, np.float64).max() for indices in boxes)
     wanted = 2 * most_copies(statement) * int(largest) * working_dtype(statement.dtype).itemsize

@@ -14,6 +14,8 @@ def claims_of(program: Program, memories: Hardware, on_gpus: bool) -> dict[int, 
         if launch.on_gpus if on_gpus else launch.is_issued_to_cupynumeric:
             memory = respace(np.arange(launch.points), launch.points, memories.ranks)
             for region in launch.regions:
+                if program.buffers[region.buffer].is_on_host:
+                    continue
                 rows = np.column_stack([memory, *region.boxes.columns])
                 seen.setdefault(region.buffer, []).append(rows[region.boxes.volumes > 0])
     claims = {}

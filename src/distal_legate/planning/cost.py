@@ -8,6 +8,7 @@ import numpy as np
 
 from distal_legate.notation.index import distinct
 from distal_legate.notation.statement import Temporary, Use
+from distal_legate.planning.accesses import functions_of
 from distal_legate.planning.footprint import resident_bytes, working_bytes
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import Plan
@@ -103,25 +104,28 @@ def point_flops(plan: Plan) -> Floats:
         if all(statement.extents[index] for index in indices):
             each = max(len(term.factors) - 1, 0) + adds
             flops += each * calls.at_origin(once) * calls.counts(indices, np.float64)
+            for function in functions_of(term):
+                flops += calls.at_origin(once) * calls.counts(function.indices, np.float64)
     return totals(calls.point, flops, plan.points)
 
 
 def messages_of(plan: Plan) -> list[Messages]:
     found = []
-    for flow in (*plan.reads, plan.write):
+    for flow in (*plan.reads, *plan.writes):
         pieces, place = flow.pieces, plan.place_of(flow)
         far = pieces.holder != place
         epoch = flow.needs.epoch[pieces.need]
         group = row_keys(c[far] for c in (epoch, pieces.holder, *pieces.boxes.columns))
         ends = (place[far], pieces.holder[far])
         size = plan.bytes_of(flow, pieces.boxes.volumes[far])
-        writes = flow is plan.write
+        writes = flow.target is not None
         found.append(Messages(*(ends if writes else ends[::-1]), size, group, writes))
-    home = plan.write.home
-    copy = np.flatnonzero((home.tiles.volumes > 0) & ~home.is_original)
-    original, replica = (respace(p, home.points, plan.places) for p in (home.original(copy), copy))
-    size = home.tiles.volumes[copy] * float(plan.statement.operands[0].dtype.itemsize)
-    return [*found, Messages(original, replica, size, original)]
+    for flow in plan.writes:
+        home, item = flow.home, plan.statement.operands[flow.use.slot].dtype.itemsize
+        copy = np.flatnonzero((home.tiles.volumes > 0) & ~home.is_original)
+        first, replica = (respace(p, home.points, plan.places) for p in (home.original(copy), copy))
+        found.append(Messages(first, replica, home.tiles.volumes[copy] * float(item), first))
+    return found
 
 
 def _by_level(messages: Messages, node: Ints) -> tuple[Messages, Messages]:
@@ -145,7 +149,7 @@ def _touched_bytes(plan: Plan) -> Floats:
     return sum(
         (
             totals(flow.needs.point, plan.bytes_of(flow, flow.needs.boxes.volumes), plan.points)
-            for flow in (*plan.reads, plan.write)
+            for flow in (*plan.reads, *plan.writes)
         ),
         np.zeros(plan.points),
     )

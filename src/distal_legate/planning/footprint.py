@@ -3,6 +3,7 @@
 import numpy as np
 
 from distal_legate.notation.statement import Statement
+from distal_legate.planning.accesses import functions_of
 from distal_legate.planning.plan import Plan
 from distal_legate.planning.reading import needs_staging
 from distal_legate.planning.writing import is_exclusive, is_rounded_early
@@ -27,12 +28,12 @@ def resident_bytes(plan: Plan) -> Floats:
 def working_bytes(plan: Plan) -> Floats:
     """What each place holds besides its own tiles, if no two places share memory."""
     held = np.zeros(plan.places)
-    for flow in (*plan.reads, plan.write):
+    for flow in (*plan.reads, *plan.writes):
         needs, pieces, place = flow.needs, flow.pieces, plan.place_of(flow)
         far, epoch = pieces.holder != place, needs.epoch[pieces.need]
         size = plan.bytes_of(flow, pieces.boxes.volumes)
-        if flow is plan.write:
-            if far.any() or not is_exclusive(plan):
+        if flow.target:
+            if far.any() or not is_exclusive(plan, flow):
                 held += _most(plan, epoch, place, size) + _most(
                     plan, epoch, pieces.holder, size * far
                 )
@@ -45,10 +46,10 @@ def working_bytes(plan: Plan) -> Floats:
                 held += _most(plan, epoch, place, size * (turn & far))
             held += _most(plan, epoch, place, size) * (len(pieces.need) > len(needs.point))
 
-    if is_rounded_early(plan):
-        home = plan.write.home
-        places = respace(np.arange(home.points), home.points, plan.places)
-        held[places] += plan.bytes_of(plan.write, home.originals.volumes)
+    for flow in plan.writes:
+        if is_rounded_early(plan, flow):
+            places = respace(np.arange(flow.home.points), flow.home.points, plan.places)
+            held[places] += plan.bytes_of(flow, flow.home.originals.volumes)
 
     calls = plan.calls
     temporaries = np.zeros(plan.places)
@@ -69,8 +70,10 @@ def temporary_bytes(plan: Plan) -> Floats:
 
 
 def most_copies(statement: Statement) -> int:
-    """How many a leaf may hold at once: of each factor, of the result, and one for rounding."""
-    return sum(len(term.factors) for term, _, _ in statement.products()) + 2
+    """How many a leaf may hold at once: of each factor and argument, and two of the result."""
+    terms = [term for term, _, _ in statement.products()]
+    arguments = sum(len(call.arguments) for term in terms for call in functions_of(term))
+    return sum(len(term.factors) for term in terms) + arguments + 2
 
 
 def _most(plan: Plan, epoch: Ints, place: Ints, size: Floats) -> Floats:

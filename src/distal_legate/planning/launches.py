@@ -66,12 +66,16 @@ class Windows:
 
 @dataclass(frozen=True, eq=False)
 class Moves:
-    """Row by row, `into = beta * into + source`, with beta 1 on rows that are not `first`."""
+    """Row by row, `into = operator(beta * into, source)`, with beta 1 on rows not `first`.
+
+    A beta of 0 stands for the operator's identity, and so does a missing source.
+    """
 
     into: Windows
     source: Windows | None
     beta: complex = 0
     first: Mask | None = None
+    operator: np.ufunc = np.add
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +177,8 @@ class Launch:
 class Buffer:
     shape: tuple[int, ...]
     dtype: DType
+    #: Whether it is a number, which even a GPU's task reads from the host.
+    is_on_host: bool = False
 
     @property
     def nbytes(self) -> int:

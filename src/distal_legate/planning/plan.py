@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.index import Index
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import Statement, Use
+from distal_legate.planning.accesses import Target, reads_of, targets_of
 from distal_legate.planning.iterations import UNIT, Iterations, iterations
 from distal_legate.scheduling.nest import Method, Nest
 from distal_legate.scheduling.relations import Rotate
 from distal_legate.storage.boxes import Boxes, Floats, Ints, Mask, row_keys
 from distal_legate.storage.hardware import respace
-from distal_legate.storage.homes import Home, home_of, induced_layout
+from distal_legate.storage.homes import NOWHERE, Home, home_of, induced_layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,8 @@ class Flow:
     period: int
     needs: Needs
     pieces: Pieces
+    #: If it is written.
+    target: Target | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +66,7 @@ class Plan:
     homes: tuple[Home, ...]
     calls: Iterations
     reads: tuple[Flow, ...]
-    write: Flow
+    writes: tuple[Flow, ...]
     #: Of a nested machine, the points of its outermost level. The places are spread over them.
     nodes: int | None
 
@@ -72,12 +74,16 @@ class Plan:
     def points(self) -> int:
         return math.prod(self.grid)
 
+    @property
+    def write(self) -> Flow:
+        """That of the statement's own target."""
+        return self.writes[0]
+
     def bytes_of(self, flow: Flow, volumes: Ints) -> Floats:
         """Results travel in the type that they are computed in."""
-        statement = self.statement
-        stored = statement.operands[flow.use.slot].dtype
-        dtype = working_dtype(statement.dtype) if flow is self.write else stored
-        return volumes * float(dtype.itemsize)
+        return volumes * float(
+            (flow.target or self.statement.operands[flow.use.slot]).dtype.itemsize
+        )
 
     def place_of(self, flow: Flow) -> Ints:
         """The place that needs each piece of a flow."""
@@ -87,13 +93,15 @@ class Plan:
 def lower(nest: Nest, processors: int = 1) -> Plan:
     """`processors` matters only to a parallel loop, which takes a point's share of them."""
     statement = nest.statement
+    if statement.others and 0 in statement.extents.values():
+        raise ValueError(f"{statement} has further targets, so none of its indices may be empty.")
     grid, lanes = nest.launch_grid(processors)
     calls = iterations(nest, lanes)
     homes = homes_of(nest)
     points = math.prod(grid)
     places = max(points, *(home.points for home in homes))
 
-    def flow(use: Use, rows: Mask) -> Flow:
+    def flow(use: Use, rows: Mask, target: Target | None = None) -> Flow:
         indices = use.indices or (UNIT,)
         axes = use.columns
         outside = _loops_around(nest, use.slot)
@@ -102,16 +110,17 @@ def lower(nest: Nest, processors: int = 1) -> Plan:
         keys, boxes = calls.boxes(indices)[rows].bounding(keys)
         needs = Needs(*np.divmod(keys, points), boxes)
         place = respace(needs.point, points, places)
-        pieces = _pieces(needs, homes[use.slot], axes, place, places, use == statement.target)
-        if use != statement.target and _is_rotated(nest, outside):
+        pieces = _pieces(needs, homes[use.slot], axes, place, places, bool(target))
+        if not target and _is_rotated(nest, outside):
             pieces = _pass_on(needs, pieces, place[pieces.need])
-        return Flow(use, indices, axes, homes[use.slot], period, needs, pieces)
+        return Flow(use, indices, axes, homes[use.slot], period, needs, pieces, target)
 
     steps = math.prod(nest.extents[loop] for loop in nest.step_loops)
     reads = tuple(flow(use, rows) for use, rows in reading_rows(statement, calls).items())
-    write = flow(statement.target, np.full(len(calls.step), 0 not in statement.operands[0].shape))
+    everywhere = np.full(len(calls.step), 0 not in statement.operands[0].shape)
+    writes = tuple(flow(target.use, everywhere, target) for target in targets_of(statement))
     return Plan(
-        statement, nest.method, grid, steps, places, homes, calls, reads, write, nodes_of(nest)
+        statement, nest.method, grid, steps, places, homes, calls, reads, writes, nodes_of(nest)
     )
 
 
@@ -134,9 +143,9 @@ def reading_rows(statement: Statement, calls: Iterations) -> dict[Use, Mask]:
     read: dict[Use, Mask] = {}
     for term, _, once in statement.products():
         if not statement.is_empty(term) and 0 not in statement.operands[0].shape:
-            for source in (factor.source for factor in term.factors):
-                if isinstance(source, Use):
-                    read[source] = calls.at_origin(once) | read.get(source, False)
+            for use in term.uses:
+                if not statement.operands[use.slot].is_local:
+                    read[use] = calls.at_origin(once) | read.get(use, False)
     return read
 
 
@@ -145,10 +154,12 @@ def home_in(nest: Nest, slot: int) -> Home:
     if slot == statement.snapshot:
         return home_in(nest, statement.target.slot)
     operand = statement.operands[slot]
+    if operand.is_local:
+        return NOWHERE
     if distribution := operand.distribution or dict(nest.placed).get(slot):
         return home_of(distribution.layout, operand.shape)
-    sources = (factor.source for term, _, _ in statement.products() for factor in term.factors)
-    use = next(u for u in (statement.target, *sources) if isinstance(u, Use) and u.slot == slot)
+    uses = (*(target.use for target in targets_of(statement)), *reads_of(statement))
+    use = next(use for use in uses if use.slot == slot)
     return home_of(induced_layout(nest, use), operand.shape)
 
 

@@ -112,6 +112,10 @@ class Contents:
         execution.raise_failure(result.health.failure)
         return array
 
+    def on_host(self) -> np.ndarray:
+        """The values as an array that nothing changes, now or later."""
+        return self.download() if self._waiting is None else self._waiting
+
     def copy_from(self, source: Store) -> None:
         """From a store of this shape, which may be a view that only a plain tiling can cut."""
         points = min(self.home().points, config.hardware().processors)

@@ -24,7 +24,8 @@ def issue(launch: Launch, bindings: Sequence[Any], run: int) -> None:
     assert isinstance(calls, LeafCalls)
     stores = [bindings[region.buffer] for region in launch.regions]
     for store in stores:
-        store.allocation.is_scattered = True
+        if isinstance(store, Store):
+            store.allocation.is_scattered = True
     # They are kept to the end: a store that one point drops would make the next wait for it.
     algebras = [_Cupynumeric(launch, point, calls.room, run) for point in range(launch.points)]
     for point, algebra in enumerate(algebras):
@@ -41,6 +42,8 @@ def pass_on_failures(launches: Sequence[Launch], bindings: Sequence[Any], run: i
 class _StoreWindow(Window):
     def view(self, tiles: Sequence[Any], ranges: Sequence[range] | None = None) -> Any:
         store, ranges = tiles[self.region], ranges or self.whole
+        if not isinstance(store, Store):  # a number, which stays on the host
+            return store.tile.array
         moved = [
             range(values.start + shift, values.stop + shift, values.step)
             for values, shift in zip(ranges, self.shift, strict=True)

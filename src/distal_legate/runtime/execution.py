@@ -45,7 +45,7 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
             with _provenance(one):
                 delegated.issue(one, bindings, run)
             continue
-        blocks = any(isinstance(bindings[region.buffer], HostBuffer) for region in one.regions)
+        blocks = any(bindings[region.buffer].blocks for region in one.regions)
         try:
             with _provenance(one):
                 jobs = issue(one, bindings, run, tune)
@@ -61,7 +61,7 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
     tasks.limit_backlog()
 
 
-def run_on_stores(program: Program, slots: Sequence[Store | None], tune: int) -> None:
+def run_on_stores(program: Program, slots: Sequence[Binding | None], tune: int) -> None:
     """Launches and returns. Slots that are scratch or unused have no store."""
     bindings: list[Any] = [*slots, *[None] * (len(program.buffers) - len(slots))]
     ranks = config.hardware().ranks
@@ -71,7 +71,9 @@ def run_on_stores(program: Program, slots: Sequence[Store | None], tune: int) ->
             buffer.shape, type_of(buffer.dtype), buffer.nbytes // ranks
         )
     if program.demand:
-        bindings = [_stored(one) if isinstance(one, HostBuffer) else one for one in bindings]
+        for number in program.demand.claims:
+            if isinstance(bindings[number], HostBuffer):
+                bindings[number] = _stored(bindings[number])
         copies.claim(program.demand, bindings, config.hardware().framebuffer)
     launch(program.launches, bindings, tune)
 

@@ -22,10 +22,19 @@ from distal_legate.storage.boxes import Boxes
 class HostBuffer:
     """An array of this process, which tasks reach directly: attaching it would copy it twice."""
 
+    #: Whether a launch must wait for its tasks, since Legion cannot order other uses after them.
+    blocks = True
+
     def __init__(self, array: Array, start: int = 0) -> None:
         """`start` is where the array begins along the first axis of its buffer."""
         self.tile = Tile(array if array.ndim else array[None], (start, *[0] * (array.ndim - 1)))
         self.health = Health()
+
+
+class LocalValues(HostBuffer):
+    """An array that is only read and never changes."""
+
+    blocks = False
 
 
 Binding: TypeAlias = Store | HostBuffer
@@ -91,7 +100,8 @@ def issue(launch: Launch, bindings: Sequence[Binding], run: int, tune: int = 0) 
     stores: Sequence[Any] = bindings
     if launch.on_gpus:
         for region in launch.regions:
-            stores[region.buffer].allocation.is_scattered = True
+            if isinstance(store := bindings[region.buffer], Store):
+                store.allocation.is_scattered = True
     work = _work(launch, prepared, bindings, run, tune)
     work = timeline.timed(work, launch)
     is_tiled = all(argument.tiling for argument in arguments)

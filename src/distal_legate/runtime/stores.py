@@ -54,6 +54,9 @@ _numbers = itertools.count()
 class Store:
     """A buffer in Legate. Axes past the sixth are folded into it, so boxes span those whole."""
 
+    #: Legion orders the launches on a store, so none need wait for its tasks.
+    blocks = False
+
     def __init__(self, allocation: Allocation, shape: tuple[int, ...]) -> None:
         self.allocation, self.shape, self.health = allocation, shape, Health()
         #: The launches that write it, of which some may have finished.

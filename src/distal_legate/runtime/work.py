@@ -12,6 +12,7 @@ from distal_legate.leaves.gpu.leaf import ArrayLeaf
 from distal_legate.leaves.gpu.strided import Library, Strided
 from distal_legate.leaves.leaf import Leaf
 from distal_legate.notation.dtypes import Array
+from distal_legate.notation.identities import identity_of
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.iterations import UNIT, as_range
 from distal_legate.planning.launches import Launch, LeafCalls, Moves, Routine, Visits, Windows
@@ -85,7 +86,20 @@ def _move(moves: Moves, row: int, library: Library | None) -> Action:
     into, source = Window(moves.into, row, xp), moves.source and Window(moves.source, row, xp)
     beta = moves.beta if moves.first is None or moves.first[row] else 1
     add = partial(_accumulate, Strided(library)) if library else accumulate
+    if moves.operator is not np.add:
+        add = partial(_combine, xp, moves.operator)
     return lambda tiles, _: add(into.view(tiles), source.view(tiles) if source else None, beta)
+
+
+def _combine(xp: Any, operator: np.ufunc, out: Array, values: Array | None, beta: complex) -> None:
+    with np.errstate(all="ignore"):
+        if values is None:
+            if beta == 0:
+                out.fill(identity_of(operator, out.dtype))
+        elif beta == 0:
+            xp.copyto(out, values, "unsafe")
+        else:
+            getattr(xp, operator.__name__)(out, values, out=out, casting="unsafe")
 
 
 def _accumulate(algebra: Strided, out: Array, values: Array | None, beta: complex) -> None:
@@ -145,10 +159,10 @@ def leaf_calls(
     indices, firsts = list(calls.ranges), calls.first[rows]
     table = np.array([ranges.take(rows) for ranges in calls.ranges.values()]).transpose(2, 0, 1)
     products = [
-        (once, [f.source for f in term.factors if isinstance(f.source, Use)])
-        for term, _, once in statement.products()
-        if not statement.is_empty(term)
+        (once, term.uses) for term, _, once in statement.products() if not statement.is_empty(term)
     ]
+
+    written = [statement.target, *(use for use, _ in statement.others)]
 
     def run(tiles: Sequence[Tile], tune: int) -> None:
         leaf = leaf_for(tiles)
@@ -157,7 +171,7 @@ def leaf_calls(
             at_origin = frozenset(index for index, values in ranges.items() if values.start == 0)
             uses = {use for once, sources in products if once <= at_origin for use in sources}
             arrays: dict[Use | Temporary, Array] = {}
-            for use in (statement.target, *uses):
+            for use in (*written, *uses):
                 view = windows[use].view(tiles, [ranges[index] for index in use.indices or (UNIT,)])
                 arrays[use] = view if use.indices else view[0, ...]
             extents = {index: len(values) for index, values in ranges.items()}

@@ -67,6 +67,8 @@ class Nest:
         """The sequential loops around the leaf. All loops inside them run in one leaf call."""
         if self.statement.is_sparse:  # its points fetch all that they need at once
             return ()
+        if self.statement.others:  # its leaf overwrites them
+            return ()
         depth = max((self.loops.index(loop) + 1 for _, loop in self.communicated), default=0)
         if self.method is not None:
             depth = len(self.loops) - len(self.leaf)
@@ -77,6 +79,13 @@ class Nest:
     def inner_loops(self) -> list[Index]:
         """Those that are neither distributed nor steps."""
         return [loop for loop in self.loops if loop not in (*self.distributed, *self.step_loops)]
+
+    @property
+    def cuttable(self) -> list[Index]:
+        """The inner loops that the automatic schedule may cut."""
+        whole = (self.descendants(self.statement.loop_of(i)) for i in self.statement.uncut)
+        barred = set[Index]().union(*whole)
+        return [loop for loop in self.inner_loops if loop not in barred]
 
     def descendants(self, loop: Index, *, after: int = 0) -> set[Index]:
         """The present loops that came from `loop`, through the relations from number `after` on."""

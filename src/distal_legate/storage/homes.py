@@ -119,6 +119,10 @@ class Home:
         return list(zip(self.layout.rules, grid, np.unravel_index(point, grid), strict=True))
 
 
+#: The home of an operand that every rank has on its host. It holds nothing.
+NOWHERE = Home(Layout((1,), (Fixed(0),)), (0,))
+
+
 @lru_cache(maxsize=256)
 def home_of(layout: Layout, shape: tuple[int, ...]) -> Home:
     return Home(layout, shape or (1,))

@@ -44,7 +44,7 @@ class FrameJudge:
     def options(self, start: Schedule, points: int) -> list[Grid]:
         """The one of least traffic, of the best balanced and those that leave a tensor still."""
         statement = start.nest.statement
-        best = grids.factorings(self.frame.nest.loops, points, self.apart)[:_MOST_OPTIONS]
+        best = grids.factorings(self.frame.nest.cuttable, points, self.apart)[:_MOST_OPTIONS]
         found = [order for grid in best for order in islice(grids.orders(grid), 2)]
         # Only the user's statement says how a group that the loops split is distributed.
         estimator = self.estimator if statement.bundles else Estimator(statement)

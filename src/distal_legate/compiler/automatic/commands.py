@@ -30,8 +30,10 @@ def chunked(schedule: Schedule) -> Iterator[Schedule]:
     yield schedule
     nest = schedule.nest
     inner = schedule.loops[len(nest.distributed) :]
-    loop = max(inner, key=nest.extents.__getitem__)
     statement = nest.statement
+    if statement.others or not nest.cuttable:
+        return
+    loop = max(nest.cuttable, key=nest.extents.__getitem__)
     uses = (statement.target, *Estimator(statement).reads)
     follows = [
         use.slot
@@ -50,7 +52,8 @@ def chunked(schedule: Schedule) -> Iterator[Schedule]:
 def parallelized(schedule: Schedule) -> Schedule:
     """On the longest inner loop: one of the target's if any, so that cores need not reduce."""
     nest = schedule.nest
-    inner = nest.inner_loops
+    if not (inner := nest.cuttable):
+        return schedule
     written = map(nest.statement.loop_of, nest.statement.target.indices)
     kept = {loop for index in written for loop in nest.descendants(index)}
     return schedule.parallelize(max(inner, key=lambda loop: (loop in kept, nest.extents[loop])))

@@ -43,16 +43,16 @@ def _balanced(estimator: Estimator, points: int) -> list[Grid]:
     def whole_score(grid: Grid) -> tuple[float, float, float]:
         return score(cuts_of(grid), points)
 
-    found = grids.factorings(statement.indices, points, score)[:_MOST_FACTORINGS]
+    found = grids.factorings(estimator.cuttable, points, score)[:_MOST_FACTORINGS]
     idle = min(int(IDLE_SHARE * points), _IDLE_EFFORT // len(statement.indices) ** 2)
     fewer = range(points - idle, points)
     smaller = (
-        grid for n in fewer for grid in grids.factorings(statement.indices, n, score, beam=3)
+        grid for n in fewer for grid in grids.factorings(estimator.cuttable, n, score, beam=3)
     )
     found += sorted(smaller, key=whole_score)[:_MOST_FACTORINGS]
     uses = [
         use
-        for use in (statement.target, *estimator.reads)
+        for use in (*estimator.writes, *estimator.reads)
         if statement.operands[use.slot].distribution
     ]
     if uses:

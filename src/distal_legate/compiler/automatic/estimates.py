@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from distal_legate.notation.index import Index, distinct
 from distal_legate.notation.statement import Statement, Use
+from distal_legate.planning.accesses import functions_of, reads_of, targets_of
 
 #: Into how many pieces each index is cut.
 Cuts = Mapping[Index, int]
@@ -33,13 +34,15 @@ class Estimator:
         self.extents = {index: max(extent, 1) for index, extent in statement.sizes}
         products = list(statement.products())
         self._spaces = [distinct((*into.indices, *term.indices)) for term, into, _ in products]
-        sources = (factor.source for term, _, _ in products for factor in term.factors)
-        self.reads = list(dict.fromkeys(use for use in sources if isinstance(use, Use)))
-        self.summed = [i for i in statement.indices if i not in statement.target.indices]
+        self._functions = [call.indices for term, _, _ in products for call in functions_of(term)]
+        self.reads = reads_of(statement)
+        self.writes = [target.use for target in targets_of(statement)]
+        self.cuttable = [index for index in statement.indices if index not in statement.uncut]
 
     def flops(self, cuts: Cuts) -> int:
         """At the busiest point."""
-        return 2 * sum(self._block(space, cuts) for space in self._spaces)
+        products = sum(self._block(space, cuts) for space in self._spaces)
+        return 2 * products + sum(self._block(space, cuts) for space in self._functions)
 
     def is_balanced(self, cuts: Cuts, points: int) -> bool:
         return self.flops(cuts) * points <= BALANCE * self.flops({})
@@ -53,19 +56,20 @@ class Estimator:
         return sum(
             self.box_bytes(use, {})
             * (math.prod(n for i, n in busy.items() if i not in use.indices) - 1)
-            for use in (self.statement.target, *self.reads)
+            for use in (*self.writes, *self.reads)
         )
 
     def seconds_in_one_memory(self, cuts: Cuts) -> float:
         """Cores share the operands, so what counts is how much each reads, and in what runs."""
-        target = self.statement.target
         moved = sum(
             self.box_bytes(use, cuts) * (1 + _RUN_BYTES / self._run(use, cuts))
-            for use in (target, *self.reads)
+            for use in (*self.writes, *self.reads)
         )
         seconds = self.flops(cuts) * _FLOP_SECONDS + moved * _BYTE_SECONDS
-        if (partials := math.prod(cuts.get(index, 1) for index in self.summed)) > 1:
-            seconds += _LAUNCH_SECONDS + 4 * partials * self.box_bytes(target, cuts) * _BYTE_SECONDS
+        for use in self.writes:
+            if (partials := math.prod(n for i, n in cuts.items() if i not in use.indices)) > 1:
+                adding = 4 * partials * self.box_bytes(use, cuts) * _BYTE_SECONDS
+                seconds += _LAUNCH_SECONDS + adding
         return seconds
 
     def _block(self, indices: tuple[Index, ...], cuts: Cuts) -> int:

@@ -29,6 +29,8 @@ def factorings(
     indices: Sequence[Index], points: int, score: Score, beam: int = _BEAM
 ) -> list[Grid]:
     """The best ways to share out the prime factors of `points` among the indices, best first."""
+    if not indices:
+        return [()]
     grids = _extended([()], [(indices, prime) for prime in _primes(points)], score, beam)
     order = {index: at for at, index in enumerate(indices)}
     return [tuple(sorted(cuts_of(grid).items(), key=lambda cut: order[cut[0]])) for grid in grids]
@@ -44,18 +46,19 @@ def standing_still(estimator: Estimator, use: Use, score: Score) -> list[Grid]:
     distribution = statement.operands[use.slot].distribution
     if distribution is None:
         return []
-    lacking = [index for index in statement.indices if index not in use.indices]
+    lacking = [index for index in estimator.cuttable if index not in use.indices]
     steps = [
         (
             [use.axes[rule.axis]]
             if isinstance(rule, Partitioned)
-            else lacking or statement.indices,
+            else lacking or estimator.cuttable,
             n,
         )
         for rule, n in zip(distribution.layout.rules, distribution.layout.grid, strict=True)
         if n > 1
     ]
-    return _extended([()], steps, score, _BEAM)
+    found = _extended([()], steps, score, _BEAM)
+    return [grid for grid in found if not cuts_of(grid).keys() & statement.uncut]
 
 
 def _extended(

@@ -93,7 +93,7 @@ def _on_cpus(
     points = _points(nest, machine, hardware)
     if points is None:
         points = worthwhile_points(judge.estimator.seconds_in_one_memory({}), hardware.processors)
-        grid = grids.factorings(nest.loops, points, judge.shared)[0]
+        grid = grids.factorings(nest.cuttable, points, judge.shared)[0]
         return distributed(start, grid).nest
 
     options = judge.options(start, points)

@@ -119,7 +119,7 @@ def _seconds(schedule: Schedule) -> float:
 
 def _busiest(schedule: Schedule, points: int) -> float:
     """The most work at one point."""
-    sources = Sources(schedule.nest, schedule.tensors)
+    sources = Sources(schedule.nest, [x.contents for x in schedule.tensors])
     nest, trees, work = sources.nest, sources.trees(), [0.0] * points
     lanes = points if nest.parallel else 1
     for call in calls_of(nest, lanes, trees, None, sources.ordering.merged is not None):

@@ -32,10 +32,10 @@ def streamed(schedule: Schedule, cuts: Cuts, hardware: Hardware) -> Schedule:
         return fits(for_gpus(candidate.nest, hardware)[1], hardware)
 
     chunks = dict.fromkeys(nest.statement.indices, 1)
-    if is_small_enough(schedule):
+    if nest.statement.others or is_small_enough(schedule):
         return schedule
     while math.prod(chunks.values()) < _MOST_CHUNKS:
-        long = [i for i, n in chunks.items() if n * cuts.get(i, 1) < estimator.extents[i]]
+        long = [i for i in estimator.cuttable if chunks[i] * cuts.get(i, 1) < estimator.extents[i]]
         if not long:
             break
         chunks = min(({**chunks, index: 2 * chunks[index]} for index in long), key=held)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from distal_legate.planning.accesses import targets_of
 from distal_legate.planning.iterations import UNIT, iterations
 from distal_legate.planning.plan import homes_of, reading_rows
 from distal_legate.scheduling.nest import Nest
@@ -18,12 +19,12 @@ def launch_traffic(nest: Nest) -> float:
     points = math.prod(nest.grid)
     places = max(points, *(home.points for home in homes))
     total = 0.0
-    everywhere = {statement.target: calls.at_origin(frozenset())}
+    everywhere = {target.use: calls.at_origin(frozenset()) for target in targets_of(statement)}
     for use, rows in (everywhere | reading_rows(statement, calls)).items():
         home, indices = homes[use.slot], use.indices or (UNIT,)
         boxes, place = calls.boxes(indices)[rows], respace(calls.point[rows], points, places)
         near = home.last_point_at(place, places)
-        tiles = (home.originals if use == statement.target else home.tiles)[near]
+        tiles = (home.originals if use in everywhere else home.tiles)[near]
         lo, hi = boxes.lo.copy(), boxes.hi.copy()
         for axis, column in enumerate(use.columns):
             np.maximum(lo[:, column], tiles.lo[:, axis], out=lo[:, column])

@@ -1,14 +1,15 @@
 """Costs and runs a schedule that has packed or cyclic tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
-from distal_legate.compiler.kernel import Kernel
+from distal_legate.compiler.kernel import DenseKernel, Kernel
 from distal_legate.compiler.packed.checking import checked_cost, needs_check, run_checked
 from distal_legate.compiler.packed.launching import program_of
-from distal_legate.notation.statement import TARGET, Operand
+from distal_legate.notation.statement import TARGET
 from distal_legate.planning.cost import Cost, cost_of
 from distal_legate.planning.footprint import working_bytes
 from distal_legate.planning.launches import Program
@@ -38,44 +39,33 @@ def _frame_cost(nest: Nest, network: Network) -> Cost:
     return replace(found, peak_bytes=found.peak_bytes + round(planned.unpacking_bytes().max()))
 
 
-def arranged_kernel(nest: Nest, tensors: Sequence[Any], tune: int) -> Callable[[], None]:
-    if needs_check(nest.statement, nest.method):
-        return partial(run_checked, nest, tensors, lambda part, given: _kernel(part, given, tune)())
-    return _kernel(with_bundles(nest), tensors, tune)
+def arranged_kernel(nest: Nest, tune: int) -> Kernel:
+    if not needs_check(nest.statement, nest.method):
+        return _kernel(with_bundles(nest), tune)
+
+    def run(part: Nest, tensors: Sequence[Any]) -> None:
+        _kernel(part, tune)(*(tensor.contents for tensor in tensors))
+
+    return lambda *contents: run_checked(nest, [SimpleNamespace(contents=x) for x in contents], run)
 
 
-class _Stored:
-    """A tensor's store, as the plain tensor that a frame takes it for."""
-
-    def __init__(self, operand: Operand, tensor: Any) -> None:
-        self.name, self.shape, self.dtype = operand.name, operand.shape, operand.dtype
-        self.distribution, self._tensor = operand.distribution, tensor
-        self.format, self.symmetry = None, ()
-
-    @property
-    def contents(self) -> Contents:
-        return self._tensor.contents
-
-
-def _kernel(nest: Nest, tensors: Sequence[Any], tune: int) -> Callable[[], None]:
+def _kernel(nest: Nest, tune: int) -> Kernel:
     frame = frame_of(nest)
-    if frame.is_direct:
-        return Kernel(frame.nest, [*map(_Stored, frame.nest.statement.operands, tensors)], tune)
-    return _BlockKernel(nest, frame, tensors, tune)
+    return DenseKernel(frame.nest, tune) if frame.is_direct else _BlockKernel(nest, frame, tune)
 
 
 class _BlockKernel:
-    def __init__(self, nest: Nest, frame: Frame, tensors: Sequence[Any], tune: int) -> None:
+    def __init__(self, nest: Nest, frame: Frame, tune: int) -> None:
         hardware = config.hardware()
-        self._nest, self._frame, self._tensors, self._tune = nest, frame, tensors, tune
+        self._nest, self._frame, self._tune = nest, frame, tune
         self._program, self._working_bytes = _lowered(frame, hardware, tune)
         self._homes = plan_of(frame, hardware.processors).plan.homes
         regions = (region for launch in self._program.launches for region in launch.regions)
         used = {region.buffer for region in regions if region.boxes.volumes.any()}
-        self._slots = used.intersection(range(len(tensors)))
+        self._slots = used.intersection(range(len(nest.statement.operands)))
         self._is_agreed = hardware.ranks == 1
 
-    def __call__(self) -> None:
+    def __call__(self, *contents: Contents) -> None:
         if not self._slots:
             return
         access.legate()
@@ -84,7 +74,7 @@ class _BlockKernel:
             description = (schedule_text(self._nest), statement.operands)
             agreement.check_same(f"The statement {statement}", description)
             self._is_agreed = True
-        arrays = {slot: (self._tensors[slot].contents, self._homes[slot]) for slot in self._slots}
+        arrays = {slot: (contents[slot], self._homes[slot]) for slot in self._slots}
         replaced = [TARGET] * (self._frame.overwrites and statement.snapshot is None)
         stores = stores_of(arrays, len(self._homes), replaced, self._working_bytes)
         # A region with no values in it still needs a binding.

@@ -48,7 +48,7 @@ def chosen(sources: Sources, hardware: Hardware, wants_gpus: bool) -> Choice:
 def runs_on_gpus(nest: Nest, tensors: Sequence[Any], hardware: Hardware) -> bool:
     if not (hardware.gpus and uses_gpus(nest, hardware)):
         return False
-    return chosen(Sources(nest, tensors), hardware, True).obstacle is None
+    return chosen(Sources(nest, [x.contents for x in tensors]), hardware, True).obstacle is None
 
 
 def described(nest: Nest, tensors: Sequence[Any], hardware: Hardware) -> list[str]:
@@ -56,7 +56,7 @@ def described(nest: Nest, tensors: Sequence[Any], hardware: Hardware) -> list[st
 
     The first is left out if CPUs are all that there is and all that was asked for.
     """
-    sources, wants_gpus = Sources(nest, tensors), uses_gpus(nest, hardware)
+    sources, wants_gpus = Sources(nest, [x.contents for x in tensors]), uses_gpus(nest, hardware)
     obstacle, processors = None, "GPUs, of which this process has none"
     if not wants_gpus:
         processors = "CPUs" if hardware.has_cupy else "CPUs, since CuPy is not installed"

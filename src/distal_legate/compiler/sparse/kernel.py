@@ -1,6 +1,5 @@
 """Runs a sparse statement on the patterns that its tensors have."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,17 +17,17 @@ from distal_legate.storage.sparse.trees import Storage
 class SparseKernel:
     """Call it to run the statement on the patterns and values that its tensors then have."""
 
-    def __init__(self, nest: Nest, tensors: Sequence[Any]) -> None:
-        self._nest, self._tensors = nest, tensors
+    def __init__(self, nest: Nest) -> None:
+        self._nest = nest
         self._wants_gpus = uses_gpus(nest, config.hardware())
 
-    def __call__(self) -> None:
+    def __call__(self, *contents: Any) -> None:
         """Launches and returns, though a result with a new pattern waits until that is counted."""
-        statement, target = self._nest.statement, self._tensors[TARGET].contents
+        statement, target = self._nest.statement, contents[TARGET]
         if 0 in target.shape:
             return
         access.legate()
-        sources = Sources(self._nest, self._tensors)
+        sources = Sources(self._nest, contents)
         planned = chosen(sources, config.hardware(), self._wants_gpus).planned
         computed = sources.nest.statement.operands[TARGET]
         if computed.format and computed.shape != target.shape:

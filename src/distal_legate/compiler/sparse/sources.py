@@ -22,9 +22,9 @@ from distal_legate.storage.sparse.trees import Trees
 
 
 class Sources:
-    def __init__(self, nest: Nest, tensors: Sequence[Any]) -> None:
+    def __init__(self, nest: Nest, contents: Sequence[Any]) -> None:
         statement = _on_its_diagonal(without_beta(nest.statement))
-        self.contents = [tensor.contents for tensor in (*tensors, tensors[TARGET])]
+        self.contents = [*contents, contents[TARGET]]
         del self.contents[len(statement.operands) :]
         read = {use.slot for term in statement.terms for use in statement.sparse_uses(term)}
         self.ordering = self._ordering(statement)

@@ -10,10 +10,11 @@ from distal_legate.notation.index import Index, distinct
 from distal_legate.notation.proofs import bundled
 from distal_legate.notation.statement import (
     TARGET,
+    Call,
     Factor,
     Operand,
+    Source,
     Statement,
-    Temporary,
     Term,
     Use,
 )
@@ -124,6 +125,7 @@ def frame_of(nest: Nest) -> Frame:
         terms=terms,
         unproven=(),
         bundles=(),
+        uncut=frozenset(map(nest.statement.loop_of, nest.statement.uncut)),
     )
     placed = tuple(pair for pair in nest.placed if not nest.statement.operands[pair[0]].symmetry)
     framed = replace(nest, statement=statement, placed=placed)
@@ -157,7 +159,7 @@ class _Framer:
         self.statement = statement
         self.arrangements = [arrangement_of(operand) for operand in statement.operands]
         self.operands = [
-            Operand(operand.name, stored.shape, operand.dtype, stored.distribution)
+            replace(operand, shape=stored.shape, distribution=stored.distribution, symmetry=())
             for operand, stored in zip(statement.operands, self.arrangements, strict=True)
         ]
         self.members = {index: (index, 0) for index in statement.indices}
@@ -166,8 +168,8 @@ class _Framer:
             self.members |= {m: (bundle.index, at) for at, m in enumerate(bundle.members)}
             deals = (Deal(),) * len(bundle.members)
             self.natural[bundle.index] = order_of(bundle.extent, bundle.sign, deals)
-        sources = (f.source for term, _, _ in statement.products() for f in term.factors)
-        self.uses = list(dict.fromkeys(u for u in (statement.target, *sources) if type(u) is Use))
+        read = (use for term, _, _ in statement.products() for use in term.uses)
+        self.uses = list(dict.fromkeys([statement.target, *read]))
         self.orders = {index: self._order(index) for index in statement.indices}
         self.views: dict[Use, View] = {}
         self.weights: dict[Use, Order] = {}
@@ -234,16 +236,30 @@ class _Framer:
         self.operands.append(Operand(like.name, shape, like.dtype))
         return Use(len(self.operands) - 1, axes)
 
+    def _source(self, source: Source) -> tuple[Source, int]:
+        """The source in the frame, and the sign that it must then be given."""
+        if isinstance(source, Use):
+            return self.use(source)
+        if isinstance(source, Call):
+            return replace(source, arguments=tuple(map(self._argument, source.arguments))), 1
+        indices = distinct(map(self.statement.loop_of, source.indices))
+        terms = tuple(self.term(part, source.indices) for part in source.terms)
+        return replace(source, indices=indices, terms=terms), 1
+
+    def _argument(self, source: Source) -> Source:
+        """A sign cannot be taken out of a function."""
+        framed, sign = self._source(source)
+        if sign > 0:
+            return framed
+        assert isinstance(framed, Use)
+        dtype = self.operands[framed.slot].dtype
+        return Call(np.negative, (framed,), (dtype,), dtype)
+
     def term(self, term: Term, kept: tuple[Index, ...]) -> Term:
         coefficient, factors = term.coefficient, []
         for factor in term.factors:
-            if isinstance(source := factor.source, Use):
-                source, sign = self.use(source)
-                coefficient *= sign
-            else:
-                indices = distinct(map(self.statement.loop_of, source.indices))
-                inner = tuple(self.term(part, source.indices) for part in source.terms)
-                source = Temporary(source.name, indices, inner)
+            source, sign = self._source(factor.source)
+            coefficient *= sign
             factors.append(replace(factor, source=source))
         for bundle in self.statement.bundles:
             if bundle.members[0] in set(term.indices) - set(kept):
@@ -253,4 +269,5 @@ class _Framer:
                     like = Operand("weight", (), self.statement.dtype)
                     factors.append(Factor(weights := self._added(like, (bundle.index,))))
                     self.weights[weights] = self.orders[bundle.index]
-        return Term(coefficient, tuple(factors), frozenset(map(self.statement.loop_of, term.once)))
+        once = frozenset(map(self.statement.loop_of, term.once))
+        return Term(coefficient, tuple(factors), once, tuple(self.use(x)[0] for x in term.scales))

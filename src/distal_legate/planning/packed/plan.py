@@ -9,6 +9,7 @@ import numpy as np
 
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import TARGET, Use
+from distal_legate.planning.accesses import targets_of
 from distal_legate.planning.footprint import REUSED_BLOCK_BYTES
 from distal_legate.planning.iterations import UNIT, iterations
 from distal_legate.planning.packed.frames import Frame, Lookup
@@ -100,7 +101,10 @@ def plan_of(frame: Frame, processors: int = 1) -> FramePlan:
             array, shift, holder = array[row], shift[row], respace(owner, home.points, places)
         needs = Needs(epoch[array], point[array], boxes)
         pieces = Pieces(np.arange(len(array)), boxes, holder, np.full(len(array), -1))
-        flow = Flow(replace(use, slot=view.slot), indices, axes, home, period, needs, pieces)
+        target = targets_of(statement)[0] if is_written else None
+        flow = Flow(
+            replace(use, slot=view.slot), indices, axes, home, period, needs, pieces, target
+        )
         starts = [
             (hi - lo).cumsum(axis=1) - hi + lookup.order.edges[: lo.shape[1]]
             for lookup, (lo, hi) in zip(view.lookups, spans, strict=True)
@@ -116,7 +120,16 @@ def plan_of(frame: Frame, processors: int = 1) -> FramePlan:
     has_values = np.full(len(calls.step), 0 not in statement.operands[TARGET].shape)
     write = parts[statement.target] = parts_of(statement.target, has_values)
     plan = Plan(
-        statement, nest.method, grid, steps, places, homes, calls, flows, write.flow, nodes_of(nest)
+        statement,
+        nest.method,
+        grid,
+        steps,
+        places,
+        homes,
+        calls,
+        flows,
+        (write.flow,),
+        nodes_of(nest),
     )
     return FramePlan(frame, plan, parts)
 
