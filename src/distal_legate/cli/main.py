@@ -105,11 +105,8 @@ def _run_as_rank(program: list[str]) -> None:
     path = Path(program[0]).absolute()
     sys.argv = program
     sys.path.insert(0, str(path.resolve().parent))
-    # Both come now, since the program may start Legate itself by importing cupynumeric.
+    # This comes now, since the program may start Legate itself by importing cupynumeric.
     with startup.prepared():
-        if config.rank_count() > 1:
-            cluster.abort_on_failure()
-            cluster.check_in()
         try:
             runpy.run_path(str(path), run_name="__main__")
         except SystemExit as stop:

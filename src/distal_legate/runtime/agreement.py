@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from distal_legate.runtime import config, execution
+from distal_legate.runtime import collectives, config
 
 
 def check_same(what: str, description: object, values: np.ndarray | None = None) -> None:
@@ -15,7 +15,9 @@ def check_same(what: str, description: object, values: np.ndarray | None = None)
     if values is not None and values.size:
         for part in np.nditer(values, ["external_loop", "buffered"], order="C", buffersize=1 << 16):
             digest.update(part.tobytes())  # type: ignore[attr-defined]
-    first, *others = execution.gather(int.from_bytes(digest.digest()[:7]))
+    first, *others = collectives.all_gather(
+        f"checking {what[:1].lower()}{what[1:]}", digest.digest(), key="a comparison"
+    )
     if differing := [rank for rank, other in enumerate(others, start=1) if other != first]:
         raise ValueError(
             f"{what} is not the same on rank {differing[0]} as on rank 0, and every rank must give "

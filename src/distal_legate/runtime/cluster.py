@@ -1,6 +1,5 @@
 """This process as one rank of a job: who the others are, how to reach them, how to stop them."""
 
-import atexit
 import ctypes
 import os
 import re
@@ -21,8 +20,6 @@ _SIZE_VARIABLES = {
     "SLURM_NTASKS": "SLURM_TASKS_PER_NODE",
 }
 
-_MPI_THREAD_MULTIPLE = 3
-
 INSTALL_ADVICE = (
     "Install distal_legate with its cluster extra: in its source directory, run "
     "`pip install --upgrade pip`, then `pip install '.[cluster]'`."
@@ -33,7 +30,7 @@ def job_size() -> tuple[int, int]:
     """The ranks in the job and the ranks on this node, by the launcher's variables."""
     for total, per_node in _SIZE_VARIABLES.items():
         ranks = int(os.environ.get(total) or 1)
-        if ranks > 1:
+        if ranks > 1 and not (total == "SLURM_NTASKS" and is_alone_in_allocation()):
             # Slurm lists every node, as in "4(x2),3". With the largest, all ranks agree.
             counts = re.sub(r"\(x\d+\)", "", os.environ.get(per_node) or "1").split(",")
             return ranks, min(ranks, max(map(int, counts)))
@@ -41,6 +38,16 @@ def job_size() -> tuple[int, int]:
         hosts = [peer.rpartition(":")[0] for peer in os.environ["WORKER_PEERS_INFO"].split()]
         return len(hosts), max(map(hosts.count, hosts))
     return 1, 1
+
+
+def is_alone_in_allocation() -> bool:
+    """Whether this is a batch script's own process, or the one task of a step.
+
+    `SLURM_NTASKS` then counts the tasks of the allocation, which have not been started.
+    """
+    if "SLURM_STEP_NUM_TASKS" in os.environ:
+        return os.environ["SLURM_STEP_NUM_TASKS"] == "1"
+    return "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
 
 
 def has_networking() -> bool:
@@ -64,6 +71,25 @@ def check_job() -> None:
             f"This job has {os.environ['PMI_SIZE']} ranks (PMI_SIZE), but Legate joins only those "
             f"started by Open MPI, MVAPICH or Slurm. {INSTALL_ADVICE} It brings Open MPI's mpirun."
         )
+
+
+def check_joined(joined: int) -> None:
+    """Refuse a job of which MPI has joined only this many ranks."""
+    ranks, _ = job_size()
+    if joined == ranks:
+        return
+    message = (
+        f"This job has {ranks} ranks, but MPI has joined {joined}, so they would run as copies of "
+        "one another. "
+    )
+    if "SLURM_NTASKS" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ:
+        message += (
+            "Open MPI finds the other tasks of a Slurm step through PMIx: start them with "
+            "`srun --mpi=pmix`. To run each task as a program of its own, set SLURM_NTASKS=1 in it."
+        )
+    else:
+        message += "Start the job with the launcher of the MPI library that Legate loads."
+    raise RuntimeError(message)
 
 
 def network_variables(gpus: int) -> dict[str, str]:
@@ -91,18 +117,6 @@ def load_network() -> None:
         import_module("libucx").load_library()
     if library := _open_mpi():
         ctypes.CDLL(library)
-
-
-def check_in() -> None:
-    """Connect to the launcher now, and wait until every rank has.
-
-    Open MPI 5's mpirun deadlocks if it stops a job while a rank is connecting. Left to Legate's
-    start, that moment is just when another rank's early failure tends to arrive.
-    """
-    if library := _open_mpi():
-        mpi = ctypes.CDLL(library)
-        mpi.MPI_Init_thread(None, None, _MPI_THREAD_MULTIPLE, ctypes.byref(ctypes.c_int()))
-        atexit.register(mpi.MPI_Finalize)  # runs after Legate's shutdown, which registers later
 
 
 def _open_mpi() -> str | None:

@@ -1,12 +1,12 @@
 """Runs launches over stores and host arrays, and waits for them."""
 
-import atexit
 import itertools
 import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,11 +14,14 @@ from distal_legate.planning import placement
 from distal_legate.planning.launches import Launch, Mode, Program
 from distal_legate.runtime import (
     access,
+    collectives,
     config,
     copies,
     delegated,
     failures,
+    lockstep,
     pool,
+    shutdown,
     stores,
     tasks,
 )
@@ -29,14 +32,25 @@ from distal_legate.runtime.threads import on_main_thread
 from distal_legate.storage.boxes import Boxes
 
 _runs = itertools.count(1)
+_labels: WeakKeyDictionary[Launch, tuple[str, str]] = WeakKeyDictionary()
+_flushes: list[Callable[[], object]] = []
 
 
 @on_main_thread
 def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 0) -> None:
     """Legion orders launches by their stores. It cannot see host arrays, so those block."""
     access.legate()
-    _arrange_shutdown()
     pool.collect()
+    purpose = _check_in_step(launches, bindings) if lockstep.has_peers() else ""
+    try:
+        _issue(launches, bindings, tune)
+    except BaseException as error:
+        lockstep.note_interruption(error, purpose)
+        raise
+    tasks.limit_backlog()
+
+
+def _issue(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int) -> None:
     run = next(_runs)
     if any(one.is_issued_to_cupynumeric for one in launches):
         delegated.pass_on_failures(launches, bindings, run)
@@ -49,7 +63,7 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
         try:
             with _provenance(one):
                 jobs = issue(one, bindings, run, tune)
-            for job in jobs * blocks:
+            for job in jobs if blocks else ():
                 job.wait()
         except BaseException:  # Ctrl-C, or whatever a signal's handler raises
             if blocks:  # tasks that use the caller's arrays must not outlive the call
@@ -58,7 +72,6 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
         for region in one.regions:
             if region.mode is not Mode.READ and isinstance(store := bindings[region.buffer], Store):
                 store.writers = [*(job for job in store.writers if not job.is_done), *jobs]
-    tasks.limit_backlog()
 
 
 def run_on_stores(program: Program, slots: Sequence[Binding | None], tune: int) -> None:
@@ -95,9 +108,22 @@ def run_on_arrays(program: Program, arrays: Sequence[np.ndarray]) -> None:
     raise_failure(bindings[0].health.failure)
 
 
+def add_flush(flush: Callable[[], object]) -> None:
+    """Call `flush()` at the start of every `wait`, and at exit, to launch work that was put off.
+
+    At exit it runs after the program's `atexit` handlers, even if the runtime has yet to start, and
+    on several ranks once all are exiting. An exception from it then makes the exit status 1.
+    """
+    _flushes.append(flush)
+    shutdown.add_step(flush)
+    shutdown.arrange()
+
+
 @on_main_thread
 def wait() -> None:
-    """Block until all launched work is done. An exception that a task raised is raised here."""
+    """Block until all work so far is done. An exception that a task raised is raised here."""
+    for flush in _flushes:
+        flush()
     if config.runtime_exists():
         tasks.fence()
         pool.collect()
@@ -109,7 +135,8 @@ def raise_failure(failure: Failure | None) -> None:
     """On several ranks this is collective, and all raise if any has a failure."""
     if config.hardware().ranks > 1:
         failure = failure or failures.unreported()
-        states = gather(-1 if failure is None else failure.run * (not failure.reported))
+        state = -1 if failure is None else failure.run * (not failure.reported)
+        states = collectives.all_gather("finishing a read or a wait", state)
         if failure is None and max(states) >= 0:
             rank = states.index(max(states))
             failure = Failure(RuntimeError(f"An exception was raised on rank {rank}: see there."))
@@ -137,18 +164,25 @@ def on_first_rank(action: Callable[[], object]) -> None:
 
 def gather(value: int) -> list[int]:
     """Every rank's value, on every rank."""
-    ranks = config.hardware().ranks
-    if ranks == 1:
-        return [value]
-    store, values = (
-        pool.new_store((ranks,), access.legate().int64, 8 * ranks),
-        np.empty(ranks, np.int64),
-    )
-    own = Boxes(np.arange(ranks)[:, None], np.arange(ranks)[:, None] + 1)
-    launch([placement.fill((ranks,), own, 0, 1)], [store, HostBuffer(np.full(ranks, value))])
-    everything = placement.fill((ranks,), Boxes.whole((ranks,), ranks), 1, 0)
-    launch([everything], [store, HostBuffer(values)])
-    return list(values.tolist())
+    return collectives.all_gather("gathering a number", value)
+
+
+def _check_in_step(launches: Sequence[Launch], bindings: Sequence[Binding]) -> str:
+    """Raise unless all ranks are about to issue these launches. Returns what they are doing."""
+    for one in launches:
+        if one not in _labels:
+            _labels[one] = one.purpose
+    labels = [_labels[one] for one in launches]
+    computed = next((label for label, kind in labels if kind == "compute"), None)
+    if computed:
+        purpose = f"running {computed}"
+    elif bindings and isinstance(bindings[0], HostBuffer):
+        purpose = "reading a tensor"
+    else:
+        purpose = "filling or moving a tensor"
+    numbers = [one.number if isinstance(one, Store) else None for one in bindings]
+    collectives.check_in_step(purpose, (labels, [one.grid for one in launches], numbers))
+    return purpose
 
 
 def _provenance(launch: Launch) -> AbstractContextManager[object]:
@@ -164,15 +198,12 @@ def _tracks_provenance() -> bool:
     return bool(access.legate().get_legate_runtime().config().provenance)
 
 
-@cache
-def _arrange_shutdown() -> None:
-    atexit.register(_shut_down)  # it runs before Legate's own, which was registered earlier
-
-
-def _shut_down() -> None:
-    """A store that has been imaged corrupts the heap if it outlives the runtime."""
-    if access.available():
+def _finish() -> None:
+    if config.runtime_exists() and access.available():
         tasks.finish()
-        pool.release_all()
+        pool.release_all()  # a store that has been imaged corrupts the heap if it outlives Legate
         if failure := failures.unreported():
             raise failures.report(failure)
+
+
+shutdown.add_step(_finish)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from functools import cache
 
 from distal_legate.leaves.forking import no_forks
-from distal_legate.runtime import cluster, config, driver
+from distal_legate.runtime import cluster, config, driver, lockstep, shutdown
 from distal_legate.runtime.threads import on_main_thread
-from distal_legate.runtime.workarounds import openblas
+from distal_legate.runtime.workarounds import exit_handler, openblas
 
 # Legate writes these behind os.environ's back, and a child's runtime would add them to its own.
 _WRITTEN_BY_LEGATE = ("LEGION_DEFAULT_ARGS", "REALM_DEFAULT_ARGS")
@@ -33,8 +33,20 @@ def prepared() -> Iterator[None]:
     """Inside this, importing Legate finds its libraries and variables, and so can start it."""
     with _environment(_variables()):
         if config.rank_count() > 1:
-            cluster.load_network()
+            _join()
         yield
+
+
+def _join() -> None:
+    """Connect to the launcher now, and wait until every rank has.
+
+    Open MPI 5's mpirun deadlocks if it stops a job while a rank is connecting. Left to Legate's
+    start, that moment is just when another rank's early failure tends to arrive.
+    """
+    cluster.load_network()
+    shutdown.arrange()
+    lockstep.join()
+    cluster.abort_on_failure()
 
 
 def _variables() -> dict[str, str]:
@@ -51,6 +63,8 @@ def _variables() -> dict[str, str]:
     variables = {name: os.environ.get(name, value) for name, value in defaults.items()}
     if ours := defaults.get("LEGION_DEFAULT_ARGS"):
         variables["LEGION_DEFAULT_ARGS"] = f"{ours} {os.environ.get('LEGION_DEFAULT_ARGS', '')}"
+    if cluster.is_alone_in_allocation():
+        variables["SLURM_NTASKS"] = "1"
     return variables | {"LEGATE_CONFIG": config.legate_config(gpus)}
 
 
@@ -60,11 +74,15 @@ def _start_once() -> None:
     if not config.runtime_exists():
         openblas.shorten_spinning()
         with prepared(), _random_state_kept():
+            if lockstep.has_peers():
+                lockstep.meet("starting the runtime")
             import legate.core  # noqa: F401
 
             config.record_running()
-    if config.rank_count() > 1:
-        cluster.abort_on_failure()
+    elif max(config.rank_count(), cluster.job_size()[0]) > 1:
+        _join()
+    exit_handler.take()
+    shutdown.arrange()
 
 
 @contextmanager

@@ -61,7 +61,9 @@ class Store:
         self.allocation, self.shape, self.health = allocation, shape, Health()
         #: The launches that write it, of which some may have finished.
         self.writers: list[Any] = []
-        live[next(_numbers)] = self
+        #: The same on every rank.
+        self.number = next(_numbers)
+        live[self.number] = self
 
     @property
     def logical(self) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.runtime import access, config, threads
-from distal_legate.runtime.workarounds import collector
+from distal_legate.runtime import access, collectives, config, threads
+from distal_legate.runtime.workarounds import collector, window
 from distal_legate.storage.hardware import respace
 
 _MOST_PENDING = 128
@@ -43,7 +43,7 @@ class Job:
     def wait(self) -> None:
         """Until this rank's points are done. Unlike Legate's waits, Ctrl-C ends this one."""
         access.legate()  # raises in a forked child, where the points would never be done
-        _flush().get_physical_store()
+        window.flush()
         self._done.wait()
 
     def run(self, context: Any) -> None:
@@ -92,6 +92,8 @@ def finish() -> None:
 
 
 def fence() -> None:
+    """Wait for everything that any rank has launched."""
+    collectives.check_in_step("waiting for all work")
     finish()
     access.legate().get_legate_runtime().issue_execution_fence(block=True)
 
@@ -110,13 +112,6 @@ def _task_id(on_gpus: bool) -> Any:
 def _run(context: Any) -> None:
     threads.local.is_task = True
     _jobs[context.scalars[0].value()].run(context)
-
-
-@cache
-def _flush() -> Any:
-    """Mapping any store empties Legate's window of pending launches, and no call does just that."""
-    core = access.legate()
-    return core.get_legate_runtime().create_store_from_scalar(core.Scalar(0, core.int8))
 
 
 def _target(on_gpus: bool) -> Any:

@@ -3,7 +3,6 @@
 Destructors call Legate too, so in a child none of them may run.
 """
 
-import atexit
 import ctypes
 import os
 import sys
@@ -11,7 +10,7 @@ import threading
 from pathlib import Path
 
 from distal_legate.runtime import config, threads
-from distal_legate.runtime.workarounds import collector, openblas
+from distal_legate.runtime.workarounds import collector, exit_handler, openblas
 
 #: `Py_tp_dealloc` of CPython's typeslots.h.
 _DEALLOC_SLOT = 52
@@ -26,13 +25,6 @@ _HOLDERS_OF_STORES = (
 is_orphaned = False
 
 
-class _LegatesShutdown:  # noqa: PLW1641
-    """Equal to Legate's exit handler, which is private."""
-
-    def __eq__(self, handler: object) -> bool:
-        return str(getattr(handler, "__module__", "")).startswith(("legate.core", "cfunc.to_py"))
-
-
 def _in_child() -> None:
     global is_orphaned  # noqa: PLW0603
     threads.forget_requests()
@@ -41,7 +33,7 @@ def _in_child() -> None:
     is_orphaned = True
     for name in _HOLDERS_OF_STORES:
         _keep_instances(getattr(sys.modules["legate.core"], name))
-    atexit.unregister(_LegatesShutdown())  # type: ignore[arg-type]
+    exit_handler.take()
     _skip_static_destructors()
     collector.forget_holds()
 

@@ -1,0 +1,127 @@
+"""The few calls of the job's MPI library that collectives need, on a communicator of our own.
+
+Legate joins its ranks through MPI, so every job of several has one. Legate's own wrapper of it has
+only calls that block, spin and ignore Ctrl-C.
+"""
+
+import ctypes
+import os
+import time
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_int, c_void_p
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+_THREAD_MULTIPLE = 3
+#: `MPI_COMM_WORLD` and `MPI_BYTE` in the ABI of MPICH, which MVAPICH, Intel and Cray share.
+_MPICH_HANDLES = 0x44000000, 0x4C00010D
+_STATUS_BYTES = 64
+#: MPI counts in `int`.
+_LONGEST_MESSAGE = 1 << 30
+#: A wait yields the core for this long, and then sleeps for a tenth of the time so far.
+_EAGER_SECONDS, _LONGEST_SLEEP = 0.001, 0.002
+
+
+class World:
+    """All the ranks of the job. Making it is collective, and starts MPI if nothing has."""
+
+    def __init__(self) -> None:
+        self._library = library = _library()
+        if hasattr(library, "ompi_mpi_comm_world"):
+            symbols = library.ompi_mpi_comm_world, library.ompi_mpi_byte
+            everyone, self._byte = (ctypes.cast(one, c_void_p) for one in symbols)
+        else:
+            everyone, self._byte = map(c_void_p, _MPICH_HANDLES)
+        has_started, rank, size = c_int(), c_int(), c_int()
+        library.MPI_Initialized(byref(has_started))
+        self._is_ours = not has_started.value
+        if self._is_ours:
+            library.MPI_Init_thread(None, None, _THREAD_MULTIPLE, byref(c_int()))
+        self._communicator = c_void_p()
+        library.MPI_Comm_dup(everyone, byref(self._communicator))
+        library.MPI_Comm_rank(self._communicator, byref(rank))
+        library.MPI_Comm_size(self._communicator, byref(size))
+        self.rank, self.size = rank.value, size.value
+        self._status = ctypes.create_string_buffer(_STATUS_BYTES)
+        #: MPI still uses the buffers of a call that an exception has left.
+        self._in_use: dict[int, object] = {}
+
+    def all_gather(self, block: bytes, before_sleeping: Callable[[], object]) -> bytes:
+        """Every rank's block, end to end. All have one length."""
+        blocks, request = ctypes.create_string_buffer(len(block) * self.size), c_void_p()
+        self._in_use[id(request)] = block, blocks, request
+        each = len(block), self._byte
+        self._library.MPI_Iallgather(
+            block, *each, blocks, *each, self._communicator, byref(request)
+        )
+        start, has_slept = time.monotonic(), False
+        while not self._is_done(request):
+            if (waited := time.monotonic() - start) < _EAGER_SECONDS:
+                os.sched_yield()
+                continue
+            if not has_slept:
+                before_sleeping()
+                has_slept = True
+            time.sleep(min(waited / 10, _LONGEST_SLEEP))
+        del self._in_use[id(request)]
+        return blocks.raw
+
+    def swap(self, outgoing: Sequence[bytes], sizes: Sequence[int]) -> list[bytes | bytearray]:
+        """Send each rank its message, and get one of the given size from each.
+
+        The ranks have just met, so nobody is waited for, and this never sleeps.
+        """
+        incoming: list[bytes | bytearray] = [
+            outgoing[peer] if peer == self.rank else bytearray(size)
+            for peer, size in enumerate(sizes)
+        ]
+        requests: list[c_void_p] = []
+        self._in_use[id(requests)] = outgoing, incoming, requests
+        for peer in range(self.size):
+            if peer != self.rank:
+                requests += self._post(self._library.MPI_Irecv, incoming[peer], peer)
+                requests += self._post(self._library.MPI_Isend, outgoing[peer], peer)
+        for request in requests:
+            while not self._is_done(request):
+                os.sched_yield()
+        del self._in_use[id(requests)]
+        return incoming
+
+    def close(self) -> None:
+        """End MPI, if it was started here. Legate must have shut down."""
+        if self._is_ours:
+            self._library.MPI_Finalize()
+
+    def _post(
+        self, call: Callable[..., int], message: bytes | bytearray, peer: int
+    ) -> list[c_void_p]:
+        whole, requests = np.frombuffer(message, np.uint8), []
+        for start in range(0, whole.size, _LONGEST_MESSAGE):
+            part, request = whole[start : start + _LONGEST_MESSAGE], c_void_p()
+            address = c_void_p(part.ctypes.data)
+            call(address, part.size, self._byte, peer, 0, self._communicator, byref(request))
+            requests.append(request)
+        return requests
+
+    def _is_done(self, request: c_void_p) -> bool:
+        is_done = c_int()
+        self._library.MPI_Test(byref(request), byref(is_done), self._status)
+        return bool(is_done.value)
+
+
+def _library() -> ctypes.CDLL:
+    """The MPI that Legate uses: the one that its wrapper links, or else the one that it finds."""
+    name = os.environ.get("LEGATE_MPI_WRAPPER") or "libmpi.so"
+    legate = find_spec("legate")
+    assert legate is not None
+    folders = legate.submodule_search_locations or ()
+    in_wheel = (Path(folder, "lib64/legate/wrapper", name) for folder in folders)
+    try:
+        return ctypes.CDLL(str(next(filter(Path.exists, in_wheel), name)))
+    except OSError as error:
+        raise RuntimeError(
+            f"A job of several ranks needs MPI, which cannot be loaded ({error}). The cluster "
+            "extra brings Open MPI. For another MPI, put its lib directory on LD_LIBRARY_PATH."
+        ) from None
