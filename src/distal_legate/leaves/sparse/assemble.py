@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.leaves.accuracy import wide_dtype
 from distal_legate.leaves.dense.conversion import accumulate
 from distal_legate.leaves.dense.records import address, words
 from distal_legate.leaves.llvm.jit import native
@@ -98,8 +99,9 @@ class AssemblyLeaf:
         )
         entry = native("sparse.generators.assemble", operands.dtype, host(), kernel)
         most = self.memory // self.plan.statement.operands[0].dtype.itemsize
+        held = wide_dtype(operands.dtype) if kernel.has_wide_workspace else operands.dtype
         while True:
-            capacity, workspace = self._workspace(number, operands.dtype)
+            capacity, workspace = self._workspace(number, held)
             overflow = np.zeros(1, np.int64)
             record = AssembleRecord(
                 address(state),

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from distal_legate.leaves.accuracy import drifts
 from distal_legate.leaves.dense.conversion import converted
 from distal_legate.leaves.dense.product import as_element
 from distal_legate.leaves.dense.records import address
 from distal_legate.leaves.llvm.processor import LINE, host
+from distal_legate.leaves.sparse.chains import long_sums
 from distal_legate.leaves.sparse.structure import (
     Array,
     IndexRecord,
@@ -141,6 +143,9 @@ class Operands:
             gathers = _gathers(call.windows[summed])
             is_scattered = self._is_scattered(call, term, summed)
             product = product._replace(gathers=gathers, is_scattered=is_scattered)
+        if drifts(self.dtype):
+            long = long_sums(self.plan, call, number, order, self.blocks)
+            product = product._replace(gathers_long=long.gathered, scatters_long=long.scattered)
         return product, words
 
     def _summed_last(self, call: Call, term: Term, order: Sequence[Index]) -> Use | None:

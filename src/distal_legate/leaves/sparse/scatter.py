@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distal_legate.leaves.accuracy import drifts, wide_dtype
 from distal_legate.leaves.dense.conversion import accumulate
 from distal_legate.leaves.dense.records import STREAM_ALIGNMENT, address, words
 from distal_legate.leaves.leaf import Leaf
@@ -28,14 +29,15 @@ class _Bound(NamedTuple):
     #: The words point into it.
     coefficients: object
     replaces: bool
-    run: Callable[[], None]
+    #: None if the sums are too long for the precision of the target.
+    run: Callable[[], None] | None
 
 
 class ScatterLeaf:
     def __init__(self, plan: SparsePlan, shares: Shares) -> None:
         self.plan, self.shares, self.axes = plan, shares, target_axes(plan)
         self._numbers: dict[tuple[int, bool], list[int]] = {}
-        self._bound: dict[tuple[int, int], _Bound] = {}
+        self._bound: dict[tuple[int, int, int], _Bound] = {}
         for number, call in enumerate(plan.calls):
             if all(shares.boxes[number]):
                 self._numbers.setdefault((call.point, shares.is_carried[number]), []).append(number)
@@ -77,19 +79,28 @@ class ScatterLeaf:
         self, operands: Operands, number: int, term: int, out: Block, part: Any, beta: complex
     ) -> None:
         places = beta == 0, out.place, operands.places(term)
-        bound = self._bound.get((number, term))
+        bound = self._bound.get(key := (number, term, out.array.itemsize))
         if bound is None or bound.places != places:
             found = self._bind(operands, self.plan.calls[number], term, out, part, beta)
-            bound = self._bound[number, term] = _Bound(places, operands.coefficients, *found)
+            bound = self._bound[key] = _Bound(places, operands.coefficients, *found)
+        if bound.run is None:
+            box = self.shares.boxes[number]
+            sums = np.zeros([r[-1] + 1 - r.start for r in box], wide_dtype(operands.dtype))
+            wide = Block(sums, [r.start for r in box], range(sums.ndim))
+            self._add(operands, number, term, wide, wide[box], 1)
+            accumulate(part, wide[box], beta)
+            return
         if not bound.replaces:
             accumulate(part, None, beta)
         bound.run()
 
     def _bind(
         self, operands: Operands, call: Call, term: int, out: Block, part: Any, beta: complex
-    ) -> tuple[bool, Callable[[], None]]:
+    ) -> tuple[bool, Callable[[], None] | None]:
         statement, mask, item = self.plan.statement, self.plan.ordering.mask, out.array.itemsize
         (space, ranges), (product, factors) = operands.space(call), operands.product(call, term)
+        if product.scatters_long and drifts(out.array.dtype):
+            return False, None
         target, position = operands.numbered(statement.target.indices), None
         if mask:
             position = [factor.source for factor in statement.terms[term].factors].index(mask)

@@ -35,6 +35,9 @@ class Product(NamedTuple):
     gathers: int = 1
     #: Whether that sum picks elements of dense factors from all over memory.
     is_scattered: bool = False
+    #: As in `chains.LongSums`. A dense target to which long sums scatter is in double precision.
+    gathers_long: bool = False
+    scatters_long: bool = False
 
 
 class Space(NamedTuple):
@@ -73,6 +76,10 @@ class Assemble(NamedTuple):
     @property
     def has_values(self) -> bool:
         return self.writes_values or self.drops_zeros
+
+    @property
+    def has_wide_workspace(self) -> bool:
+        return any(product.scatters_long for product in self.products)
 
 
 class AssembleRecord(NamedTuple):

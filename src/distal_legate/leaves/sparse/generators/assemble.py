@@ -12,7 +12,8 @@ from distal_legate.leaves.llvm.processor import Processor
 from distal_legate.leaves.llvm.vectors import Vectors
 from distal_legate.leaves.sparse.generators.appender import Appender
 from distal_legate.leaves.sparse.generators.memory import Words
-from distal_legate.leaves.sparse.generators.sums import Sums, Total
+from distal_legate.leaves.sparse.generators.sums import Sums
+from distal_legate.leaves.sparse.generators.totals import Total, cast, widened
 from distal_legate.leaves.sparse.generators.walk import Place, Ranges, Walk, merge
 from distal_legate.leaves.sparse.generators.workspaces import DenseWorkspace, HashedWorkspace
 from distal_legate.leaves.sparse.structure import Assemble, AssembleRecord
@@ -69,12 +70,13 @@ class _Assembler:
     def _gathered(self, places: Sequence[Place], above: list[Int]) -> None:
         kernel, scattered = self.kernel, self.kernel.target.axes[len(above) :]
         kind = HashedWorkspace if kernel.is_hashed else DenseWorkspace
-        workspace = kind(self.record, self.scalars, len(scattered), kernel.has_values)
+        held = widened(self.scalars) if kernel.has_wide_workspace else self.scalars
+        workspace = kind(self.record, held, len(scattered), kernel.has_values)
         for sums, place in zip(self.terms, places, strict=True):
             with self.code.when(place.is_live):
                 for inside, total in sums.totals(replace(place, is_live=None), scattered):
                     with self.code.when(total.is_found):
                         key = [inside.coordinates[index] for index in scattered]
-                        workspace.add(key, *sums.scaled(total))
+                        workspace.add(key, cast(sums.scaled(total)[0], held))
         with workspace.drained() as (key, value):
-            self.appender.append([*above, *key], value)
+            self.appender.append([*above, *key], cast(value, self.scalars))

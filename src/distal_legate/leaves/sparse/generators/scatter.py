@@ -8,7 +8,8 @@ from distal_legate.leaves.dense.records import STREAM_ALIGNMENT
 from distal_legate.leaves.llvm.emitter import Emitter, Int
 from distal_legate.leaves.llvm.processor import Processor
 from distal_legate.leaves.sparse.generators.memory import Words
-from distal_legate.leaves.sparse.generators.sums import Chunk, Sums, offset
+from distal_legate.leaves.sparse.generators.sums import Sums, offset
+from distal_legate.leaves.sparse.generators.totals import Chunk, cast, widened
 from distal_legate.leaves.sparse.generators.walk import Factor, Ranges, Walk
 from distal_legate.leaves.sparse.structure import Array, Scatter
 from distal_legate.notation.dtypes import DType
@@ -27,7 +28,10 @@ def build(dtype: DType, processor: Processor, kernel: Scatter) -> Any:
             else:
                 position = place.paths[kernel.mask][len(kernel.target)][0]
                 address = out.address + position * dtype.itemsize
-            values, chunk = sums.scaled(total), total.chunk
+            values, chunk, scalar = sums.scaled(total), total.chunk, sums.scalar
+            if kernel.product.scatters_long:
+                chunk, scalar = (x._replace(vectors=widened(x.vectors)) for x in (chunk, scalar))
+                values = [cast(value, chunk.vectors) for value in values]
             with code.when(None if kernel.replaces else total.is_found):
                 if chunk.length is None:
                     _store(kernel, chunk, values, address)
@@ -36,7 +40,7 @@ def build(dtype: DType, processor: Processor, kernel: Scatter) -> Any:
                     _store(kernel, chunk, values, address)
                 else:
                     stride = out.strides[kernel.target.index(kernel.product.vector)]
-                    _store_apart(kernel, chunk, sums.scalar, values, address, stride)
+                    _store_apart(kernel, chunk, scalar, values, address, stride)
         if kernel.streams:
             code.builder.fence("seq_cst")
     return module

@@ -3,51 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
-from distal_legate.leaves.llvm.emitter import Int, Variable
+from distal_legate.leaves.llvm.emitter import Int
 from distal_legate.leaves.llvm.processor import LINE
 from distal_legate.leaves.llvm.vectors import Vectors
+from distal_legate.leaves.sparse.generators.totals import Chunk, LongTotal, Total
 from distal_legate.leaves.sparse.generators.walk import Factor, Place, Walk
 from distal_legate.notation.dtypes import DType
-
-
-class Chunk(NamedTuple):
-    """The values that are handled at once: a scalar, or a few vectors with their masks."""
-
-    vectors: Vectors
-    masks: Sequence[Any]
-    #: The elements in it, if it is a run of the vector index.
-    length: Int | None = None
-
-
-class Total:
-    """A sum, and whether it has a term. One with none is a zero that annihilates."""
-
-    def __init__(self, chunk: Chunk) -> None:
-        self.chunk, code = chunk, chunk.vectors.code
-        self._sums = [Variable(code, chunk.vectors.zero) for _ in chunk.masks]
-        self._found = Variable(code, 0)
-
-    @property
-    def values(self) -> list[Any]:
-        return [variable.get() for variable in self._sums]
-
-    @property
-    def is_found(self) -> Int:
-        found: Int = self._found.get().differs(0)
-        return found
-
-    def add_product(self, factors: Sequence[Sequence[Any]], is_found: Int | None = None) -> None:
-        """The product must be zero unless `is_found` holds."""
-        vectors = self.chunk.vectors
-        for total, (*firsts, last) in zip(self._sums, zip(*factors, strict=True), strict=True):
-            if firsts and vectors.parts == 1:
-                product = reduce(vectors.multiply, firsts)
-                total.set(vectors.add_lanewise_product(total.get(), product, last))
-            else:
-                total.set(vectors.add(total.get(), reduce(vectors.multiply, (*firsts, last))))
-        self._found.set(1 if is_found is None else self._found.get() | is_found.pick(1, 0))
 
 
 class Sums:
@@ -55,6 +18,7 @@ class Sums:
         self.walk, self.code, self.product = walk, walk.code, walk.product
         self.scalar = Chunk(Vectors(self.code, dtype, 1), [None])
         self._dtype, self._vectors = dtype, Vectors(self.code, dtype, lanes)
+        self._total = LongTotal if self.product.gathers_long else Total
 
     def totals(self, place: Place, kept: Sequence[int]) -> Iterator[tuple[Place, Total]]:
         """Emit the loops down to the last index in `kept`, and in them the sum over the rest."""
@@ -65,7 +29,7 @@ class Sums:
                 place = loops.enter_context(self.walk.each(place, index))
             is_wide = self.product.vector in kept
             for inside, chunk in self._chunks(place) if is_wide else [(place, self.scalar)]:
-                total = Total(chunk)
+                total = self._total(chunk)
                 self._add(total, inside, order[depth:], frozenset())
                 yield inside, total
 
@@ -113,13 +77,13 @@ class Sums:
             with self.walk.each(place, order[0]) as inside:
                 self._add(total, inside, order[1:], done)
         elif order:
-            inner = Total(chunk)
+            inner = self._total(chunk)
             self._add(inner, place, order, done | ready)
             with self.code.when(inner.is_found):
                 total.add_product([*(self._load(n, place, chunk) for n in own), inner.values])
         elif vector is not None and vector not in bound:
             rest = [n for n in range(len(self.walk.factors)) if n not in ready]
-            inner = Total(Chunk(self._vectors, [None] * self.product.unroll))
+            inner = self._total(Chunk(self._vectors, [None] * self.product.unroll))
             for inside, run in self._chunks(place):
                 inner.add_product([self._load(n, inside, run) for n in rest])
             dot = self._vectors.total(reduce(self._vectors.add, inner.values))
@@ -141,7 +105,7 @@ class Sums:
                 with walk.each(place, index) as inside:
                     self._add(total, inside, (), done)
                 continue
-            sums = Variable(code, runs.zero)
+            sums = self._total(Chunk(runs, [None]))
             with code.loop(lo, hi, runs.lanes) as start:
                 walk.prefetch_stream(factor, start, runs.bytes)
                 product = runs.load(factor.address + start * runs.item)
@@ -156,8 +120,8 @@ class Sums:
                 kept = code.builder.select(
                     runs.mask((hi - start).at_most(runs.lanes)), product, runs.zero
                 )
-                sums.set(runs.add(sums.get(), kept))
-            total.add_product([[runs.total(sums.get())]], lo < hi)
+                sums.add_product([[kept]])
+            total.add_product([[runs.total(*sums.values)]], lo < hi)
 
     def _chunks(self, place: Place) -> Iterator[tuple[Place, Chunk]]:
         """Emit a loop over whole chunks of the vector index, and then the rest under masks."""

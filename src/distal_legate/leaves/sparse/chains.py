@@ -1,0 +1,98 @@
+"""Finds which sums of a sparse product can be long, so that only those pay for their accuracy.
+
+The extents settle most cases. The rest are judged from a seeded sample of the pattern, which
+overlooks a sum of twice `LONGEST_CHAIN` terms a few times in a million, and a longer one less.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from distal_legate.leaves.accuracy import LONGEST_CHAIN
+from distal_legate.notation.index import Index
+from distal_legate.notation.levels import LevelArrays
+from distal_legate.notation.statement import Use
+from distal_legate.planning.sparse.calls import Call
+from distal_legate.planning.sparse.plan import SparsePlan
+from distal_legate.storage.sparse.trees import ArrayName
+
+#: One node is drawn from each run of this many.
+_SAMPLED_RUN = 128
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+#: What a point has read: `Operands.blocks`.
+_Blocks = Mapping[tuple[Use, ArrayName | None], Any]
+
+
+class LongSums(NamedTuple):
+    #: Of the loops inside all of the target's, which add up in registers.
+    gathered: bool
+    #: Of the other loops, which add to the target or to a workspace.
+    scattered: bool
+
+
+_known: WeakKeyDictionary[SparsePlan, dict[object, LongSums]] = WeakKeyDictionary()
+
+
+def long_sums(
+    plan: SparsePlan, call: Call, term: int, order: Sequence[Index], blocks: _Blocks
+) -> LongSums:
+    """For a term whose loops nest in `order`. An index that is walked in vectors is not in it."""
+    known, key = _known.setdefault(plan, {}), (term, tuple(order), *call.ranges.values())
+    if key not in known:
+        product, kept = plan.statement.terms[term], set(plan.statement.target.indices)
+        depth = max((at + 1 for at, index in enumerate(order) if index in kept), default=0)
+        outer = kept | set(order[:depth])
+        chains = _Chains(plan, call, plan.statement.sparse_uses(product), blocks)
+        known[key] = LongSums(
+            term in call.terms and chains.can_be_long(set(product.indices) - outer, outer),
+            term in call.terms and chains.can_be_long(outer - kept, kept),
+        )
+    return known[key]
+
+
+class _Chains(NamedTuple):
+    plan: SparsePlan
+    call: Call
+    uses: Sequence[Use]
+    blocks: _Blocks
+
+    def can_be_long(self, summed: set[Index], fixed: set[Index]) -> bool:
+        """Whether loops over `summed` can make a long chain while `fixed` stand still."""
+        if self._volume(summed) <= LONGEST_CHAIN:
+            return False
+        return all(
+            self._most_sharing(use, summed, fixed) * self._volume(summed - set(use.indices))
+            > LONGEST_CHAIN
+            for use in self.uses
+            if summed & set(use.indices)
+        )
+
+    def _volume(self, indices: set[Index]) -> int:
+        return math.prod(len(self.call.ranges[index]) for index in indices)
+
+    def _most_sharing(self, use: Use, summed: set[Index], fixed: set[Index]) -> int:
+        """About how many of a factor's nodes can have the same coordinates on `fixed`."""
+        stored, storage = self.plan.statement.stored_axes(use), self.plan.storages[use.slot]
+        deepest = max(depth for depth, index in enumerate(stored) if index in summed | fixed)
+        lo, hi = self.call.windows[use].spans[deepest]
+        if hi - lo <= LONGEST_CHAIN or not fixed & set(stored):
+            return hi - lo
+        positions = np.arange(lo, hi - _SAMPLED_RUN + 1, _SAMPLED_RUN)
+        # Even steps could keep missing a column that every row has.
+        positions += np.random.default_rng(0).integers(_SAMPLED_RUN, size=len(positions))
+        keys = np.zeros(len(positions), np.uint64)
+        highest = min(depth for depth, index in enumerate(stored) if index in fixed)
+        for depth in range(deepest, highest - 1, -1):
+            level, extent = storage.levels[depth], storage.extents[depth]
+            pos, crd = (self.blocks.get((use, (depth, name))) for name in ("pos", "crd"))
+            arrays = LevelArrays(extent, pos and pos.array, crd and crd.array)
+            if stored[depth] in fixed:
+                coordinates = level.coordinate(arrays, positions - (crd.lo[0] if crd else 0))
+                keys = keys * _MIXER + coordinates.astype(np.uint64)
+            if depth > highest:
+                positions = level.parent(arrays, positions) + (pos.lo[0] if pos else 0)
+        return int(np.unique_counts(keys).counts.max()) * _SAMPLED_RUN
