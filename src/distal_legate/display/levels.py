@@ -8,7 +8,7 @@ from distal_legate.display import canvas
 from distal_legate.display.picture import Content, Table
 from distal_legate.notation.formats import Format
 from distal_legate.storage.sparse.packing import pack
-from distal_legate.storage.sparse.trees import Storage, Trees
+from distal_legate.storage.sparse.trees import Forest, Trees
 
 #: For each order, a shape and its entries. They leave a slice empty, and have others in common.
 _EXAMPLES: dict[int, tuple[tuple[int, ...], list[tuple[int, ...]]]] = {
@@ -33,7 +33,7 @@ def format_content(format: Format) -> Content:
     if len(rows) not in _EXAMPLES:
         return Content(heading, Table.of(header, rows))
     shape, entries = _EXAMPLES[len(rows)]
-    trees, packing = pack(Storage.uncut(shape, format), list(np.array(entries).T), int)
+    trees, packing = pack(Forest.uncut(shape, format), list(np.array(entries).T), int)
     numbers = np.arange(1, len(entries) + 1)
     values = [chr(ord("a") + n - 1) if n else "0" for n in packing.values(numbers).tolist()]
     given = ", ".join(f"{chr(ord('a') + n)} at {list(entry)}" for n, entry in enumerate(entries))
@@ -45,7 +45,7 @@ def format_content(format: Format) -> Content:
 
 
 def _paint(figure: Any, trees: Trees, values: list[str]) -> None:
-    format, width, depths = trees.storage.format, max(trees.sizes), len(trees.sizes)
+    format, width, depths = trees.forest.format, max(trees.sizes), len(trees.sizes)
     inches = [1.3, max(0.28 * width, 2.2), 2.6]
     figure.set_size_inches(sum(inches), 0.55 * (depths + 1))
     names, tree, stored = panels = figure.subplots(1, 3, width_ratios=inches, sharey=True)

@@ -46,7 +46,7 @@ class Pattern:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.names = tensor, axis_names(tensor)
         self.trees: Trees = tensor.contents.pattern.trees()  # type: ignore[attr-defined]
-        order, where = self.trees.storage.format.order, tensor.distribution
+        order, where = self.trees.forest.format.order, tensor.distribution
         spans = [one.spans[-1] for one in owned(self.trees, where.layout)] if where else None
         self.starts, self.ends = np.array(spans or [(0, tensor.nnz)], np.int64).T
         self.holders = Holders.of(tensor, self.ends - self.starts, self._share)
@@ -131,7 +131,7 @@ class Pattern:
     def _entries(self, positions: Ints) -> Ints:
         """A row of coordinates for each position."""
         levels = self.trees.keys(self.tensor.ndim - 1, positions)
-        return levels[:, np.argsort(self.trees.storage.format.order)]
+        return levels[:, np.argsort(self.trees.forest.format.order)]
 
     def _share(self, point: int) -> str:
         first, last = self._entries(np.array([self.starts[point], self.ends[point] - 1])).tolist()

@@ -63,7 +63,7 @@ def factors_of(problem: Problem, tensors: Sequence[Tensor]) -> list[Factor]:
 
 def _samples(trees: Trees, numbers: np.random.Generator) -> list[Sample]:
     positions = np.sort(numbers.integers(0, trees.sizes[-1], _SAMPLES))
-    columns = trees.keys(len(trees.sizes) - 1, positions).T[np.argsort(trees.storage.format.order)]
+    columns = trees.keys(len(trees.sizes) - 1, positions).T[np.argsort(trees.forest.format.order)]
     counted = (np.unique(column, return_counts=True) for column in columns)
     return [Sample(coordinates, counts / _SAMPLES) for coordinates, counts in counted]
 

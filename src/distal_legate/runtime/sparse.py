@@ -14,7 +14,7 @@ from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.launcher import HostBuffer
 from distal_legate.storage.homes import Home
 from distal_legate.storage.sparse.packing import Packing, pack
-from distal_legate.storage.sparse.trees import ArrayName, Coordinates, Storage, Trees
+from distal_legate.storage.sparse.trees import ArrayName, Coordinates, Forest, Trees
 
 
 class Vector(Contents):
@@ -65,55 +65,55 @@ class Borrowed(Vector):
 class Pattern:
     """It never changes, so tensors share it, and plans are kept for as long as it lives."""
 
-    def __init__(self, storage: Storage, sizes: list[int], arrays: dict[ArrayName, Vector]) -> None:
-        self.storage, self.sizes, self.arrays = storage, sizes, arrays
-        self._tops: dict[Storage, Pattern] = {}
-        self._repacked: dict[Storage, tuple[Pattern, Packing]] = {}
+    def __init__(self, forest: Forest, sizes: list[int], arrays: dict[ArrayName, Vector]) -> None:
+        self.forest, self.sizes, self.arrays = forest, sizes, arrays
+        self._tops: dict[Forest, Pattern] = {}
+        self._repacked: dict[Forest, tuple[Pattern, Packing]] = {}
 
     @classmethod
     def of(cls, trees: Trees, kind: type[Vector] = Vector) -> "Pattern":
         arrays = {
             (depth, name): kind.of(getattr(trees.arrays[depth], name))
-            for depth, name in trees.storage.array_names
+            for depth, name in trees.forest.array_names
         }
-        return cls(trees.storage, trees.sizes, arrays)
+        return cls(trees.forest, trees.sizes, arrays)
 
     def trees(self) -> Trees:
         """On several ranks this gathers the pattern, so all must call it."""
         read = {name: vector.read() for name, vector in self.arrays.items()}
         levels = (
             LevelArrays(extent, read.get((depth, "pos")), read.get((depth, "crd")))
-            for depth, extent in enumerate(self.storage.extents)
+            for depth, extent in enumerate(self.forest.extents)
         )
-        return Trees(self.storage, tuple(levels))
+        return Trees(self.forest, tuple(levels))
 
     def coordinates(self) -> list[NDArray[Any]]:
         """An array for each axis, which must not be changed."""
-        columns, order = self.trees().coordinates(0, self.sizes[-1]), self.storage.format.order
+        columns, order = self.trees().coordinates(0, self.sizes[-1]), self.forest.format.order
         return [columns[order.index(axis)] for axis in range(len(order))]
 
-    def top(self, storage: Storage) -> "Pattern":
+    def top(self, forest: Forest) -> "Pattern":
         """Its first levels, as the pattern of another tensor."""
-        if storage == self.storage:
+        if forest == self.forest:
             return self
-        if storage not in self._tops:
-            depth = len(storage.levels)
-            format = Format(*self.storage.levels[:depth], order=storage.format.order)
-            own = replace(storage, format=format)
+        if forest not in self._tops:
+            depth = len(forest.levels)
+            format = Format(*self.forest.levels[:depth], order=forest.format.order)
+            own = replace(forest, format=format)
             top = Pattern(own, self.sizes[:depth], {n: self.arrays[n] for n in own.array_names})
-            self._tops[storage] = top if own == storage else top.repacked(storage)[0]
-        return self._tops[storage]
+            self._tops[forest] = top if own == forest else top.repacked(forest)[0]
+        return self._tops[forest]
 
-    def repacked(self, storage: Storage) -> tuple["Pattern", Packing]:
-        if storage not in self._repacked:
-            trees, packing = pack(storage, self.coordinates(), _check_slots)
-            self._repacked[storage] = Pattern.of(trees), packing
-        return self._repacked[storage]
+    def repacked(self, forest: Forest) -> tuple["Pattern", Packing]:
+        if forest not in self._repacked:
+            trees, packing = pack(forest, self.coordinates(), _check_slots)
+            self._repacked[forest] = Pattern.of(trees), packing
+        return self._repacked[forest]
 
 
 class SparseContents:
-    def __init__(self, storage: Storage, dtype: DType) -> None:
-        self.storage, self.shape, self.dtype = storage, storage.shape, dtype
+    def __init__(self, forest: Forest, dtype: DType) -> None:
+        self.forest, self.shape, self.dtype = forest, forest.shape, dtype
         self._held: tuple[Pattern, Vector] | None = None
         self._copies: dict[Format, SparseContents] = {}
 
@@ -144,7 +144,7 @@ class SparseContents:
 
     def take_entries(self, coordinates: Coordinates, values: NDArray[Any]) -> None:
         """Entries in any order, inside the shape. Duplicates add up."""
-        trees, packing = pack(self.storage, coordinates, _check_slots)
+        trees, packing = pack(self.forest, coordinates, _check_slots)
         self.take(
             Pattern.of(trees), Vector.of(packing.values(values.astype(self.dtype, copy=False)))
         )
@@ -156,8 +156,8 @@ class SparseContents:
     def reformatted(self, format: Format) -> "SparseContents":
         """A copy that is kept until the values change. Its sort is kept while the pattern stays."""
         if format not in self._copies:
-            copy = SparseContents(Storage.uncut(self.shape, format), self.dtype)
-            pattern, packing = self.pattern.repacked(copy.storage)
+            copy = SparseContents(Forest.uncut(self.shape, format), self.dtype)
+            pattern, packing = self.pattern.repacked(copy.forest)
             copy.take(pattern, Vector.of(packing.values(self.values.read())))
             self._copies[format] = copy
         return self._copies[format]

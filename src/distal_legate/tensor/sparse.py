@@ -12,7 +12,7 @@ from distal_legate.notation.expression import Expression
 from distal_legate.notation.formats import CSR, Format, economical, fitted
 from distal_legate.runtime import interop, legate_sparse, pool
 from distal_legate.runtime.sparse import SparseContents, Vector
-from distal_legate.storage.sparse.homes import owned, storage_of
+from distal_legate.storage.sparse.homes import forest_of, owned
 from distal_legate.tensor import pickling, sparse_arrays
 from distal_legate.tensor.operators import (
     IN_INDEX_NOTATION,
@@ -48,8 +48,8 @@ class SparseTensor(Tensor):
         assert levels is not None
         self.name, self._shape, self._distribution = name, shape, distribution
         self._format, self._symmetry = format, ()
-        storage = storage_of(shape, levels, distribution)
-        self.contents = SparseContents(storage, storable(dtype))
+        forest = forest_of(shape, levels, distribution)
+        self.contents = SparseContents(forest, storable(dtype))
 
     @classmethod
     def of(cls, array: Any, *, may_borrow: bool = False) -> Tensor:
@@ -80,7 +80,7 @@ class SparseTensor(Tensor):
     def redistribute(self, distribution: Distribution) -> "Tensor":
         check_fits(distribution, self.name, self.shape)
         moved = SparseTensor(self.shape, self.dtype, self.format, distribution)
-        if moved.contents.storage != self.contents.storage or self.contents.values.is_placed:
+        if moved.contents.forest != self.contents.forest or self.contents.values.is_placed:
             moved.contents.take_entries(*self.contents.entries())
             self.contents = moved.contents
         self._distribution = distribution
@@ -118,7 +118,7 @@ class SparseTensor(Tensor):
         if self.ndim != 2:
             raise ValueError(f"A csr_array is a matrix, and {self} is not one.")
         rows = self.contents
-        if rows.storage.format != CSR or rows.storage.roots > 1:
+        if rows.forest.format != CSR or rows.forest.roots > 1:
             rows = rows.reformatted(CSR)
         _, pos, crd = rows.pattern.trees().arrays[1]
         return legate_sparse.stores(pos, crd, rows.values.read())
@@ -158,7 +158,7 @@ class SparseTensor(Tensor):
         sparse_arrays.take_checked(self.contents, coordinates, values)
 
     def _copy_sparse(self, source: "SparseTensor") -> None:
-        if source.contents.storage == self.contents.storage and source.contents.values.is_stored:
+        if source.contents.forest == self.contents.forest and source.contents.values.is_stored:
             assign(self, source)
         else:
             self.contents.take_entries(*source.contents.entries())

@@ -11,7 +11,7 @@ from distal_legate.notation.formats import COO, CSC, CSR, Format
 from distal_legate.notation.levels import LevelArrays, coordinate_dtype
 from distal_legate.runtime import agreement, legate_sparse
 from distal_legate.runtime.sparse import Borrowed, Pattern, SparseContents, Vector
-from distal_legate.storage.sparse.trees import Storage, Trees
+from distal_legate.storage.sparse.trees import Forest, Trees
 
 
 def is_sparse_type(cls: type) -> bool:
@@ -41,12 +41,12 @@ def load(contents: SparseContents, array: Any, *, may_borrow: bool = False) -> N
             raise ValueError(f"A sparse operand's fill value must be 0, not {array.fill_value}.")
         listed = array.asformat("coo")
         take_checked(contents, list(listed.coords), listed.data)
-    elif (trees := _compressed(array)) and trees.storage == contents.storage:
+    elif (trees := _compressed(array)) and trees.forest == contents.forest:
         values = np.require(array.data[: trees.sizes[-1]], contents.dtype, ["C", "A"])
         _check_same(contents, trees.arrays[1].pos, trees.arrays[1].crd, values)
         if not may_borrow:
             extent, pos, crd = trees.arrays[1]
-            trees = Trees(trees.storage, (trees.arrays[0], LevelArrays(extent, pos, crd.copy())))
+            trees = Trees(trees.forest, (trees.arrays[0], LevelArrays(extent, pos, crd.copy())))
         kind = Borrowed if may_borrow else Vector
         contents.take(Pattern.of(trees, kind), kind.of(values if may_borrow else values.copy()))
     else:
@@ -75,23 +75,23 @@ def take_checked(contents: SparseContents, coordinates: Sequence[Any], values: A
 def to_scipy(contents: SparseContents) -> Any:
     import scipy.sparse
 
-    storage, values = contents.storage, contents.values.download()
-    if storage.format in (CSR, CSC) and storage.roots == 1:
+    forest, values = contents.forest, contents.values.download()
+    if forest.format in (CSR, CSC) and forest.roots == 1:
         pos, crd = (vector.download() for vector in contents.pattern.arrays.values())
-        pos = pos.astype(coordinate_dtype(max(len(crd), *storage.shape)))
-        kind = scipy.sparse.csr_array if storage.format == CSR else scipy.sparse.csc_array
-        return kind((values, crd, pos), storage.shape)
+        pos = pos.astype(coordinate_dtype(max(len(crd), *forest.shape)))
+        kind = scipy.sparse.csr_array if forest.format == CSR else scipy.sparse.csc_array
+        return kind((values, crd, pos), forest.shape)
     coordinates = tuple(np.array(column) for column in contents.pattern.coordinates())
-    result = scipy.sparse.coo_array((values, coordinates), storage.shape)
-    return result.asformat({CSR: "csr", CSC: "csc"}.get(storage.format, "coo"))
+    result = scipy.sparse.coo_array((values, coordinates), forest.shape)
+    return result.asformat({CSR: "csr", CSC: "csc"}.get(forest.format, "coo"))
 
 
 def _compressed(array: Any) -> Trees | None:
     """A SciPy matrix's own pattern, if its rows or columns are sorted and free of duplicates."""
     if array.format not in ("csr", "csc") or array.ndim != 2:
         return None
-    storage = Storage.uncut(array.shape, natural_format(array))
-    (outer, inner), pos = storage.extents, np.array(array.indptr, np.int64)
+    forest = Forest.uncut(array.shape, natural_format(array))
+    (outer, inner), pos = forest.extents, np.array(array.indptr, np.int64)
     stored = min(len(array.indices), len(array.data))
     if len(pos) != outer + 1 or pos[0] or pos[-1] > stored or (pos[1:] < pos[:-1]).any():
         raise ValueError(
@@ -104,11 +104,11 @@ def _compressed(array: Any) -> Trees | None:
     begins[pos] = True
     is_sorted = begins[falls].all()
     ends = np.concatenate([crd[:1], crd[-1:], crd[falls], crd[falls - 1]])
-    _check_inside(ends, storage.format.order[1], inner)
+    _check_inside(ends, forest.format.order[1], inner)
     if not is_sorted:
         return None
     crd = np.require(crd, coordinate_dtype(inner), ["C", "A"])
-    return Trees(storage, (LevelArrays(outer), LevelArrays(inner, pos, crd)))
+    return Trees(forest, (LevelArrays(outer), LevelArrays(inner, pos, crd)))
 
 
 def _check_inside(column: NDArray[Any], axis: int, extent: int) -> None:
@@ -119,4 +119,4 @@ def _check_inside(column: NDArray[Any], axis: int, extent: int) -> None:
 
 def _check_same(contents: SparseContents, *arrays: NDArray[Any]) -> None:
     for array in arrays:
-        agreement.check_same(f"A sparse array of shape {contents.shape}", contents.storage, array)
+        agreement.check_same(f"A sparse array of shape {contents.shape}", contents.forest, array)

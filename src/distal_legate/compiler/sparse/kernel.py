@@ -11,7 +11,7 @@ from distal_legate.planning.devices import uses_gpus
 from distal_legate.runtime import access, config
 from distal_legate.runtime.sparse import SparseContents
 from distal_legate.scheduling.nest import Nest
-from distal_legate.storage.sparse.trees import Storage
+from distal_legate.storage.sparse.trees import Forest
 
 
 class SparseKernel:
@@ -31,7 +31,7 @@ class SparseKernel:
         planned = chosen(sources, config.hardware(), self._wants_gpus).planned
         computed = sources.nest.statement.operands[TARGET]
         if computed.format and computed.shape != target.shape:
-            diagonal = SparseContents(Storage.uncut(computed.shape, computed.format), target.dtype)
+            diagonal = SparseContents(Forest.uncut(computed.shape, computed.format), target.dtype)
             planned.run(sources, diagonal)
             _replace_diagonal(target, statement.target, diagonal)
         else:

@@ -70,7 +70,7 @@ class Scattered(_Planned):
         if mask is None:
             self._launch(self.program, sources, [])
             return
-        pattern = sources.patterns[mask.slot].top(self.plan.storages[TARGET])
+        pattern = sources.patterns[mask.slot].top(self.plan.forests[TARGET])
         values = _room_for_values(sources, target, pattern)
         if values.nbytes:
             self._launch(self.program, sources, [(values, self.home)])
@@ -106,7 +106,7 @@ class Assembled(_Planned):
         return programs.writing(self.plan, leaf, outputs)
 
     def _assemble(self, sources: Sources, target: SparseContents) -> None:
-        plan, storage = self.plan, self.assembler.storage
+        plan, forest = self.plan, self.assembler.forest
         _check_broadcasts(plan, sources, self.hardware.memory)
         assembly = laid_out(plan, self.assembler, self._tallies(sources))
         if not assembly.sizes[-1]:
@@ -118,7 +118,7 @@ class Assembled(_Planned):
             outputs.append((arrays[name], slabs_near(spans, buffer.shape)))
         fill = partial(self.leaf.fill, assembly)
         self._launch(self._writing(fill, buffers), sources, outputs)
-        pattern = Pattern(storage, assembly.sizes, {n: one for n, one in arrays.items() if n})
+        pattern = Pattern(forest, assembly.sizes, {n: one for n, one in arrays.items() if n})
         if self.assembler.is_loose:
             target.take_entries(pattern.coordinates(), arrays[None].read())
             return
@@ -129,7 +129,7 @@ class Assembled(_Planned):
 
     def _filled(self, assembly: Assembly) -> Outputs:
         """The values, and then the pattern's arrays."""
-        buffers, extents = [], self.assembler.storage.extents
+        buffers, extents = [], self.assembler.forest.extents
         for name, spans in assembly.spans.items():
             dtype = self.plan.statement.operands[TARGET].dtype
             if name:

@@ -17,7 +17,7 @@ from distal_legate.runtime.sparse import Pattern
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.positions import recounted
 from distal_legate.scheduling.relations import Position
-from distal_legate.storage.sparse.homes import storage_of
+from distal_legate.storage.sparse.homes import forest_of
 from distal_legate.storage.sparse.trees import Trees
 
 
@@ -63,8 +63,8 @@ class Sources:
         """A pattern can be kept only if the target's distribution cuts it into the same trees."""
         ordering, target = ordering_of(statement), statement.operands[TARGET]
         if ordering.mask and target.format:
-            own = self.contents[ordering.mask.slot].storage
-            wanted = storage_of(target.shape, target.format, target.distribution)
+            own = self.contents[ordering.mask.slot].forest
+            wanted = forest_of(target.shape, target.format, target.distribution)
             if own.roots != wanted.roots or own.blocks[: len(target.shape)] != wanted.blocks:
                 return ordering_of(statement, may_keep_pattern=False)
         return ordering

@@ -52,7 +52,7 @@ class AssemblyLeaf:
 
     def fill(self, assembly: Assembly, point: int, *arrays: Any) -> None:
         """The last arrays are the values and then, unless it is known, the pattern."""
-        operands, storage = Operands(self.plan, point, arrays), self.assembler.storage
+        operands, forest = Operands(self.plan, point, arrays), self.assembler.forest
         outputs = zip(assembly.spans.items(), arrays[len(self.plan.reads) :], strict=False)
         blocks = {
             name: Block(array, spans.lo[point].tolist(), [0])
@@ -62,7 +62,7 @@ class AssemblyLeaf:
         values = blocks.get(None)
         if values and values.array.dtype != operands.dtype:
             blocks[None] = Block(np.empty(len(values.array), operands.dtype), values.lo, [0])
-        if values and storage.levels[-1].is_full:
+        if values and forest.levels[-1].is_full:
             blocks[None].array[...] = 0
         state = None
         for number in self._numbers.get(point, []):
@@ -78,19 +78,19 @@ class AssemblyLeaf:
     def _run(
         self, operands: Operands, number: int, state: Any, blocks: dict[ArrayName | None, Block]
     ) -> None:
-        call, storage = self.plan.calls[number], self.assembler.storage
+        call, forest = self.plan.calls[number], self.assembler.forest
         ordering = self.plan.ordering
         assert ordering.merged is not None
         space, arguments = operands.space(call)
         products = [operands.product(call, term) for term in range(len(ordering.terms))]
         arguments += [word for _, factors in products for word in factors]
         origins = {name: block.flat_origin for name, block in blocks.items()}
-        for depth, extent in enumerate(storage.extents):
+        for depth, extent in enumerate(forest.extents):
             arguments += LevelRecord(extent, *(origins.get((depth, a), 0) for a in ("pos", "crd")))
         kernel = Assemble(
             space,
             tuple(product for product, _ in products),
-            Array(operands.numbered(self._stored), storage.levels),
+            Array(operands.numbered(self._stored), forest.levels),
             ordering.merged,
             self._is_hashed,
             any(blocks),

@@ -76,7 +76,7 @@ class _Chains(NamedTuple):
 
     def _most_sharing(self, use: Use, summed: set[Index], fixed: set[Index]) -> int:
         """About how many of a factor's nodes can have the same coordinates on `fixed`."""
-        stored, storage = self.plan.statement.stored_axes(use), self.plan.storages[use.slot]
+        stored, forest = self.plan.statement.stored_axes(use), self.plan.forests[use.slot]
         deepest = max(depth for depth, index in enumerate(stored) if index in summed | fixed)
         lo, hi = self.call.windows[use].spans[deepest]
         if hi - lo <= LONGEST_CHAIN or not fixed & set(stored):
@@ -87,7 +87,7 @@ class _Chains(NamedTuple):
         keys = np.zeros(len(positions), np.uint64)
         highest = min(depth for depth, index in enumerate(stored) if index in fixed)
         for depth in range(deepest, highest - 1, -1):
-            level, extent = storage.levels[depth], storage.extents[depth]
+            level, extent = forest.levels[depth], forest.extents[depth]
             pos, crd = (self.blocks.get((use, (depth, name))) for name in ("pos", "crd"))
             arrays = LevelArrays(extent, pos and pos.array, crd and crd.array)
             if stored[depth] in fixed:

@@ -84,7 +84,7 @@ class Operands:
         self.blocks: dict[tuple[Use, ArrayName | None], Block] = {}
         for (use, part, boxes), array in zip(plan.reads, arrays, strict=False):
             if array is not None:
-                is_dense = use.axes and use.slot not in plan.storages
+                is_dense = use.axes and use.slot not in plan.forests
                 axes = [use.indices.index(index) for index in use.axes] if is_dense else [0]
                 self.blocks[use, part.name] = Block(array, boxes.lo[point].tolist(), axes)
         self._values: dict[Factor, Block | None] = {}
@@ -118,11 +118,11 @@ class Operands:
         for factor in term.factors:
             use, block = factor.source, self._converted(factor)
             assert isinstance(use, Use)
-            if use.slot in self.plan.storages:
-                stored, storage = self.statement.stored_axes(use), self.plan.storages[use.slot]
+            if use.slot in self.plan.forests:
+                stored, forest = self.statement.stored_axes(use), self.plan.forests[use.slot]
                 # Cuts of the first level are the rule, and cost nothing.
-                cuts = (not n or storage.is_cut(n, r) for n, r in enumerate(call.box(stored)))
-                arrays.append(Array(self.numbered(stored), storage.levels, tuple(cuts)))
+                cuts = (not n or forest.is_cut(n, r) for n, r in enumerate(call.box(stored)))
+                arrays.append(Array(self.numbered(stored), forest.levels, tuple(cuts)))
                 words += [block.flat_origin if block else 0, *self._tree_words(call, use)]
                 continue
             strides = block.array.strides if block else [self.dtype.itemsize] * len(use.indices)
@@ -153,11 +153,11 @@ class Operands:
         uses = self.statement.sparse_uses(term)
         if len(uses) != 1 or (use := uses[0]).axes != use.indices or len(use.axes) < 2:
             return None
-        storage, last = self.plan.storages[use.slot], self.statement.stored_axes(use)[-1]
+        forest, last = self.plan.forests[use.slot], self.statement.stored_axes(use)[-1]
         if last != order[-1] or last in self.statement.target.indices:
             return None
-        is_cut = storage.is_cut(len(use.axes) - 1, call.ranges[last])
-        return None if storage.levels[-1].is_full or is_cut else use
+        is_cut = forest.is_cut(len(use.axes) - 1, call.ranges[last])
+        return None if forest.levels[-1].is_full or is_cut else use
 
     def _is_scattered(self, call: Call, term: Term, use: Use) -> bool:
         """Judged by a run of coordinates. Asking ahead for what is in the cache only costs."""
@@ -171,9 +171,9 @@ class Operands:
         return len(np.unique(crd // (LINE // self.dtype.itemsize))) > _SAMPLE // 2
 
     def _tree_words(self, call: Call, use: Use) -> list[int]:
-        storage, window = self.plan.storages[use.slot], call.windows[use]
+        forest, window = self.plan.forests[use.slot], call.windows[use]
         words = [window.root]
-        for depth, extent in enumerate(storage.extents):
+        for depth, extent in enumerate(forest.extents):
             blocks = (self.blocks.get((use, (depth, name))) for name in ("pos", "crd"))
             pos, crd = (block.flat_origin if block else 0 for block in blocks)
             words += LevelRecord(extent, pos, crd, *window.spans[depth])

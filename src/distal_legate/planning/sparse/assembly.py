@@ -13,7 +13,7 @@ from distal_legate.notation.levels import Compressed, Singleton, last_sharing
 from distal_legate.notation.statement import TARGET
 from distal_legate.planning.sparse.plan import SparsePlan
 from distal_legate.storage.boxes import Boxes, Ints
-from distal_legate.storage.sparse.trees import ArrayName, Storage
+from distal_legate.storage.sparse.trees import ArrayName, Forest
 
 #: The rows of a call's state. Each has a column for the root and one for each level.
 POSITION, PREVIOUS, FIRST = range(3)
@@ -21,7 +21,7 @@ POSITION, PREVIOUS, FIRST = range(3)
 
 @dataclass(frozen=True, eq=False)
 class Assembler:
-    storage: Storage
+    forest: Forest
     #: The calls, in the order of what they append, and the tree that each appends to.
     sequence: list[int]
     roots: list[int]
@@ -29,7 +29,7 @@ class Assembler:
     is_loose: bool
 
     def blank_states(self) -> Ints:
-        return np.full((len(self.roots), 3, len(self.storage.levels) + 1), -1, np.int64)
+        return np.full((len(self.roots), 3, len(self.forest.levels) + 1), -1, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,8 @@ class Assembly:
 
 
 def assembler_of(plan: SparsePlan) -> Assembler:
-    storage, stored = plan.storages[TARGET], plan.statement.stored_axes(plan.statement.target)
-    roots = [call.root_in(storage, stored) for call in plan.calls]
+    forest, stored = plan.forests[TARGET], plan.statement.stored_axes(plan.statement.target)
+    roots = [call.root_in(forest, stored) for call in plan.calls]
     first, last = (
         [
             (root, *(r[end] for r in c.box(stored)))
@@ -55,15 +55,15 @@ def assembler_of(plan: SparsePlan) -> Assembler:
     sequence = sorted(busy, key=first.__getitem__)
     turns = [point for point, _ in groupby(plan.calls[number].point for number in sequence)]
     if len(turns) == len(set(turns)) and all(last[a] < first[b] for a, b in pairwise(sequence)):
-        return Assembler(storage, sequence, roots, False)
-    lists = Format(Compressed, *[Singleton] * (len(stored) - 1), order=storage.format.order)
-    return Assembler(Storage.uncut(storage.shape, lists), busy, [0] * len(roots), True)
+        return Assembler(forest, sequence, roots, False)
+    lists = Format(Compressed, *[Singleton] * (len(stored) - 1), order=forest.format.order)
+    return Assembler(Forest.uncut(forest.shape, lists), busy, [0] * len(roots), True)
 
 
 def laid_out(plan: SparsePlan, assembler: Assembler, tallies: Ints) -> Assembly:
     """`tallies` has the states in which calls ended that each began from nothing."""
-    storage, states = assembler.storage, assembler.blank_states()
-    levels, width = storage.levels, len(storage.levels) + 1
+    forest, states = assembler.forest, assembler.blank_states()
+    levels, width = forest.levels, len(forest.levels) + 1
     position, previous = [-1] * width, [-1] * width
     ends: dict[int, tuple[list[int], list[int]]] = {}
     for number in assembler.sequence:
@@ -72,7 +72,7 @@ def laid_out(plan: SparsePlan, assembler: Assembler, tallies: Ints) -> Assembly:
         if last[0] < 0:
             continue
         before, position = position, [last[0]]
-        for depth, (level, extent) in enumerate(zip(levels, storage.extents, strict=True), start=1):
+        for depth, (level, extent) in enumerate(zip(levels, forest.extents, strict=True), start=1):
             through = last_sharing(levels, depth - 1) + 2
             if level.is_full:
                 position.append(position[-1] * extent + last[depth])
@@ -85,13 +85,13 @@ def laid_out(plan: SparsePlan, assembler: Assembler, tallies: Ints) -> Assembly:
         point = plan.calls[number].point
         ends[point] = (ends.get(point, (before,))[0], position)
 
-    sizes = [storage.roots]
-    for level, extent, last_used in zip(levels, storage.extents, position[1:], strict=True):
+    sizes = [forest.roots]
+    for level, extent, last_used in zip(levels, forest.extents, position[1:], strict=True):
         sizes.append(sizes[-1] * extent if level.is_full else last_used + 1)
     final = next(reversed(ends), 0)
     ends[final] = (ends.get(final, (position,))[0], [size - 1 for size in sizes])
     spans = {}
-    for name in (None, *storage.array_names):
+    for name in (None, *forest.array_names):
         depth, array = name or (len(levels) - 1, "crd")
         column, spans[name] = depth + (array == "crd"), Boxes.whole((0,), plan.points)
         for point, (before, after) in ends.items():

@@ -16,7 +16,7 @@ from distal_legate.scheduling.checks import MAX_EXTENT
 from distal_legate.scheduling.nest import Nest, ScheduleError
 from distal_legate.scheduling.relations import Position
 from distal_legate.storage.boxes import Ints
-from distal_legate.storage.sparse.trees import Storage, Trees, Window
+from distal_legate.storage.sparse.trees import Forest, Trees, Window
 
 MAX_CALLS = 2**17
 #: Starting and ending the loop over a node's children takes as long as this many values do.
@@ -34,14 +34,14 @@ class Call(NamedTuple):
     def box(self, indices: tuple[Index, ...]) -> list[range]:
         return [self.ranges[index] for index in indices]
 
-    def root_in(self, storage: Storage, stored: tuple[Index, ...]) -> int:
-        if storage.roots == 1:
+    def root_in(self, forest: Forest, stored: tuple[Index, ...]) -> int:
+        if forest.roots == 1:
             return 0
-        return int(storage.root_of([np.array([r.start]) for r in self.box(stored)])[0])
+        return int(forest.root_of([np.array([r.start]) for r in self.box(stored)])[0])
 
 
 def calls_of(
-    nest: Nest, lanes: int, trees: Mapping[int, Trees], target: Storage | None, is_assembled: bool
+    nest: Nest, lanes: int, trees: Mapping[int, Trees], target: Forest | None, is_assembled: bool
 ) -> list[Call]:
     """In order of point. None spans two trees of any tensor."""
     statement = nest.statement
@@ -53,8 +53,8 @@ def calls_of(
     table = iterations(
         nest, 1 if rows else lanes, lambda at, places: _keys(trees[at.use.slot], at, places, result)
     )
-    storages = {use: trees[use.slot].storage for use in uses}
-    edges = _edges(statement, storages | ({statement.target: target} if target else {}))
+    forests = {use: trees[use.slot].forest for use in uses}
+    edges = _edges(statement, forests | ({statement.target: target} if target else {}))
     columns = np.array([table.ranges[index] for index in statement.indices]).transpose(2, 0, 1)
     _check_count(len(columns))
     calls: list[Call] = []
@@ -81,7 +81,7 @@ def _call(
     call = Call(point, ranges, {}, ())
     for use, own in trees.items():
         stored = statement.stored_axes(use)
-        call.windows[use] = own.window(call.root_in(own.storage, stored), call.box(stored))
+        call.windows[use] = own.window(call.root_in(own.forest, stored), call.box(stored))
     return call._replace(terms=_active_terms(statement, call))
 
 
@@ -141,24 +141,24 @@ def _active_terms(statement: Statement, call: Call) -> tuple[int, ...]:
 
 def _keys(trees: Trees, relation: Position, positions: Ints, result: tuple[Index, ...]) -> Ints:
     """Where pieces of a `pos` loop begin. They never part what goes to one node of a result."""
-    depth, storage = len(relation.indices), trees.storage
+    depth, forest = len(relation.indices), trees.forest
     keys = np.zeros((len(positions), depth), np.int64)
     is_inside = (positions > 0) & (positions < relation.count)
-    if storage.roots == 1:
+    if forest.roots == 1:
         keys[is_inside] = trees.keys(depth - 1, positions[is_inside])
     elif is_inside.any():  # the trees' nodes interleave
         every = trees.keys(depth - 1, np.arange(relation.count))
         keys[is_inside] = every[np.lexsort(every.T[::-1])[positions[is_inside]]]
-    keys[positions >= max(relation.count, 1), 0] = max(storage.extents[0], 1)
+    keys[positions >= max(relation.count, 1), 0] = max(forest.extents[0], 1)
     shared = np.cumprod([a == b for a, b in zip(relation.indices, result, strict=False)]).sum()
     keys[:, int(shared) or depth :] = 0
     return keys
 
 
-def _edges(statement: Statement, storages: Mapping[Use, Storage]) -> dict[Index, list[int]]:
+def _edges(statement: Statement, forests: Mapping[Use, Forest]) -> dict[Index, list[int]]:
     found: dict[Index, set[int]] = {index: {0} for index in statement.indices}
-    for use, storage in storages.items():
-        for index, starts in zip(statement.stored_axes(use), storage.blocks, strict=True):
+    for use, forest in forests.items():
+        for index, starts in zip(statement.stored_axes(use), forest.blocks, strict=True):
             found[index].update(starts)
     return {index: sorted(starts) for index, starts in found.items()}
 

@@ -42,7 +42,7 @@ def obstacle_in_statement(statement: Statement, ordering: Ordering) -> str | Non
 def obstacle_in_union(plan: SparsePlan, assembler: Assembler) -> str | None:
     """Each call must cover one range of every operand's positions, and of the result's."""
     windows = (window for call in plan.calls for window in call.windows.values())
-    is_cut = any(storage.roots > 1 for storage in plan.storages.values())
+    is_cut = any(forest.roots > 1 for forest in plan.forests.values())
     if is_cut or assembler.is_loose or not all(window.is_exact for window in windows):
         return "its pieces are not runs of stored positions"
     return None

@@ -17,8 +17,8 @@ from distal_legate.planning.sparse.ordering import Ordering
 from distal_legate.scheduling.nest import Nest
 from distal_legate.storage.boxes import Boxes
 from distal_legate.storage.homes import Home, home_of, spread_layout
-from distal_legate.storage.sparse.homes import array_home, owned, slabs_near, storage_of
-from distal_legate.storage.sparse.trees import ArrayName, Storage, Trees
+from distal_legate.storage.sparse.homes import array_home, forest_of, owned, slabs_near
+from distal_legate.storage.sparse.trees import ArrayName, Forest, Trees
 
 
 class TensorPart(NamedTuple):
@@ -48,7 +48,7 @@ class SparsePlan:
     calls: list[Call]
     #: The dense slots that are filled before the leaves run.
     copies: dict[int, Copy]
-    storages: dict[int, Storage]
+    forests: dict[int, Forest]
     reads: list[Read]
     #: Every array that exists before the statement runs, or whose size is known.
     held: dict[TensorPart, HeldArray]
@@ -72,16 +72,16 @@ def lower_sparse(
     statement = nest.statement
     grid, lanes = nest.launch_grid(processors)
     points, target = math.prod(grid), statement.operands[TARGET]
-    storages = {slot: one.storage for slot, one in trees.items()}
+    forests = {slot: one.forest for slot, one in trees.items()}
     if target.format:
-        storages[TARGET] = storage_of(target.shape, target.format, target.distribution)
-    calls = calls_of(nest, lanes, trees, storages.get(TARGET), ordering.merged is not None)
+        forests[TARGET] = forest_of(target.shape, target.format, target.distribution)
+    calls = calls_of(nest, lanes, trees, forests.get(TARGET), ordering.merged is not None)
     reads = _reads(statement, calls, trees, points, is_one_memory)
     slots = {read.part.slot for read in reads}
     dense_copies = {slot: copies[slot] for slot in sorted((slots & copies.keys()) - trees.keys())}
 
     held: dict[TensorPart, HeldArray] = {}
-    for slot in (slots | {TARGET}) - storages.keys():
+    for slot in (slots | {TARGET}) - forests.keys():
         shape = statement.operands[slot].shape
         home = home_of(spread_layout(shape, points), shape)
         held[TensorPart(slot)] = HeldArray(
@@ -96,7 +96,7 @@ def lower_sparse(
         held |= _sparse_homes(nest, slot, trees[slot], reads)
     ordered = dict(sorted(held.items(), key=lambda item: (item[0].slot, item[0].name or (-1, ""))))
     return SparsePlan(
-        statement, ordering, grid, calls, dense_copies, storages, reads, ordered, nodes_of(nest)
+        statement, ordering, grid, calls, dense_copies, forests, reads, ordered, nodes_of(nest)
     )
 
 
@@ -125,7 +125,7 @@ def _reads(
                 rows.setdefault((use, TensorPart(use.slot)), []).append((call.point, box))
             for use in uses:
                 window = call.windows[use]
-                for name in (None, *trees[use.slot].storage.array_names):
+                for name in (None, *trees[use.slot].forest.array_names):
                     span = window.of_array(name)
                     row = call.point, [range(*span)]
                     rows.setdefault((use, TensorPart(use.slot, name)), []).append(row)
@@ -157,7 +157,7 @@ def _sparse_homes(
     """A tensor that nothing places lies where it is needed."""
     operand = nest.statement.operands[slot]
     where = operand.distribution or dict(nest.placed).get(slot)
-    is_usable = storage_of(operand.shape, trees.storage.format, where) == trees.storage
+    is_usable = forest_of(operand.shape, trees.forest.format, where) == trees.forest
     windows = owned(trees, where.layout) if where and is_usable else None
     held = {}
     for read in (read for read in reads[::-1] if read.part.slot == slot):

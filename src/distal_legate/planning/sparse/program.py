@@ -30,7 +30,7 @@ def writing(plan: SparsePlan, leaf: Leaf, outputs: Iterable[tuple[Buffer, Boxes]
 
 def scattering(plan: SparsePlan, shares: Shares, leaf: Leaf, hardware: Hardware) -> Program:
     """The leaf writes its own box and its carry. A sparse target's values are a new buffer."""
-    statement, is_sparse = plan.statement, TARGET in plan.storages
+    statement, is_sparse = plan.statement, TARGET in plan.forests
     dtype = statement.operands[TARGET].dtype
     program, launch = _begun(plan, [Buffer(target_shape(plan), dtype)] * is_sparse)
     result = len(plan.held) if is_sparse else list(plan.held).index(TensorPart(TARGET))
@@ -56,7 +56,7 @@ def scattering(plan: SparsePlan, shares: Shares, leaf: Leaf, hardware: Hardware)
 
 def target_axes(plan: SparsePlan) -> tuple[int, ...]:
     """For each axis of the target's buffer, its column in the boxes of `Shares`."""
-    return (0,) if TARGET in plan.storages else plan.statement.target.columns
+    return (0,) if TARGET in plan.forests else plan.statement.target.columns
 
 
 def copied_windows(plan: SparsePlan, slot: int, buffer: int) -> Windows:

@@ -66,7 +66,7 @@ def target_shape(plan: SparsePlan) -> tuple[int, ...]:
 
 def _box(plan: SparsePlan, call: Call) -> list[range]:
     if mask := plan.ordering.mask:
-        return [range(*call.windows[mask].spans[len(plan.storages[TARGET].levels) - 1])]
+        return [range(*call.windows[mask].spans[len(plan.forests[TARGET].levels) - 1])]
     return call.box(plan.statement.target.indices) or [range(1)]
 
 

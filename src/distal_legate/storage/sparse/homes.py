@@ -17,7 +17,7 @@ from distal_legate.notation.distribution import (
 from distal_legate.notation.formats import Format
 from distal_legate.storage.boxes import Boxes, Ints
 from distal_legate.storage.homes import Home, home_of
-from distal_legate.storage.sparse.trees import ArrayName, PositionSpan, Storage, Trees, Window
+from distal_legate.storage.sparse.trees import ArrayName, Forest, PositionSpan, Trees, Window
 
 
 @dataclass(frozen=True)
@@ -54,27 +54,27 @@ def slabs_near(
     return Slabs(layout, shape, axis, tuple(map(tuple, spans[original].tolist())))
 
 
-def storage_of(shape: tuple[int, ...], format: Format, where: Distribution | None) -> Storage:
+def forest_of(shape: tuple[int, ...], format: Format, where: Distribution | None) -> Forest:
     if where and where.block:
         raise ValueError(
             f"{where} is cyclic, which a sparse tensor cannot be. For even pieces, share out its "
             'non-zeros, as "xy->~(xy)" does.'
         )
     if where is None or 0 in shape:
-        return Storage.uncut(shape, format)
+        return Forest.uncut(shape, format)
     tiles = _blocks(shape, _adapted(where.layout, format))
     held = tiles.lo[(tiles.extents > 0).all(axis=1)]
     lower = (tuple(np.unique(held[:, axis]).tolist()) for axis in format.order[1:])
-    return Storage(shape, format, ((0,), *lower))
+    return Forest(shape, format, ((0,), *lower))
 
 
 def owned(trees: Trees, layout: Layout) -> list[Window]:
     """Each point's part of the trees: blocks of coordinates first, then shares of positions."""
-    storage, layout = trees.storage, _adapted(layout, trees.storage.format)
-    order, tiles = list(storage.format.order), _blocks(storage.shape, layout)
+    forest, layout = trees.forest, _adapted(layout, trees.forest.format)
+    order, tiles = list(forest.format.order), _blocks(forest.shape, layout)
     nothing = Window(-1, [(0, 0)] * len(order))
     share, shares, depth = _shares(layout, order)
-    roots = storage.root_of(list(tiles.lo[:, order].T)).tolist()
+    roots = forest.root_of(list(tiles.lo[:, order].T)).tolist()
     windows = []
     for point, (lo, hi) in enumerate(zip(tiles.lo.tolist(), tiles.hi.tolist(), strict=True)):
         box = [range(lo[axis], hi[axis]) for axis in order]
@@ -82,7 +82,7 @@ def owned(trees: Trees, layout: Layout) -> list[Window]:
             windows.append(nothing)
             continue
         # The root has made the cuts of the lower levels.
-        window = trees.window(roots[point], [box[0], *map(range, storage.extents[1:])])
+        window = trees.window(roots[point], [box[0], *map(range, forest.extents[1:])])
         if shares > 1:
             first, end = window.spans[depth]
             size = -(-(end - first) // shares)

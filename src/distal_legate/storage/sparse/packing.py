@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.levels import LevelArrays, coordinate_dtype, last_sharing
 from distal_legate.storage.boxes import Ints, Mask
-from distal_legate.storage.sparse.trees import Coordinates, Storage, Trees
+from distal_legate.storage.sparse.trees import Coordinates, Forest, Trees
 
 
 class Packing(NamedTuple):
@@ -39,11 +39,11 @@ class Packing(NamedTuple):
 
 
 def pack(
-    storage: Storage, coordinates: Coordinates, check: Callable[[int], object]
+    forest: Forest, coordinates: Coordinates, check: Callable[[int], object]
 ) -> tuple[Trees, Packing]:
     """`coordinates` has an array for each axis. `check` sees how many slots a dense level makes."""
-    columns = [coordinates[axis] for axis in storage.format.order]
-    root = storage.root_of(columns) if storage.roots > 1 else None
+    columns = [coordinates[axis] for axis in forest.format.order]
+    root = forest.root_of(columns) if forest.roots > 1 else None
     keys = columns if root is None else [root, *columns]
     if (order := _order(keys)) is not None:
         columns, root = [c[order] for c in columns], None if root is None else root[order]
@@ -59,10 +59,10 @@ def pack(
     firsts = None if changed.all() else np.flatnonzero(changed)
 
     # Each step down keeps the entries that begin a node, and the position of each of those.
-    levels, parents, arrays = storage.levels, storage.roots, []
+    levels, parents, arrays = forest.levels, forest.roots, []
     above = np.arange(len(changed)) == 0 if root is None else np.diff(root, prepend=-1) != 0
     position = np.zeros(above.sum(), np.int64) if root is None else root[above]
-    for depth, (level, extent) in enumerate(zip(levels, storage.extents, strict=True)):
+    for depth, (level, extent) in enumerate(zip(levels, forest.extents, strict=True)):
         begins = is_new[last_sharing(levels, depth)]
         crd = columns[depth][begins].astype(coordinate_dtype(extent), copy=False)
         children = np.diff(np.flatnonzero(above[begins]), append=len(crd))
@@ -79,7 +79,7 @@ def pack(
             parents, position = len(crd), np.arange(len(crd) * (depth + 1 < len(levels)))
         above = begins
     packing = Packing(parents, order, firsts, position if levels[-1].is_full else None)
-    return Trees(storage, tuple(arrays)), packing
+    return Trees(forest, tuple(arrays)), packing
 
 
 def _order(columns: Coordinates) -> Ints | None:

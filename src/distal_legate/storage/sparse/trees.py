@@ -23,7 +23,7 @@ _CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
-class Storage:
+class Forest:
     """All that is fixed about how a sparse tensor is stored.
 
     A distribution that cuts a lower level makes one tree for each block of it, so that what a point
@@ -36,7 +36,7 @@ class Storage:
     blocks: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def uncut(cls, shape: tuple[int, ...], format: Format) -> "Storage":
+    def uncut(cls, shape: tuple[int, ...], format: Format) -> "Forest":
         return cls(shape, format, ((0,),) * len(shape))
 
     @property
@@ -91,18 +91,18 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trees:
-    storage: Storage
+    forest: Forest
     arrays: tuple[LevelArrays, ...]
 
     @cached_property
     def sizes(self) -> list[int]:
         """The positions at each level."""
-        return [hi for _, hi in self.image(-1, (0, self.storage.roots))]
+        return [hi for _, hi in self.image(-1, (0, self.forest.roots))]
 
     def image(self, depth: int, span: PositionSpan) -> list[PositionSpan]:
         """A range at one level, as ranges at all levels below it."""
         spans = []
-        for level, arrays in list(zip(self.storage.levels, self.arrays, strict=True))[depth + 1 :]:
+        for level, arrays in list(zip(self.forest.levels, self.arrays, strict=True))[depth + 1 :]:
             lo, hi = level.children(arrays, *span)
             spans.append(span := (int(lo), int(hi)))
         return spans
@@ -111,18 +111,18 @@ class Trees:
         """The nodes on the way to positions at one level: their roots, and so on down to them."""
         path = [positions]
         for at in range(depth, -1, -1):
-            path.insert(0, self.storage.levels[at].parent(self.arrays[at], path[0]))
+            path.insert(0, self.forest.levels[at].parent(self.arrays[at], path[0]))
         return path
 
     def window(self, root: int, box: Sequence[range]) -> Window:
         """Ranges are narrowed by coordinate for as long as they have one parent."""
         spans, span, has_one_parent, is_exact = [], (root, root + 1), True, True
-        for depth, (level, arrays) in enumerate(zip(self.storage.levels, self.arrays, strict=True)):
+        for depth, (level, arrays) in enumerate(zip(self.forest.levels, self.arrays, strict=True)):
             lo, hi = map(int, level.children(arrays, *span))
             values = box[depth]
             if has_one_parent:
                 lo, hi = (level.seek(arrays, lo, hi, c) for c in (values.start, values[-1] + 1))
-            elif self.storage.is_cut(depth, values):
+            elif self.forest.is_cut(depth, values):
                 is_exact = False
             has_one_parent &= len(values) == 1
             is_exact &= values.step == 1
@@ -149,7 +149,7 @@ class Trees:
             return [np.zeros(0, np.int64) for _ in self.arrays]
         columns: list[NDArray[Any]] = []
         node: Any = slice(None)  # each value's ancestor, counted from `lo`
-        for level, arrays in zip(self.storage.levels[::-1], self.arrays[::-1], strict=True):
+        for level, arrays in zip(self.forest.levels[::-1], self.arrays[::-1], strict=True):
             here = np.arange(lo, hi) if level.is_full else slice(lo, hi)
             columns.insert(0, level.coordinate(arrays, here)[node])
             if len(columns) < len(self.arrays) and not level.shares_positions:
@@ -161,6 +161,6 @@ class Trees:
     def keys(self, depth: int, positions: Ints) -> Ints:
         """The coordinates of nodes at one level, with a column for each level down to it."""
         path = self.preimage(depth, positions)[1:]
-        levels = zip(self.storage.levels, self.arrays, path, strict=False)
+        levels = zip(self.forest.levels, self.arrays, path, strict=False)
         columns = [level.coordinate(arrays, nodes) for level, arrays, nodes in levels]
         return np.stack(columns, axis=1, dtype=np.int64)

@@ -81,13 +81,13 @@ class _Product:
 
     def _find_coordinates(self, use: Use) -> None:
         """Climb from position `p` to the root, and skip it unless it is in the call's box."""
-        source, lines, storage = self.source, self.source.lines, self.plan.storages[use.slot]
+        source, lines, forest = self.source, self.source.lines, self.plan.forests[use.slot]
         spans, stored = self.call.windows[use].spans, self.statement.stored_axes(use)
         lines.append(f"p{len(stored) - 1} = p;")
-        for depth, level in reversed(list(enumerate(storage.levels))):
+        for depth, level in reversed(list(enumerate(forest.levels))):
             here, above, name = f"p{depth}", f"p{depth - 1}", self.names[stored[depth]]
             if level.is_full:
-                extent = source.word(storage.extents[depth])
+                extent = source.word(forest.extents[depth])
                 coordinate, parent = f"{here} % {extent}", f"{here} / {extent}"
             else:
                 coordinate, parent = (
@@ -122,6 +122,6 @@ class _Product:
         source, use = self.source, factor.source
         assert isinstance(use, Use)
         part = self.parts[use, None]
-        if use.slot in self.plan.storages:
+        if use.slot in self.plan.forests:
             return source.converted(factor, f"{source.vector(part)}[p]")
         return source.converted(factor, source.element(part, [self.names[i] for i in use.axes]))
