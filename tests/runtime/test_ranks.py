@@ -101,7 +101,7 @@ def test_what_differs_between_ranks_is_refused_and_a_failure_reaches_them_all():
         with pytest.raises(RuntimeError, match="lost"):
             Z.numpy()
         with pytest.raises(ValueError, match="function returns is not the same"):
-            dl.from_function(lambda i: i + rank, 8)
+            dl.from_function(lambda i: i + dl.rank(), 8)
         A[i] = 2 * B[i]
         np.testing.assert_array_equal(A.numpy(), 2 * B.numpy())
     """

@@ -16,7 +16,7 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format, economical, fitted
 from distal_legate.notation.symmetry import Groups, symmetry_as
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import agreement, config, interop
+from distal_legate.runtime import agreement, config, exchange, interop
 from distal_legate.tensor.sparse import SparseTensor
 from distal_legate.tensor.sparse_arrays import is_sparse_array, natural_format, take_checked
 from distal_legate.tensor.tensor import Tensor
@@ -144,11 +144,13 @@ def from_function(
             raise TypeError("The function returned None, and must return the values.")
         slab[...] = values
 
-    if result.size and config.hardware().ranks > 1:
+    agreement.check_same_function("The function of from_function", function)
+    if result.size and config.hardware().ranks > 1:  # it may also ask for the rank, or the time
         extents = result.shape or (1,)
         sample = np.empty((_SAMPLES, *[1] * (len(extents) - 1)), result.dtype)
         numbers = np.random.default_rng(0)
-        fill(sample, [numbers.integers(n, size=sample.shape) for n in extents])
+        with exchange.failing_together():
+            fill(sample, [numbers.integers(n, size=sample.shape) for n in extents])
         agreement.check_same("What the function returns", result.shape, sample)
     return _filled(result, fill)
 

@@ -22,6 +22,8 @@ from distal_legate.tensor.stored import is_antisymmetric, stored_values
 Function: TypeAlias = Callable[[Array], Any]
 
 _SLAB = 1 << 16
+#: On this many values of each tile, the ranks compare what their functions give.
+_SAMPLES = 64
 #: NumPy's vectorised functions may differ by this many roundings between x and -x.
 _ROUNDINGS = 4
 
@@ -29,6 +31,7 @@ _ROUNDINGS = 4
 def mapped(tensor: Any, function: Function) -> Any:
     if not callable(function):
         raise TypeError(f"map takes a function, not {function!r}.")
+    agreement.check_same_function("The function of map", function)
     # The function is tried on a value that the tensor has, since it may refuse others.
     sample = np.zeros(2, tensor.dtype)
     if tensor.size and not tensor.format:
@@ -87,10 +90,11 @@ def _are_close(a: Array, b: Array) -> bool:
 
 
 def _fill(result: Contents, function: Function, source: Contents) -> None:
-    dtype = result.dtype
+    dtype, seen = result.dtype, []
 
     def map(tile: Array, out: Array) -> None:
         origin = (0,) * tile.ndim
+        seen.append(tile.flat[:: -(-tile.size // _SAMPLES)])
         both = zip(slabs(tile, origin, _SLAB), slabs(out, origin, _SLAB), strict=True)
         for (slab, _), (into, _) in both:
             values = _applied(function, slab)
@@ -102,6 +106,17 @@ def _fill(result: Contents, function: Function, source: Contents) -> None:
             into[...] = values.reshape(into.shape)
 
     source.visit_with(result, Mode.WRITE, map)
+    if exchange.rank_count() > 1:
+        _check_same_on(function, np.concatenate([np.zeros(0, source.dtype), *seen]))
+
+
+def _check_same_on(function: Function, own_samples: Array) -> None:
+    """One function may still ask for the rank, or the time. All try it on all ranks' values."""
+    samples = np.concatenate(exchange.all_gather(own_samples, "trying the function of map"))
+    if samples.size:
+        with exchange.failing_together():
+            images = _applied(function, samples)
+        agreement.check_same("What the function returns", images.dtype, images)
 
 
 def _applied(function: Function, values: Array) -> Array:
