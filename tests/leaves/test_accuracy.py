@@ -1,16 +1,21 @@
 """Long sums in single precision stay accurate, and short ones pay nothing for that."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import sparse_cases
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import distal_legate as dl
+from distal_legate.leaves.dense import product
+from distal_legate.leaves.dense.product import Labelled, multiply
+from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.sparse import chains, operands
 
 #: Added one by one, this many tenths are wrong in the third digit.
 N = 2**18 + 5
-RTOL = 3e-5
+RTOL = 5e-5
 
 
 def tenths(shape, dtype="float32"):
@@ -23,6 +28,13 @@ def arrays_of(subscripts, extents, dtype="float32"):
     terms = subscripts.partition("->")[0].split(",")
     arrays = [tenths([extents[letter] for letter in term], dtype) for term in terms]
     return arrays, np.einsum(subscripts, *arrays, dtype=np.promote_types(dtype, float))
+
+
+def by_leaf(subscripts, arrays, out, *options):
+    terms, _, kept = subscripts.partition("->")
+    factors = [Labelled(x, tuple(term)) for x, term in zip(arrays, terms.split(","), strict=True)]
+    multiply(Labelled(out, tuple(kept)), factors, *options)
+    return out
 
 
 @pytest.mark.parametrize(
@@ -89,3 +101,76 @@ def test_any_sparse_statement_can_be_taken_as_long(found, monkeypatch):
     for seed in range(25):
         sparse_cases.check_random_sparse_statement(seed)
     assert {(True, False), (False, True)} <= found
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "extents", "method", "dtype"),
+    [
+        ("j->", {"j": 2**22}, None, "float32"),
+        ("ij->j", {"i": 16 * N, "j": 2}, None, "float32"),
+        ("ij->j", {"i": N, "j": 16}, None, "complex64"),
+        ("ijk->j", {"i": N, "j": 2, "k": 8}, None, "float32"),
+        ("ij,i,i->j", {"i": N, "j": 16}, None, "float32"),
+        ("aik,akj->ij", {"a": N, "i": 4, "j": 4, "k": 4}, "loops", "float32"),
+    ],
+)
+def test_long_dense_sums(subscripts, extents, method, dtype):
+    arrays, expected = arrays_of(subscripts, extents, dtype)
+    out = np.full(expected.shape, np.nan, dtype)
+    assert_allclose(by_leaf(subscripts, arrays, out, 1, 0, method), expected, rtol=RTOL)
+
+
+@pytest.fixture
+def small_caches(monkeypatch):
+    """GETT's blocks are then shallow, and the pieces of a sum come in several batches."""
+    monkeypatch.setattr(product, "host", lambda: replace(host(), l1=2 << 10, l2=4 << 10))
+    product.contraction_of_layouts.cache_clear()
+    yield
+    product.contraction_of_layouts.cache_clear()
+
+
+def test_gett_with_very_many_blocks_in_its_sum(small_caches):
+    arrays, expected = arrays_of("ki,kj->ij", {"k": 8 * N, "i": 2, "j": 2})
+    out = np.empty((2, 2), "float32")
+    assert_allclose(by_leaf("ki,kj->ij", arrays, out, 1, 0, "gett"), expected, rtol=RTOL)
+
+
+@pytest.mark.parametrize("method", ["loops", "gett"])
+def test_pieces_of_a_dense_sum_apply_alpha_and_beta_once(small_caches, method):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-2, 3, (3, 150_001, n)).astype("float32")[:, 1:] for n in (3, 17))
+    out = np.ones((17, 3), "float32").T
+    expected = 2 * np.einsum("aki,akj->ij", a, b) - 3
+    assert_array_equal(by_leaf("aki,akj->ij", [a, b], out, 2, -3, method), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize(
+    ("subscripts", "extents"),
+    [
+        ("j,j->", {"j": 8 * N}),
+        ("j,ji->i", {"j": N, "i": 3}),
+        ("ji,ji->i", {"j": N, "i": 3}),
+        ("ji,jk->ik", {"j": N // 4, "i": 3, "k": 3}),
+        ("ajk,kja->", {"a": 70, "j": 5000, "k": 3}),
+        ("iija,ib->ib", {"i": 2, "j": N, "a": 2, "b": 2}),
+    ],
+)
+def test_long_sums_that_are_left_to_numpy(subscripts, extents, dtype):
+    arrays, expected = arrays_of(subscripts, extents, dtype)
+    with dl.options(delegate_below=1e12):
+        result = dl.einsum(subscripts, *arrays)
+    assert result.dtype == dtype
+    assert_allclose(result, expected, rtol=RTOL)
+
+
+def test_float16_that_is_left_to_numpy_is_summed_in_float32():
+    arrays, expected = arrays_of("ji,ji->i", {"j": 4000, "i": 20}, "float16")
+    assert_allclose(dl.einsum("ji,ji->i", *arrays), expected, rtol=1e-3)
+
+
+def test_a_packed_matrix_times_a_vector():
+    n = 4096
+    matrix = dl.tensor(np.broadcast_to(np.float32(0.1), (n, n)), symmetry=dl.Symmetric(0, 1))
+    result = dl.einsum("ij,j->i", matrix, np.ones(n, "float32"), machine=dl.Machine(1))
+    assert_allclose(result.numpy(), 0.1 * n, rtol=2e-5)

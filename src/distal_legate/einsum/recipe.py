@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from distal_legate.einsum import originals
 from distal_legate.einsum.binding import Shape
+from distal_legate.einsum.cuts import Cut, matmul_cuts, summed_in_pieces
 from distal_legate.leaves.forking import no_forks
 from distal_legate.notation.dtypes import Array, DType
 
@@ -33,8 +35,13 @@ class Arrange(NamedTuple):
 @dataclass(frozen=True)
 class Einsum:
     text: str
+    #: If there are any, each term of the text begins with an ellipsis.
+    cuts: tuple[Cut, ...] = ()
 
     def __call__(self, arrays: list[Array], dtype: DType, out: Array | None) -> Any:
+        if self.cuts:
+            product = partial(originals.einsum, self.text, dtype=dtype, casting="unsafe")
+            return summed_in_pieces(product, arrays, self.cuts)
         return originals.einsum(self.text, *arrays, out=out, dtype=dtype, casting="unsafe")
 
 
@@ -55,9 +62,14 @@ class Matmul:
     #: The product's shape as a stack of matrices, and with one axis for each label.
     stacked: Shape
     shape: Shape
+    #: Whether the sum would drift if it were one chain of additions.
+    is_long: bool
 
     def __call__(self, arrays: list[Array], dtype: DType, out: Array | None) -> Any:
         left, right = self.left(arrays[0]), self.right(arrays[1])
+        if self.is_long and (cuts := matmul_cuts(left, right)):
+            product = partial(originals.matmul, dtype=dtype, casting="unsafe")
+            return summed_in_pieces(product, (left, right), cuts).reshape(self.shape)
         if out is not None and (out.flags.c_contiguous or self.shape == self.stacked):
             originals.matmul(
                 left, right, out=out.reshape(self.stacked), dtype=dtype, casting="unsafe"
@@ -83,7 +95,10 @@ class Recipe:
 
     @property
     def is_one_einsum(self) -> bool:
-        return len(self.steps) == 1 and isinstance(self.steps[0][0], Einsum)
+        """Whether NumPy's plain call does just the same."""
+        (operation, _), *others = self.steps
+        is_plain = isinstance(operation, Einsum) and not operation.cuts
+        return is_plain and not others and self.working_dtype == self.dtype
 
     def target(self, out: Array) -> Array:
         """`out`, with the axes of the last step."""

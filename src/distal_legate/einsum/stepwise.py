@@ -4,16 +4,18 @@ numpy.einsum(optimize=...) would plan again on every call, and the types that it
 from those of the plain call, and between versions.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from distal_legate.einsum.binding import Shape, result_shape, volume
+from distal_legate.einsum.cuts import Cut
 from distal_legate.einsum.layout import Strides, label_strides, loop_nesting
 from distal_legate.einsum.ordering import Labels, follow
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Arrange, Einsum, Matmul, Multiply, Operation, Recipe
 from distal_legate.einsum.subscripts import LETTERS
+from distal_legate.leaves.accuracy import LONGEST_CHAIN, drifts
 from distal_legate.notation.dtypes import working_dtype
 
 #: The multiplications in one matrix-vector product from which a call of BLAS pays.
@@ -86,9 +88,30 @@ class _Writer:
     def _einsum(self, factors: list[_Value], kept: frozenset[int]) -> _Value:
         looped = sorted({label for factor in factors for label in factor.labels})
         labels = _only(looped, kept)
+        cuts: tuple[Cut, ...] = ()
+        stack = ""
+        if self._is_long(summed := _only(self.nesting, set(looped) - kept)):
+            # Diagonals are taken first, as views, so that a label has one axis to cut.
+            factors = [self._reduced(factor, frozenset(looped)) for factor in factors]
+            cuts, stack = tuple(self._cuts(factors, summed)), "..."
         terms = [*(factor.labels for factor in factors), labels]
-        *inputs, output = ("".join(LETTERS[n] for n in _positions(term, looped)) for term in terms)
-        return self._add(Einsum(f"{','.join(inputs)}->{output}"), factors, labels)
+        *inputs, output = (
+            stack + "".join(LETTERS[n] for n in _positions(x, looped)) for x in terms
+        )
+        return self._add(Einsum(f"{','.join(inputs)}->{output}", cuts), factors, labels)
+
+    def _is_long(self, summed: Labels) -> bool:
+        return drifts(self.problem.dtype) and volume(self.problem, summed) > LONGEST_CHAIN
+
+    def _cuts(self, factors: list[_Value], summed: Labels) -> Iterator[Cut]:
+        """A piece has the innermost labels whole, for as long as its sum stays short."""
+        room = LONGEST_CHAIN
+        for label in reversed(summed):
+            if (extent := self.problem.sizes[label]) > room:
+                terms = (factor.labels for factor in factors)
+                axes = (term.index(label) - len(term) if label in term else None for term in terms)
+                yield Cut(extent, room, tuple(axes))
+            room = max(room // extent, 1)
 
     def _multiply(self, left: _Value, right: _Value) -> _Value:
         labels = tuple(sorted({*left.labels, *right.labels}))
@@ -141,6 +164,7 @@ class _Writer:
             self._arrange(right, [*stack, summed, columns]),
             stacked=self._shape([*stack, rows, columns]),
             shape=self._shape((label,) for label in labels),
+            is_long=self._is_long(summed),
         )
         return self._add(operation, [left, right], labels)._replace(memory=labels)
 

@@ -1,6 +1,6 @@
 """GETT: packs sub-tensors into cache-sized blocks and multiplies them with a micro-kernel.
 
-This module writes the tables for one blocking. The loops that read them are in `codegen`.
+This module writes the tables for one blocking. The loops that read them are in `generators`.
 """
 
 import math
@@ -10,6 +10,7 @@ from itertools import product
 
 import numpy as np
 
+from distal_legate.leaves.dense import long_sums
 from distal_legate.leaves.dense.block_search import ranked
 from distal_legate.leaves.dense.blocking import (
     Blocking,
@@ -23,6 +24,7 @@ from distal_legate.leaves.dense.blocking import (
 )
 from distal_legate.leaves.dense.contraction import Candidate, Contraction, Kernel
 from distal_legate.leaves.dense.copying import Axis, Table, simplified, walk_of
+from distal_legate.leaves.dense.loops import cheapest
 from distal_legate.leaves.dense.native_kernel import NativeKernel
 from distal_legate.leaves.dense.records import BlockLoop, GettBlock, GettRecord, Tables
 from distal_legate.leaves.dense.transfers import SLICE_BYTES, transfer_record
@@ -40,11 +42,19 @@ def candidates(contraction: Contraction, count: int = 1) -> list[Candidate]:
 
 
 def build(contraction: Contraction, blocking: Blocking) -> Kernel:
+    pairs = zip(contraction.loops, blocking.sizes, strict=True)
+    chain = math.prod(-(-loop.extent // size) for loop, size in pairs if loop.is_summed)
+    if long_sums.is_too_long(contraction, chain):
+        return long_sums.in_pieces(contraction, chain, _best)
     blocks = _Blocks(oriented(contraction, blocking.swaps), blocking)
     record, size, v_bytes = blocks.record()
     entry = native("dense.generators.gett", contraction.dtype, contraction.processor)
     order = (C, S, V) if blocking.swaps else (C, V, S)
     return NativeKernel(entry, record, blocks.tables, order, size, v_bytes)
+
+
+def _best(contraction: Contraction) -> Candidate:
+    return next(iter(candidates(contraction)), None) or cheapest(contraction)
 
 
 class _Layout:

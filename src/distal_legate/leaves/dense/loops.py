@@ -1,9 +1,11 @@
 """Nested loops: any number of factors, any strides. The method for whatever has no reuse."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
-from distal_legate.leaves.dense import model
+from distal_legate.leaves.accuracy import LONGEST_CHAIN, drifts
+from distal_legate.leaves.dense import long_sums, model
 from distal_legate.leaves.dense.contraction import (
     Candidate,
     Contraction,
@@ -18,6 +20,8 @@ from distal_legate.leaves.llvm.jit import native
 from distal_legate.leaves.llvm.processor import LINE
 
 MAX_LOOPS = 66  # every loop at least doubles the iterations, and blocking adds one
+#: The rows, or the chains of additions, that the generated loops take at once.
+UNROLL = 4
 _MOST_VECTOR_FACTORS = 4
 _STRIDED_BLOCK = 128
 #: A lane adds up this many terms before it starts afresh, which keeps long sums accurate.
@@ -99,17 +103,39 @@ def _build(contraction: Contraction, innermost: int) -> Kernel:
     loops = list(contraction.loops)
     loops[:0] = [loops.pop(innermost)] if loops else []
     parts = [Part(tuple(loops), (0,) * (contraction.factors + 1))]
-    # Block the inner loop if the next one comes back to its lines.
-    if len(loops) > 1 and _variant(contraction, loops[0]).moving is None:
-        parts = parts[0].blocked(0, _STRIDED_BLOCK, 2)
-    elif len(loops) > 1 and any(
-        a and not b for a, b in zip(*(x.strides for x in loops[:2]), strict=True)
-    ):
-        parts = parts[0].blocked(0, contraction.processor.l2 // 8 // contraction.dtype.itemsize, 2)
-    if len(parts) == 1 and parts[0].loops == tuple(loops) and loops and loops[0].is_summed:
-        lanes = 1 if _variant(contraction, loops[0]).moving is None else contraction.lanes
-        parts = parts[0].blocked(0, _SUMMED_BLOCK * lanes, 1)
+    if loops:
+        parts = parts[0].blocked(0, *_block(contraction, loops))
+    if long_sums.is_too_long(contraction, chain := _chain(contraction, parts[0].loops)):
+        return long_sums.in_pieces(contraction, chain, cheapest)
     return in_parts(parts, partial(_build_part, contraction))
+
+
+def _block(contraction: Contraction, loops: list[Loop]) -> tuple[int, int]:
+    """The length of the inner loop's blocks, and the place of the loop over them."""
+    inner, dtype = loops[0], contraction.dtype
+    is_strided, most = _variant(contraction, inner).moving is None, inner.extent
+    if inner.is_summed:
+        # A loop shorter than two blocks is left whole.
+        terms = LONGEST_CHAIN // 2 if drifts(dtype) else _SUMMED_BLOCK
+        most = terms * (1 if is_strided else contraction.lanes)
+    if len(loops) == 1:
+        return most, 1
+    # Block the inner loop if the next one comes back to its lines.
+    if is_strided:
+        return _STRIDED_BLOCK, 2
+    if any(a and not b for a, b in zip(inner.strides, loops[1].strides, strict=True)):
+        return min(contraction.processor.l2 // 8 // dtype.itemsize, most), 2
+    return most, 1
+
+
+def _chain(contraction: Contraction, loops: tuple[Loop, ...]) -> int:
+    """How often the loops add to one element of the result."""
+    trips = math.prod(loop.extent for loop in loops[1:] if loop.is_summed)
+    if trips == 1:
+        return 1
+    variant = _variant(contraction, loops[0])
+    adds_rows_first = loops[1].is_summed and variant.moving and not variant.sums
+    return trips // UNROLL if adds_rows_first else trips
 
 
 def _build_part(contraction: Contraction, loops: tuple[Loop, ...]) -> Kernel:

@@ -10,14 +10,13 @@ from typing import Any
 
 from llvmlite import ir
 
-from distal_legate.leaves.dense.loops import MAX_LOOPS, Variant, variants
+from distal_legate.leaves.dense.loops import MAX_LOOPS, UNROLL, Variant, variants
 from distal_legate.leaves.dense.records import Call
 from distal_legate.leaves.llvm.emitter import Emitter, Int, Variable
 from distal_legate.leaves.llvm.processor import Processor
 from distal_legate.leaves.llvm.vectors import Vectors
 from distal_legate.notation.dtypes import DType
 
-_UNROLL = 4
 _PREFETCH_BYTES = 1024
 
 
@@ -79,19 +78,19 @@ def _emit_plane(
         together = code.constant(0)
         if variant.moving and not (variant.sums or variant.streams):
             # Rows that add to the same elements go several at a time, and so read memory faster.
-            together = outer_steps[0].equals(0).choose(rows - rows % _UNROLL, 0)
-            with code.loop(0, together, _UNROLL) as row:
+            together = outer_steps[0].equals(0).choose(rows - rows % UNROLL, 0)
+            with code.loop(0, together, UNROLL) as row:
                 _map(
-                    [line_at(row + n) for n in range(_UNROLL)], starts[0], step, alpha, beta_at(row)
+                    [line_at(row + n) for n in range(UNROLL)], starts[0], step, alpha, beta_at(row)
                 )
         if variant.moving and variant.sums:
             # Memory serves several distant streams faster than one, unless their distance is near
             # a large power of two.
-            apart = rows // _UNROLL
-            apart = (apart > _UNROLL).choose((apart - 1 - apart // 101) | 1, apart)
-            together = apart * _UNROLL
+            apart = rows // UNROLL
+            apart = (apart > UNROLL).choose((apart - 1 - apart // 101) | 1, apart)
+            together = apart * UNROLL
             with code.loop(0, apart) as first:
-                group = [first + apart * n for n in range(_UNROLL)]
+                group = [first + apart * n for n in range(UNROLL)]
                 for row, total in zip(group, _totals(list(map(line_at, group))), strict=True):
                     _store_total(
                         vectors, dtype, total, starts[0] + row * outer_steps[0], alpha, beta_at(row)
@@ -135,8 +134,8 @@ class _Line:
 
 
 def _totals(lines: list[_Line]) -> list[Any]:
-    """A vector of partial sums for each line. They have `_UNROLL` chains of additions in all."""
-    first, chains = lines[0], _UNROLL // len(lines)
+    """A vector of partial sums for each line. They have `UNROLL` chains of additions in all."""
+    first, chains = lines[0], UNROLL // len(lines)
     vectors, code, lanes = first.vectors, first.vectors.code, first.vectors.lanes
     sums = [[Variable(code, vectors.zero) for _ in range(chains)] for _ in lines]
     step = max(chains, 2)

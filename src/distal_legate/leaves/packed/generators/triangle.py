@@ -5,6 +5,7 @@ or scaled into a run of `above` as its mirror image, or both in one pass.
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -36,9 +37,9 @@ def build(dtype: DType, processor: Processor, has_diagonal: bool) -> Any:
                     for total, value in zip(totals, values, strict=True):
                         total.set(vectors.add(total.get(), vectors.multiply(value, x)))
                 if scales:
-                    y = vectors.load(given.above + at, mask)
-                    for factor, value in zip(factors, values, strict=True):
-                        y = vectors.add(y, vectors.multiply(factor, value))
+                    # The rows are added together first, so that the long sum rounds less often.
+                    scaled = reduce(vectors.add, map(vectors.multiply, factors, values))
+                    y = vectors.add(vectors.load(given.above + at, mask), scaled)
                     vectors.store(y, given.above + at, mask)
             for a, total in zip(rows, totals, strict=True) if sums else ():
                 out = given.below + a * item
