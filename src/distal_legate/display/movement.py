@@ -78,10 +78,11 @@ def _planned(nest: Nest) -> tuple[Plan, str]:
     if needs_check(nest.statement, nest.method):
         check = check_of(nest)
         nest = check.images[0].nest
-        note = (
-            f"\n(the symmetry is not proven, so {len(check.images)} mirror images are computed "
-            "and compared: this is the first)"
-        )
+        if check.compared:
+            note = (
+                f"\n(the symmetry is not proven, so {len(check.images)} mirror images are "
+                "computed and compared: this is the first)"
+            )
     frame = frame_of(nest)
     return lower(frame.nest) if frame.is_direct else plan_of(frame).plan, note
 

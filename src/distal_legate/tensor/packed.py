@@ -1,8 +1,11 @@
 """Between a dense NumPy array and the values of a packed or cyclic store."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from distal_legate.compiler.packed.comparison import Comparison
+from distal_legate.compiler.packed.comparison import Compare, Comparison
+from distal_legate.compiler.packed.rounding import Slab
 from distal_legate.leaves.elementwise.slabs import slabs
 from distal_legate.leaves.packed.generators.pack import EXPAND, PUT
 from distal_legate.leaves.packed.transfer import Held, transfer
@@ -13,7 +16,7 @@ from distal_legate.planning.packed.frames import Lookup, View
 from distal_legate.storage.packed.arrangement import Arrangement
 from distal_legate.storage.packed.orders import Order, order_of
 
-_SLAB = 1 << 20
+_SLAB = 1 << 18
 
 
 def unpacked(values: Array, stored: Arrangement, shape: tuple[int, ...]) -> Array:
@@ -26,13 +29,25 @@ def packed(dense: Array, stored: Arrangement, groups: Symmetry, tolerance: float
     """Raises unless the array is what the result unpacks to."""
     values, origin = np.empty(stored.shape, dense.dtype), (0,) * dense.ndim
     _transfer(PUT, dense, origin, values, stored)
-    if groups and dense.size:
-        comparison = Comparison()
+
+    def dense_slabs() -> Iterator[Slab]:
+        return (_located(*part) for part in slabs(dense, origin, _SLAB))
+
+    def walk(compare: Compare) -> None:
         for slab, lo in slabs(dense, origin, _SLAB):
             _transfer(EXPAND, image := np.zeros(slab.shape, slab.dtype), lo, values, stored)
-            comparison.add(slab, image)
-        comparison.require(f"The array of shape {dense.shape}", groups, tolerance)
+            compare(_located(slab, lo), image, None)
+
+    if groups and dense.size:
+        unique = [part for part, _ in slabs(values, (0,) * values.ndim, _SLAB)]
+        what = f"The array of shape {dense.shape}"
+        Comparison(what, dense.shape, groups, tolerance, dense_slabs, unique).require(walk)
     return values
+
+
+def _located(slab: Array, lo: tuple[int, ...]) -> Slab:
+    ranges = [np.arange(at, at + extent) for at, extent in zip(lo, slab.shape, strict=True)]
+    return Slab(slab, lambda: np.ix_(*ranges))
 
 
 def _transfer(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from distal_legate.compiler.automatic.scheduler import automatic
-from distal_legate.compiler.packed.comparison import tolerance
+from distal_legate.compiler.packed.rounding import tolerance
 from distal_legate.compiler.schedule import schedule
 from distal_legate.leaves.dense.conversion import unbroadcast
 from distal_legate.notation.distribution import Distribution, check_fits

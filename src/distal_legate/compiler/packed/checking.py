@@ -1,4 +1,7 @@
-"""Assignments that are not known to be symmetric: each mirror image is computed and compared."""
+"""Assignments that a packed target may be unable to hold. Each is computed aside and checked.
+
+Unless the symmetry is proven, every mirror image is computed, and they are compared.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,7 +9,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from distal_legate.compiler.packed.comparison import Comparison, tolerance
+from distal_legate.compiler.packed import diagonals
+from distal_legate.compiler.packed.mirrors import Reference, share_of
 from distal_legate.notation.index import Index
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
@@ -35,7 +39,9 @@ class Image:
 
 @dataclass(frozen=True)
 class Check:
-    groups: Symmetry
+    #: The groups whose images are compared, and those whose diagonals are computed.
+    compared: Symmetry
+    weakened: Symmetry
     images: tuple[Image, ...]
     #: Copies the first image to the target.
     after: Nest
@@ -55,13 +61,15 @@ class _Scratch:
 
 def needs_check(statement: Statement, method: Method | None = None) -> bool:
     """Whether the statement may be refused for its values, so that it must run at once."""
-    return bool(_checked_groups(statement, method))
+    if not statement.operands[TARGET].symmetry:
+        return False
+    return bool(_compared_groups(statement, method) or diagonals.cancelling(statement))
 
 
 def checked_cost(nest: Nest, cost: Callable[[Nest], Cost]) -> Cost:
     """The cost of a nest that needs a check, given that of a nest with none."""
     costs = [cost(part) for part in check_of(nest).nests]
-    # The last holds the target and the first image, as is done while the others are computed.
+    # The last holds the target and one image, as is done while the others are computed.
     return in_sequence(costs, costs[-1].peak_bytes)
 
 
@@ -69,23 +77,27 @@ def run_checked(nest: Nest, tensors: Sequence[Any], run: Runner) -> None:
     """Run a nest that needs a check. If it fails that, raise and leave the target as it was."""
     check = check_of(nest)
     statement, holder = nest.statement, check.after.statement.operands[1]
-    stored, comparison, first = arrangement_of(holder), Comparison(), None
-    dtypes = [operand.dtype for operand in statement.operands]
-    for image in check.images:
-        result = _Scratch(Contents(stored.shape, holder.dtype, stored.layout))
+    stored, what = arrangement_of(holder), f"The right side of {statement}"
+    result = _Scratch(Contents(stored.shape, holder.dtype, stored.layout))
+    reference, reference_sign = None, 1
+    for image in reversed(check.images):  # so that the result itself comes last
+        is_reference = bool(check.compared) and reference is None
+        old = None
         if image.before:
             run(image.before, [result, tensors[TARGET]])
+            if is_reference and statement.beta and holder.dtype.kind in "fc":
+                old = share_of(result.contents)
         run(image.nest, [result, *tensors[1:]])
-        if first:
-            comparison.add_stores(first.contents, result.contents, image.sign)
-        first = first or result
-    assert first is not None
-    comparison.add_diagonals(first.contents, stored, check.groups)
-    comparison.require(f"The right side of {statement}", check.groups, tolerance(dtypes))
-    run(check.after, [tensors[TARGET], first])
+        if is_reference:
+            reference = Reference(statement, check.compared, stored, share_of(result.contents), old)
+            reference_sign = image.sign
+        elif reference:
+            reference.require_like(result.contents, image.sign * reference_sign)
+    diagonals.require_zeros(what, result.contents, stored, check.weakened)
+    run(check.after, [tensors[TARGET], result])
 
 
-def _checked_groups(statement: Statement, method: Method | None) -> Symmetry:
+def _compared_groups(statement: Statement, method: Method | None) -> Symmetry:
     return statement.operands[TARGET].symmetry if is_users_own(method) else statement.unproven
 
 
@@ -94,7 +106,8 @@ def check_of(nest: Nest) -> Check:
     """The nests that stand for one that needs a check."""
     statement = (nest := with_bundles(nest)).statement
     target, *operands = statement.operands
-    groups = _checked_groups(statement, nest.method)
+    compared = _compared_groups(statement, nest.method)
+    groups = tuple(dict.fromkeys(compared + diagonals.cancelling(statement)))
     # An image keeps the diagonal of an antisymmetric group, which must turn out to be zero.
     weakened = tuple(Symmetric(*g.axes) if g in groups else g for g in target.symmetry)
     holder, points = replace(target, symmetry=weakened), math.prod(nest.grid)
@@ -105,8 +118,8 @@ def check_of(nest: Nest) -> Check:
         before = None if statement.overwrites else _copy(holder, target, sign, points)
         return Image(sign, before, replace(nest, statement=replace(trusted, target=permuted)))
 
-    found = tuple(image(*pair) for pair in images(groups, len(target.shape)))
-    return Check(groups, found, _copy(target, holder, 1, points))
+    found = tuple(image(*pair) for pair in images(compared, len(target.shape)))
+    return Check(compared, groups, found, _copy(target, holder, 1, points))
 
 
 def _copy(into: Operand, source: Operand, sign: int, points: int) -> Nest:

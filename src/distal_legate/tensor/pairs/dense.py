@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distal_legate.compiler.packed.comparison import Comparison, tolerance
+from distal_legate.compiler.packed.comparison import Compare, Comparison
+from distal_legate.compiler.packed.rounding import Slab, tolerance
 from distal_legate.notation.index import listed
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import config, exchange
@@ -87,12 +88,23 @@ def _require_zeros(tensor: Any, ranks: Ints, values: NDArray[Any]) -> None:
 def _unique_part(tensor: Any, ranks: Ints, values: NDArray[Any]) -> Pairs:
     """A value for each place in the store. Raises on all processes if mirror images differ."""
     places, signs = _located(tensor, ranks)
-    values, comparison = _signed(values, signs), Comparison()
+    values = _signed(values, signs)
     unique, chosen = combined(places, values)
-    if len(values):
-        comparison.add(values, chosen[np.searchsorted(unique, places)])
-    comparison.share()
-    comparison.require("The list of pairs", tensor.symmetry, tolerance([tensor.dtype]))
+    given = [Slab(values, lambda: coordinates_of(ranks, tensor.shape))] if len(values) else []
+
+    def walk(compare: Compare) -> None:
+        for slab in given:
+            compare(slab, chosen[np.searchsorted(unique, places)], None)
+
+    Comparison(
+        "The list of pairs",
+        tensor.shape,
+        tensor.symmetry,
+        tolerance([tensor.dtype]),
+        lambda: given,
+        unique=[chosen],
+        gather=exchange.all_gather,
+    ).require(walk)
     return unique, chosen
 
 
