@@ -112,6 +112,8 @@ def test_any_sparse_statement_can_be_taken_as_long(found, monkeypatch):
         ("ijk->j", {"i": N, "j": 2, "k": 8}, None, "float32"),
         ("ij,i,i->j", {"i": N, "j": 16}, None, "float32"),
         ("aik,akj->ij", {"a": N, "i": 4, "j": 4, "k": 4}, "loops", "float32"),
+        ("ij,ji->", {"i": 3000, "j": 3000}, "loops", "float32"),
+        ("ki,kj->ij", {"k": 16 * N, "i": 3, "j": 3}, "log", "float32"),
     ],
 )
 def test_long_dense_sums(subscripts, extents, method, dtype):
@@ -135,7 +137,7 @@ def test_gett_with_very_many_blocks_in_its_sum(small_caches):
     assert_allclose(by_leaf("ki,kj->ij", arrays, out, 1, 0, "gett"), expected, rtol=RTOL)
 
 
-@pytest.mark.parametrize("method", ["loops", "gett"])
+@pytest.mark.parametrize("method", ["loops", "gett", "log"])
 def test_pieces_of_a_dense_sum_apply_alpha_and_beta_once(small_caches, method):
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-2, 3, (3, 150_001, n)).astype("float32")[:, 1:] for n in (3, 17))
@@ -149,6 +151,7 @@ def test_pieces_of_a_dense_sum_apply_alpha_and_beta_once(small_caches, method):
     ("subscripts", "extents"),
     [
         ("j,j->", {"j": 8 * N}),
+        ("ji->i", {"j": N, "i": 2}),
         ("j,ji->i", {"j": N, "i": 3}),
         ("ji,ji->i", {"j": N, "i": 3}),
         ("ji,jk->ik", {"j": N // 4, "i": 3, "k": 3}),
@@ -164,8 +167,18 @@ def test_long_sums_that_are_left_to_numpy(subscripts, extents, dtype):
     assert_allclose(result, expected, rtol=RTOL)
 
 
-def test_float16_that_is_left_to_numpy_is_summed_in_float32():
-    arrays, expected = arrays_of("ji,ji->i", {"j": 4000, "i": 20}, "float16")
+def test_small_calls_of_matmul_and_tensordot_with_a_long_sum():
+    (x, b), expected = arrays_of("j,ji->i", {"j": N, "i": 3})
+    out = np.empty(3, "float32")
+    assert dl.matmul(x, b, out) is out
+    for result in (out, dl.matmul(x, b), dl.tensordot(x, b, 1)):
+        assert result.dtype == "float32"
+        assert_allclose(result, expected, rtol=RTOL)
+
+
+@pytest.mark.parametrize("columns", [2, 20])
+def test_float16_that_is_left_to_numpy_is_summed_in_float32(columns):
+    arrays, expected = arrays_of("ji,ji->i", {"j": 4000, "i": columns}, "float16")
     assert_allclose(dl.einsum("ji,ji->i", *arrays), expected, rtol=1e-3)
 
 

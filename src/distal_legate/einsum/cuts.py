@@ -6,13 +6,11 @@ The pieces are one more leading axis of the operands' views, so a cut costs two 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from distal_legate.leaves.accuracy import LONGEST_CHAIN, wide_dtype
+from distal_legate.leaves.accuracy import LONGEST_CHAIN, terms_per_rounding, wide_dtype
 from distal_legate.notation.dtypes import Array
 
 #: The BLAS has at least this many chains along a contiguous sum.
 _LANES = 16
-#: A GEMM rounds its result once for this many terms, unless the result has at most `_THIN` values.
-_GEMM_DEPTH, _THIN = 256, 256
 
 
 class Cut(NamedTuple):
@@ -52,7 +50,7 @@ def matmul_cuts(left: Array, right: Array) -> list[Cut]:
     (rows, extent), columns = left.shape[-2:], right.shape[-1]
     length = LONGEST_CHAIN
     if rows > 1 and columns > 1:
-        length *= _GEMM_DEPTH if rows * columns > _THIN else 1
+        length *= terms_per_rounding(rows, columns)
     elif (left.strides[-1], right.strides[-2]) == (left.itemsize, right.itemsize):
         length *= _LANES
     return [Cut(extent, length, (-1, -2))] if extent > length else []

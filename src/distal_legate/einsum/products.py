@@ -9,21 +9,25 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distal_legate.einsum import originals
-from distal_legate.einsum.binding import Form, Shape, bind
+from distal_legate.einsum.binding import Form, Shape, bind, volume
 from distal_legate.einsum.casting import read_keywords
-from distal_legate.einsum.compiled import contract
+from distal_legate.einsum.compiled import contract, delivered_on_host
 from distal_legate.einsum.delegation import is_delegated, work
+from distal_legate.einsum.layout import allocate
 from distal_legate.einsum.operands import (
     IN_LEGATE,
     LEFT_TO_NUMPY,
     OperandKind,
+    check_writable,
     gather,
     through_numpy,
     with_numpys_type,
 )
 from distal_legate.einsum.problem import Problem
+from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.einsum.subscripts import LETTERS, Equation, batch_names
-from distal_legate.notation.dtypes import is_supported
+from distal_legate.leaves.accuracy import LONGEST_CHAIN, drifts
+from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
 
 _Axes = tuple[int, ...]
@@ -40,9 +44,12 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, machine: Machine | None = None) 
     found = _tensordot_problem((a.shape, a.dtype), (b.shape, b.dtype), *paired)
     if found is None:
         return through_numpy(originals.tensordot, (a, b), axes=paired)
-    if is_delegated(kind, *found, (a, b), None, machine):
+    if not is_delegated(kind, *found, (a, b), None, machine):
+        result = contract(found[0], kind, (a, b), None, machine)
+    elif _would_drift(found[0]):
+        result = _in_pieces(found[0], (a, b), None)
+    else:
         return originals.tensordot(a, b, paired)
-    result = contract(found[0], kind, (a, b), None, machine)
     return np.asarray(result) if kind is OperandKind.HOST else result
 
 
@@ -67,9 +74,13 @@ def matmul(
     if found is None:
         return through_numpy(originals.matmul, given, out, **keywords)
     problem, effort, order = found
-    if is_delegated(kind, problem, effort, (a, b), out, machine):
+    core_axes = (a.ndim > 1) + (b.ndim > 1)
+    if not is_delegated(kind, problem, effort, (a, b), out, machine):
+        result = contract(problem, kind, (a, b), out, machine, order, core_axes)
+    elif _would_drift(problem):
+        result = _in_pieces(problem, (a, b), out, order, core_axes)
+    else:
         return originals.matmul(*given, out, **keywords)
-    result = contract(problem, kind, (a, b), out, machine, order, (a.ndim > 1) + (b.ndim > 1))
     if out is None and kind is OperandKind.HOST:
         return with_numpys_type(result, originals.matmul, given)
     return result
@@ -89,6 +100,21 @@ def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> An
     names = _axis_names(a.ndim)
     equation = Equation((names,), tuple(names[axis] for axis in order))
     return contract(bind(equation, [a.shape], a.dtype), kind, (a,), None, machine)
+
+
+def _would_drift(problem: Problem) -> bool:
+    """Whether the sum is too long for NumPy's own call, which is much quicker to make."""
+    summed = range(len(problem.output), len(problem.sizes))
+    return drifts(problem.dtype) and volume(problem, summed) > 4 * LONGEST_CHAIN
+
+
+def _in_pieces(
+    problem: Problem, arrays: tuple[Array, Array], out: Any, order: str = "C", core_axes: int = 0
+) -> Any:
+    check_writable(out)
+    result = allocate(problem, arrays, order, core_axes)
+    write_recipe(problem, tuple(array.strides for array in arrays)).run(arrays, result)
+    return delivered_on_host(result, out)
 
 
 def _paired_axes(axes: Any) -> tuple[_Axes, _Axes]:

@@ -29,6 +29,7 @@ from distal_legate.einsum.recipe import Recipe
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.einsum.subscripts import parse, split_arguments
 from distal_legate.einsum.unreadable import SLAB_BYTES, bytes_to_convert, in_slabs
+from distal_legate.leaves.accuracy import drifts
 from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
 
@@ -163,8 +164,11 @@ def _analyse(
         and all(len(name) == 1 for name in summed)
         and not (is_product and has_other_cast)
     )
-    multiplications = volume(problem, range(len(problem.sizes))) * (len(operands) - 1)
-    is_best_plain = is_plain and multiplications <= MOST_FOR_ONE_LOOP
+    # NumPy's loop rounds after every term, which spoils a long sum of singles and any of halves.
+    may_drift = bool(summed) and drifts(dtype)
+    operations = volume(problem, range(len(problem.sizes))) * max(len(operands) - 1, may_drift)
+    is_short = operations <= MOST_FOR_ONE_LOOP and not (may_drift and dtype == np.float16)
+    is_best_plain = is_plain and is_short
     return _Call(problem, work(problem), keywords.order, is_view, text, is_plain, is_best_plain)
 
 

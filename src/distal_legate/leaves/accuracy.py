@@ -10,6 +10,13 @@ from distal_legate.notation.dtypes import DType
 
 #: A longer chain is cut into pieces of about `PIECE` additions, or taken in double precision.
 LONGEST_CHAIN, PIECE = 4096, 1024
+#: A GEMM rounds its result once for this many terms, unless the result has at most `_THIN` values.
+_GEMM_DEPTH, _THIN = 256, 256
+
+
+def terms_per_rounding(rows: int, columns: int) -> int:
+    """How many terms the BLAS's GEMM surely adds up before it adds them to a longer total."""
+    return _GEMM_DEPTH if rows * columns > _THIN else 1
 
 
 def drifts(dtype: DType) -> bool:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distal_legate.leaves.dense import model
+from distal_legate.leaves.accuracy import terms_per_rounding
+from distal_legate.leaves.dense import long_sums, model
 from distal_legate.leaves.dense.blas_threads import one_thread
 from distal_legate.leaves.dense.blocking import C, S, V, group_of, members, oriented
 from distal_legate.leaves.dense.contraction import (
@@ -21,6 +22,7 @@ from distal_legate.leaves.dense.contraction import (
     merged,
 )
 from distal_legate.leaves.dense.fortran import PREFIX, routine_address
+from distal_legate.leaves.dense.loops import cheapest
 from distal_legate.leaves.dense.native_kernel import NativeKernel
 from distal_legate.leaves.dense.records import BlockLoop, GemmRecord, Tables, address
 from distal_legate.leaves.llvm.jit import native
@@ -140,6 +142,10 @@ def _build_log(contraction: Contraction, gemm: Gemm, swaps: bool) -> Kernel:
         for at, (extent, (c, v, s)) in enumerate(contraction.loops)
         if at not in gemm.inner
     ]
+    m, n, k = gemm.arguments[2:5]
+    chain = math.prod(x.trips for x in around if x.summed) * -(-k // terms_per_rounding(m, n))
+    if long_sums.is_too_long(contraction, chain):
+        return long_sums.in_pieces(oriented(contraction, swaps), chain, _best_log)
     tables, function = Tables(), routine_address("blas", PREFIX[contraction.dtype.name] + "gemm")
     calls = math.prod(loop.trips for loop in around)
     record = tables.add(
@@ -147,6 +153,10 @@ def _build_log(contraction: Contraction, gemm: Gemm, swaps: bool) -> Kernel:
     )
     entry = native("dense.generators.gemm_calls", np.dtype(float), contraction.processor)
     return one_thread()(NativeKernel(entry, record, tables, (C, S, V) if swaps else (C, V, S)))
+
+
+def _best_log(contraction: Contraction) -> Candidate:
+    return min(log_candidates(contraction) or [cheapest(contraction)], key=lambda one: one.cycles)
 
 
 def _build_ttgt(gemm: Candidate, copies: dict[int, tuple[Candidate, int]]) -> Kernel:

@@ -32,7 +32,7 @@ def in_pieces(contraction: Contraction, chain: int, best: _Best) -> Kernel:
     """Stands in for such a kernel. `best` gives the method for the pieces, and for their sum."""
     at = max(at for at, loop in enumerate(contraction.loops) if loop.is_summed)
     (extent, strides), size = contraction.loops[at], contraction.size(0)
-    length = max(extent * PIECE // chain, 1)
+    length = max(extent * PIECE // max(chain, PIECE), 1)
     count, rest = divmod(extent, length)
     # The buffer stays in the cache, unless one piece's result is too large for that.
     most = min(max(contraction.processor.l2 // 4 // size, 1), count)

@@ -45,22 +45,22 @@ def variants(factors: int) -> list[Variant]:
     return plain + [Variant(False, count, streams=True) for count in moving[1:]]
 
 
-def candidates(contraction: Contraction) -> list[Candidate]:
-    """One for each choice of the innermost loop."""
+def candidates(contraction: Contraction, calls: int = 1) -> list[Candidate]:
+    """One for each choice of the innermost loop. It will add to one result in `calls` calls."""
     single = Loop(1, (0,) * (contraction.factors + 1))
     return [
         Candidate(
             _cycles(contraction, inner),
             f"loops, with number {at + 1}, of extent {inner.extent}, innermost"
             + ", streamed" * _variant(contraction, inner).streams,
-            partial(_build, contraction, at),
+            partial(_build, contraction, at, calls),
         )
         for at, inner in enumerate(contraction.loops or (single,))
     ]
 
 
-def cheapest(contraction: Contraction) -> Candidate:
-    return min(candidates(contraction), key=lambda candidate: candidate.cycles)
+def cheapest(contraction: Contraction, calls: int = 1) -> Candidate:
+    return min(candidates(contraction, calls), key=lambda candidate: candidate.cycles)
 
 
 def _variant(contraction: Contraction, inner: Loop) -> Variant:
@@ -99,13 +99,14 @@ def _traffic(contraction: Contraction, inner: Loop, operand: int) -> float:
     return float(model.traffic_cycles(contraction.processor, size, max(run, LINE)))
 
 
-def _build(contraction: Contraction, innermost: int) -> Kernel:
+def _build(contraction: Contraction, innermost: int, calls: int) -> Kernel:
     loops = list(contraction.loops)
     loops[:0] = [loops.pop(innermost)] if loops else []
     parts = [Part(tuple(loops), (0,) * (contraction.factors + 1))]
     if loops:
         parts = parts[0].blocked(0, *_block(contraction, loops))
-    if long_sums.is_too_long(contraction, chain := _chain(contraction, parts[0].loops)):
+    chain = _chain(contraction, parts[0].loops)
+    if chain > 1 and long_sums.is_too_long(contraction, chain * calls):
         return long_sums.in_pieces(contraction, chain, cheapest)
     return in_parts(parts, partial(_build_part, contraction))
 

@@ -89,7 +89,9 @@ class _Plan:
             packed *= extent
         cached = replace(self.contraction, may_stream=False)
         copies = [self.best(cached.copy_along(move)) for move in moves.values()]
-        return [*copies, loops.cheapest(replace(self.contraction, loops=merged(aligned)))]
+        pairs = zip(self.contraction.loops, block, strict=True)
+        calls = math.prod(whole.extent // part.extent for whole, part in pairs if whole.is_summed)
+        return [*copies, loops.cheapest(replace(self.contraction, loops=merged(aligned)), calls)]
 
     def build(self, nest: tuple[Loop, ...]) -> Kernel:
         """A block's loops come first in `nest`, and then those over blocks."""
