@@ -50,10 +50,10 @@ $(WITH_CUPY): $(INSTALLED)
 	$(BIN)/python -m pip install --editable '.[test,gpu]'
 	touch $@
 
-# The pip that comes with Python 3.11 cannot resolve cuPyNumeric 26.1.
+# cuPyNumeric 26.1 requires legate==26.01.*, which before pip 24.1 matches no version.
 $(INSTALLED): pyproject.toml setup.py $(wildcard src/distal_legate/runtime/stand_in/*.c)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install --quiet 'pip>=24.1'
 	$(BIN)/python -m pip install --editable '.[cluster,test]'
 	touch $@
 

@@ -10,7 +10,8 @@ dependencies:
   - pip>=25
   - numpy>=2,<2.4 # the range of cuPyNumeric 26.1
   - scipy
-  - numba
+  - llvmlite
+  - numba # for the tests
   - opt_einsum
   - rich
   - threadpoolctl

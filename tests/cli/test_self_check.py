@@ -48,4 +48,4 @@ def test_a_runtime_that_cannot_start_fails_the_check(monkeypatch):
         check=False,
     )
     assert done.returncode == 1
-    assert re.search(r"start Legate +FAILED: .*no flag --cores", done.stdout)
+    assert re.search(r"start Legate +FAILED: .*Unknown argument: --cores", done.stdout)

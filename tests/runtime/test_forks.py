@@ -191,7 +191,8 @@ def test_a_child_drops_more_stores_than_legion_queues_and_runs_no_static_destruc
 
         arrays = [cupynumeric.ones(100_000) for _ in range(1100)]
         libc = ctypes.CDLL(None)
-        libc["__cxa_atexit"](libc.puts, b"a destructor", None)
+        libc.strdup.restype = ctypes.c_void_p
+        libc["__cxa_atexit"](libc.puts, ctypes.c_void_p(libc.strdup(b"a destructor")), None)
         dl.wait()
         """,
         """
@@ -214,7 +215,7 @@ def test_a_child_that_is_the_first_to_import_the_package_is_cut_off_too():
         from pathlib import Path
 
         package = Path(find_spec("distal_legate").origin).parent
-        runpy.run_path(str(package / "runtime" / "driver.py"))["load"]()
+        runpy.run_path(str(package / "runtime" / "workarounds" / "libcuda.py"))["load"]()
         import legate.core
 
         assert "distal_legate" not in sys.modules

@@ -114,3 +114,10 @@ def test_ranks_share_the_cpuset_of_their_job(process):
 def test_job_size_comes_from_the_launcher(monkeypatch, variables, size):
     monkeypatch.setattr(os, "environ", variables)
     assert cluster.job_size() == size
+
+
+def test_a_kernel_that_never_overcommits_limits_what_can_be_reserved(process):
+    meminfo = f"CommitLimit: {9 << 20} kB\nCommitted_AS: {2 << 20} kB\nHugePages_Total: 0"
+    for mode, room in ((0, None), (2, 7 * GIB)):
+        proc = process(files={"sys/vm/overcommit_memory": mode, "meminfo": meminfo})
+        assert resources.reservable_memory(proc / "self") == room

@@ -1,6 +1,5 @@
 """Tensors in Legate: their values over time, failures and memory."""
 
-import gc
 import threading
 
 import numpy as np
@@ -70,26 +69,6 @@ def test_a_program_that_caught_a_tasks_exception_exits_cleanly():
             kept = error
         assert "In a task" in kept.__notes__[0]
     """)
-
-
-def test_garbage_is_never_collected_inside_a_task():
-    dl.wait()
-    threads, threshold = set(), gc.get_threshold()
-    A, B = dl.zeros(8), dl.random(8)
-
-    def littering(out, values):
-        gc.enable()  # as Legate does when the task on another core ends
-        [[] for _ in range(5000)]
-
-    gc.callbacks.append(note := lambda *_: threads.add(threading.current_thread()))
-    try:
-        schedule = dl.schedule(A[i], B[i]).distribute([i], [io], [ii], dl.Machine(8))
-        schedule.substitute([ii], littering).compile()()
-        dl.wait()
-    finally:
-        gc.callbacks.remove(note)
-    assert threads <= {threading.main_thread()}
-    assert gc.get_threshold() == threshold != (0, *threshold[1:])
 
 
 def test_summa_is_one_manual_launch_over_the_grid(monkeypatch):

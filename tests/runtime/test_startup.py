@@ -8,7 +8,8 @@ import subprocess
 import pytest
 from programs import under_legate, under_python
 
-from distal_legate.runtime import driver, resources
+from distal_legate.runtime import resources
+from distal_legate.runtime.workarounds import libcuda
 
 MIB = 1 << 20
 
@@ -52,9 +53,7 @@ def plain_start():
                 "seed functions": [id(random.seed), id(np.random.seed)],
                 "hooks": [id(sys.excepthook), id(sys.exit)],
                 "os.environ": dict(os.environ),
-                "child's variables": [
-                    line for line in environment if line.startswith(("LEG", "REALM"))
-                ],
+                "child's variables": sorted(environment),
             }
 
         np.random.standard_normal()  # leaves a second value cached
@@ -62,6 +61,7 @@ def plain_start():
         report = {"before": observe(), "early": [m for m in sys.modules if m.startswith("legate.")]}
         startup.start()
         startup.start()
+        distal_legate.from_function(lambda i: i, 3)
         import cupynumeric
         from legate.core import get_legate_runtime
         from legate.core.task import task
@@ -164,9 +164,10 @@ def test_launcher_flags_win_and_the_gaps_are_filled():
 @pytest.mark.parametrize("flags", ["--cpus 3", "--auto-config=0"])
 def test_counts_are_legates_own_when_cupynumeric_came_first(flags):
     program = """
-        from distal_legate.runtime import config, driver, startup
+        from distal_legate.runtime import config, startup
+        from distal_legate.runtime.workarounds import libcuda
 
-        driver.load()
+        libcuda.load()
         import cupynumeric
 
         assert config.runtime_exists()
@@ -179,7 +180,7 @@ def test_counts_are_legates_own_when_cupynumeric_came_first(flags):
 
 def test_bad_configurations_raise_and_leave_the_runtime_startable():
     reasons = {
-        "--cpu 2": "no flag --cpu",
+        "--cpu 2": "Unknown argument: --cpu",
         "--cpus two": "'two'",
         "--cpus": "expected one argument",
         "--cpus 0": "--cpus is 0",
@@ -188,7 +189,7 @@ def test_bad_configurations_raise_and_leave_the_runtime_startable():
         "--gpus 99": "--gpus is 99",
         "--omps 1": "without OpenMP",
         "--logging legate=loud": "legate=loud",
-        "--profile=maybe": "'maybe'",
+        "--profile=maybe": "maybe",
         "--logdir 'logs": "quotation",
     }
     program = """
@@ -211,7 +212,7 @@ def test_bad_configurations_raise_and_leave_the_runtime_startable():
 
 def fake_driver(directory, init_status):
     """Variables under which the loader finds a libcuda.so.1 whose cuInit returns this status."""
-    source = driver.STAND_IN.with_name("libcuda.c").read_text()
+    source = libcuda.STAND_IN.with_name("libcuda.c").read_text()
     source = source.replace("flags) { return NO_DEVICE; }", f"flags) {{ return {init_status}; }}")
     command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-olibcuda.so.1"]
     subprocess.run(command, input=source, text=True, cwd=directory, check=True)
@@ -227,7 +228,7 @@ def test_an_installed_driver_with_no_device_is_used_in_place_of_the_stand_in(tmp
     """
     result = under_python(program, env=fake_driver(tmp_path, 100))
     assert str(tmp_path / "libcuda.so.1") in result.stdout
-    assert driver.STAND_IN.name not in result.stdout
+    assert libcuda.STAND_IN.name not in result.stdout
     assert result.stderr == ""
 
 

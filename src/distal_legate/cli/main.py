@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from distal_legate.cli import self_check
-from distal_legate.runtime import cluster, config, polling, resources, startup
+from distal_legate.runtime import cluster, config, resources, startup
+from distal_legate.runtime.workarounds import polling
 
 
 def main(arguments: list[str]) -> None:

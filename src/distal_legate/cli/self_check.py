@@ -20,6 +20,7 @@ from distal_legate.leaves.llvm.processor import host
 from distal_legate.notation.machine import Machine
 from distal_legate.options import options
 from distal_legate.runtime import cluster, config, driver, resources, startup
+from distal_legate.runtime.workarounds import libcuda
 from distal_legate.tensor.creation import tensor, zeros
 
 _PACKAGES = (
@@ -37,7 +38,7 @@ def report() -> bool:
         "cores": lambda: f"{resources.usable_cores()} usable of {os.cpu_count()}",
         "memory": _memory,
         "vectors": _vectors,
-        "GPUs": lambda: str(driver.device_count() or "none"),
+        "GPUs": lambda: str(driver.device_count() or libcuda.complaint() or "none"),
         "networking": lambda: "yes" if cluster.has_networking() else "no: the cluster extra has it",
     }
     failures = sum(not _line(name, fact) for name, fact in facts.items())

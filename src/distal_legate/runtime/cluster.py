@@ -1,17 +1,13 @@
-"""This process as one rank of a job: who the others are, how to reach them, how to stop them."""
+"""This process as one rank of a job: who the others are, and how to reach them."""
 
 import ctypes
 import os
 import re
-import sys
-from contextlib import suppress
-from functools import cache
+from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
-from types import TracebackType
-from typing import NoReturn
 
-from distal_legate.runtime import driver
+from distal_legate.runtime.workarounds import libcuda
 
 # The variables that Legate counts ranks by, in its order, each with its count for one node.
 _SIZE_VARIABLES = {
@@ -22,7 +18,7 @@ _SIZE_VARIABLES = {
 
 INSTALL_ADVICE = (
     "Install distal_legate with its cluster extra: in its source directory, run "
-    "`pip install --upgrade pip`, then `pip install '.[cluster]'`."
+    "`pip install 'pip>=24.1'`, then `pip install '.[cluster]'`."
 )
 
 
@@ -48,6 +44,12 @@ def is_alone_in_allocation() -> bool:
     if "SLURM_STEP_NUM_TASKS" in os.environ:
         return os.environ["SLURM_STEP_NUM_TASKS"] == "1"
     return "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
+
+
+def without_job(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables for a process that is no rank."""
+    of_job = (*_SIZE_VARIABLES, "REALM_UCP_BOOTSTRAP_MODE")
+    return {name: value for name, value in variables.items() if name not in of_job}
 
 
 def has_networking() -> bool:
@@ -120,49 +122,4 @@ def load_network() -> None:
 
 
 def _open_mpi() -> str | None:
-    return driver.wheel_library("libmpi.so.40", "../..")
-
-
-def abort(code: object) -> NoReturn:
-    """Leave at once with a `SystemExit` code; the launcher then stops the other ranks.
-
-    An orderly exit shuts Legate down, which waits for ranks that are waiting for this one.
-    """
-    if not isinstance(code, int):
-        print(code, file=sys.stderr)
-        code = 1
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            stream.flush()
-    os._exit(code % 256 or 1)
-
-
-class _RankExit(SystemExit):
-    """Aborts the job if nothing catches it. Python has no hook that sees the exit status."""
-
-    def __getattribute__(self, name: str) -> object:
-        value = super().__getattribute__(name)
-        # Only the exiting interpreter reads the code with no Python frame on the stack.
-        if name == "code" and value not in (None, 0) and sys._getframe().f_back is None:
-            abort(value)
-        return value
-
-
-@cache
-def abort_on_failure() -> None:
-    """From now on, an uncaught exception or a failing `sys.exit` ends the whole job."""
-    report = sys.excepthook
-
-    def report_and_abort(
-        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
-    ) -> None:
-        try:
-            report(kind, error, traceback)
-        finally:
-            abort(1)
-
-    def exit_rank(code: object = None, /) -> NoReturn:
-        raise _RankExit(code)
-
-    sys.excepthook = report_and_abort
-    sys.exit = exit_rank
+    return libcuda.wheel_library("libmpi.so.40", "../..")

@@ -4,6 +4,7 @@ Nothing here starts the runtime.
 """
 
 import argparse
+import math
 import sys
 from functools import cache
 from importlib import import_module
@@ -11,8 +12,9 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from distal_legate.runtime import cluster, driver, resources
-from distal_legate.runtime.flags import is_automatic, parse, refuse, user_text
+from distal_legate.runtime.flags import check_others, is_automatic, parse, refuse, user_text
 from distal_legate.runtime.threads import on_main_thread
+from distal_legate.runtime.workarounds import libcuda
 from distal_legate.storage.hardware import Hardware
 
 _MIB = 1 << 20
@@ -23,6 +25,18 @@ _MOST_PROCESSORS, _DEFAULT_UTILITY = 64, 2
 _OLDEST_CUPY = 14  # the first with `Stream.from_external`
 _FBMEM_FRACTION = 0.85  # the rest is for CUDA's modules, cuBLAS and the user's own arrays
 _PLANNED_FRACTION = 0.9  # of --fbmem: instances never move, so they leave gaps
+#: MiB of address space that Legate's libraries and threads take, and each CPU processor with its
+#: heap and its BLAS's buffers.
+_RUNTIME_SPACE, _CPU_SPACE = 1024, 256
+_SMALLEST_POOL = 64
+
+
+class Means(NamedTuple):
+    """What one rank may use."""
+
+    cores: int
+    memory: int  # bytes
+    reservable: float  # MiB of address space, which may be infinite
 
 
 class _Size(NamedTuple):
@@ -35,6 +49,41 @@ class _Size(NamedTuple):
 
 
 _running: _Size | None = None
+_agreed_means: Means | None = None
+
+
+def own_means() -> Means:
+    ranks_here, reservable = cluster.job_size()[1], resources.reservable_memory()
+    return Means(
+        resources.usable_cores(ranks_here),
+        resources.usable_memory(ranks_here),
+        math.inf if reservable is None else reservable // _MIB,
+    )
+
+
+def agree_on(everyones: list[Means]) -> None:
+    """Ranks must have the same size, so each takes what the poorest has."""
+    global _agreed_means  # noqa: PLW0603
+    _agreed_means = Means(*map(min, zip(*everyones, strict=True)))
+    _planned_size.cache_clear()
+
+
+def can_start() -> bool:
+    """False if the process has no room for the runtime, or a driver on which it would abort."""
+    if runtime_exists() or _agreed_means:
+        return True
+    if libcuda.is_blocked():
+        return False
+    user = parse(user_text())
+    needed = _RUNTIME_SPACE + _CPU_SPACE + _SMALLEST_POOL
+    is_short = not (user.cpus or user.sysmem) and own_means().reservable < needed
+    return not is_short or rank_count() > 1
+
+
+def size_text() -> str:
+    """The flags that must be the same on every rank."""
+    size = _size()
+    return f"--cpus {size.cpus} --gpus {size.gpus} --sysmem {size.sysmem} --fbmem {size.fbmem}"
 
 
 def rank_count() -> int:
@@ -77,11 +126,21 @@ def legate_config(gpus: int) -> str:
     text = user_text()
     user = parse(text)
     _check_against_machine(user, text, gpus)
-    _planned_size.cache_clear()  # the GPUs' free memory may have changed since plans were made
+    check_others(text)
+    _planned_size.cache_clear()  # free memory may have changed since plans were made
     size = _planned_size(text)
+    if (shortfall := _shortfall(size)) > 0:
+        reason = (
+            f"with --cpus {size.cpus} and --sysmem {size.sysmem}, Legate needs {shortfall:,} MiB "
+            "more than this process's limits on address space and data allow (ulimit -v and -d)"
+        )
+        if user.cpus or user.sysmem:
+            refuse(text, reason)
+        raise MemoryError(f"Even {reason}.")
     defaults = {"cpus": size.cpus, "sysmem": size.sysmem, "omps": 0}
-    # Realm warns when its threads have no cores of their own, and when it finds no GPU.
-    logging = ["threads=error"]
+    # Realm warns when its threads have no cores of their own, and when it finds no GPU. Legion
+    # warns of its own data structures, such as a KD tree that it cannot refine.
+    logging = ["threads=error", "legion=error"]
     if size.gpus:
         defaults |= {"gpus": size.gpus, "fbmem": size.fbmem}
     if not gpus:
@@ -132,16 +191,27 @@ def _size() -> _Size:
 def _planned_size(text: str) -> _Size:
     user = parse(text)
     ranks, ranks_here = cluster.job_size()
-    sysmem = user.sysmem or int(_MEMORY_FRACTION * resources.usable_memory(ranks_here) / _MIB)
+    means = _agreed_means or own_means()
     gpus = _planned_gpus(user)
     # OpenMP groups, where the user asks for them, take the cores.
-    cpus = user.cpus or (1 if user.omps else cpus_for(resources.usable_cores(ranks_here)))
+    cpus = user.cpus or (1 if user.omps else cpus_for(means.cores))
+    sysmem = user.sysmem or int(_MEMORY_FRACTION * means.memory / _MIB)
+    if (room := means.reservable - _RUNTIME_SPACE) < math.inf:
+        # What is reserved is lost to the program's own arrays, so they keep half.
+        cpus = user.cpus or max(min(cpus, int(room / 2 / _CPU_SPACE)), 1)
+        sysmem = user.sysmem or max(min(sysmem, int(room - cpus * _CPU_SPACE) // 2), _SMALLEST_POOL)
     fbmem = (user.fbmem or 0) * bool(gpus)
     if gpus and user.fbmem is None:
         # Ranks must agree on it, and those of a node may share their GPUs.
         sizes = (driver.device_memory(number)[ranks > 1] for number in range(gpus))
         fbmem = int(_FBMEM_FRACTION * min(sizes) / ranks_here / _MIB)
     return _Size(ranks, cpus, sysmem, gpus, fbmem)
+
+
+def _shortfall(size: _Size) -> int:
+    """The MiB of address space that are missing to start with this size."""
+    needed = _RUNTIME_SPACE + size.cpus * _CPU_SPACE + size.sysmem
+    return int(max(needed - own_means().reservable, 0))
 
 
 def cpus_for(cores: int) -> int:
@@ -155,7 +225,7 @@ def _room_for_cpus(user: argparse.Namespace) -> int:
 
 
 def _planned_gpus(user: argparse.Namespace) -> int:
-    present = driver.device_count() if user.gpus != 0 and driver.is_installed() else 0
+    present = driver.device_count() if user.gpus != 0 and libcuda.is_usable() else 0
     return min(user.gpus or present * is_automatic(user), present)
 
 
@@ -181,7 +251,8 @@ def _check_against_machine(user: argparse.Namespace, text: str, gpus: int) -> No
     if reserved > memory:
         refuse(text, f"it reserves {reserved} MiB, but this machine has {memory} MiB of RAM")
     if (user.gpus or 0) > gpus:
-        refuse(text, f"--gpus is {user.gpus}, but this process can use {gpus} GPUs")
+        reason = f"--gpus is {user.gpus}, but this process can use {gpus} GPUs"
+        refuse(text, ". ".join(filter(None, [reason, libcuda.complaint()])))
     if user.omps:
         from legate import install_info
 

@@ -29,6 +29,7 @@ from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.launcher import Binding, HostBuffer, issue
 from distal_legate.runtime.stores import Store, type_of
 from distal_legate.runtime.threads import on_main_thread
+from distal_legate.runtime.workarounds import collector
 from distal_legate.storage.boxes import Boxes
 
 _runs = itertools.count(1)
@@ -201,6 +202,7 @@ def _tracks_provenance() -> bool:
 def _finish() -> None:
     if config.runtime_exists() and access.available():
         tasks.finish()
+        collector.free_garbage()
         pool.release_all()  # a store that has been imaged corrupts the heap if it outlives Legate
         if failure := failures.unreported():
             raise failures.report(failure)

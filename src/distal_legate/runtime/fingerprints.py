@@ -21,7 +21,7 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -185,8 +185,8 @@ def _followed(value: Any, steps: tuple[Step, ...]) -> object:
             isinstance(value, tuple) and name in getattr(value, "_fields", ())
         ):
             value = getattr(value, name, None)
-        elif _is_users(method := found.fget if isinstance(found, property) else found):
-            return MethodType(method, value)
+        elif _is_users(method := getattr(found, "fget", found)):
+            return MethodType(cast("FunctionType", method), value)
         else:
             records = name in _RECORDING or (name == "add" and isinstance(value, set))
             return None if records else value

@@ -1,24 +1,26 @@
-"""Parses Legate's flags, since Legate itself exits the process on one that it cannot parse."""
+"""Reads the flags of Legate's that the package needs, and has Legate check the others.
+
+Legate exits the process on a flag that it cannot parse, so it sees those first in another process.
+"""
 
 import argparse
 import os
+import re
 import shlex
+import subprocess
+import sys
+from functools import cache
 from typing import NoReturn
 
-_COUNT_FLAGS = ["cpus", "gpus", "omps", "ompthreads", "numamem", "fbmem", "zcmem", "regmem"]
-_POSITIVE_FLAGS = [
-    *("sysmem", "utility", "max-exception-size", "window-size"),
-    *("min-cpu-chunk", "min-gpu-chunk", "min-omp-chunk"),
-    *("field-reuse-fraction", "field-reuse-frequency"),
-]
-_TEXT_FLAGS = ["cuda-driver-path", "logdir", "profile-name"]
-_SWITCHES = [
-    *("auto-config", "consensus", "disable-mpi", "experimental-copy-path", "freeze-on-error"),
-    *("help", "inline-task-launch", "io-use-vfd-gds", "log-to-file", "profile", "provenance"),
-    *("show-config", "show-memory-usage", "show-progress", "single-controller-execution"),
-    *("use-empty-task", "version", "warmup-nccl"),
-]
+from distal_legate.runtime import cluster
+from distal_legate.runtime.workarounds import libcuda
+
+_COUNT_FLAGS = ["cpus", "gpus", "omps", "numamem", "fbmem", "regmem"]
+_POSITIVE_FLAGS = ["sysmem", "utility"]
 _LOG_LEVELS = ["all", "debug", "info", "error", "none"]
+#: The line of Legate's output that says what is wrong: its parser's, or an exception's.
+_REASON = re.compile(r"^(?:== LEGATE ERROR:|LEGATE ERROR: #0) (.+)", re.MULTILINE)
+_TRIAL = "import runpy, sys; runpy.run_path(sys.argv[1])['load'](); import legate.core"
 
 
 def user_text() -> str:
@@ -37,23 +39,41 @@ def refuse(text: str, reason: object) -> NoReturn:
 
 
 def parse(text: str) -> argparse.Namespace:
+    """The flags that the package reads. `others` has the remaining words."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for flag in _COUNT_FLAGS:
         parser.add_argument(f"--{flag}", type=_count)
     for flag in _POSITIVE_FLAGS:
         parser.add_argument(f"--{flag}", type=_positive)
-    for flag in _TEXT_FLAGS:
-        parser.add_argument(f"--{flag}")
     parser.add_argument("--logging", type=_log_levels)
-    for flag in _SWITCHES:
-        parser.add_argument(f"--{flag}", type=_switch, nargs="?", const=True)
+    parser.add_argument("--auto-config", type=_switch, nargs="?", const=True)
     try:
-        flags, unknown = parser.parse_known_args(shlex.split(text))
+        flags, others = parser.parse_known_args(shlex.split(text))
     except (argparse.ArgumentError, ValueError) as error:
         refuse(text, error)
-    if unknown:
-        refuse(text, f"Legate has no flag {unknown[0]}")
+    flags.others = others
     return flags
+
+
+@cache
+def check_others(text: str) -> None:
+    """Raise if Legate refuses a flag that the package does not read."""
+    if not (others := parse(text).others):
+        return
+    # With --help last, Legate exits as soon as it has parsed the rest.
+    variables = cluster.without_job(os.environ) | {"LEGATE_CONFIG": shlex.join([*others, "--help"])}
+    trial = subprocess.run(
+        [sys.executable, "-P", "-c", _TRIAL, libcuda.__file__],
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if trial.returncode:
+        found = _REASON.search(trial.stderr)
+        refuse(text, found[1] if found else trial.stderr.strip())
 
 
 def _count(text: str) -> int:

@@ -95,13 +95,13 @@ def collect() -> None:
         if is_reusable and config.hardware().ranks == 1:
             _spare.append(allocation)
         else:
-            stores.leaving.update(bytes=allocation.size, stores=1)
+            neighbours.leaving.update(bytes=allocation.size, stores=1)
 
 
 def release_spare() -> None:
     collect()
     while _spare:
-        stores.leaving.update(bytes=_spare[-1].size, stores=1)
+        neighbours.leaving.update(bytes=_spare[-1].size, stores=1)
         instances.give_back(_spare.pop())
 
 
@@ -149,7 +149,7 @@ def _allocated(shape: tuple[int, ...], kind: Any, size: int) -> Allocation:
         release_spare()
         # Legion may map a new store before it has seen an old one go.
         tasks.fence()
-        stores.leaving.clear()
+        neighbours.leaving.clear()
         if _largest_gap() < size:
             _compact(size)
     allocation = Allocation(_logical(shape, kind), size)
@@ -161,8 +161,8 @@ def _allocated(shape: tuple[int, ...], kind: Any, size: int) -> Allocation:
 def _surely_fits(size: int) -> bool:
     """However the other instances lie, a gap between them is at least their mean gap."""
     others = [*neighbours.upper_bounds(), *(allocation.size for allocation in _spare)]
-    gaps = len(stores.live) + stores.leaving["stores"] + len(others) + 1
-    return _usable() - _held - stores.leaving["bytes"] - sum(others) >= size * gaps
+    gaps = len(stores.live) + neighbours.leaving["stores"] + len(others) + 1
+    return _usable() - _held - neighbours.leaving["bytes"] - sum(others) >= size * gaps
 
 
 def _largest_gap() -> int:

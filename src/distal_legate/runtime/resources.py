@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,11 +25,32 @@ def usable_memory(ranks_here: int = 1, process: Path = _THIS_PROCESS) -> int:
     return min([physical_memory(), *limits]) // ranks_here
 
 
+def reservable_memory(process: Path = _THIS_PROCESS) -> int | None:
+    """The bytes that this process may still map, if any limit counts pages that are never used.
+
+    Those on address space and data do, and so does a kernel that never overcommits.
+    """
+    used, room = _sizes(process / "status"), []
+    for limit, field in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
+        if (most := resource.getrlimit(limit)[0]) != resource.RLIM_INFINITY:
+            room.append(most - used.get(field, 0))
+    if _words(process.parent, "sys/vm/overcommit_memory") == ["2"]:
+        system = _sizes(process.parent / "meminfo")
+        room.append(system["CommitLimit"] - system["Committed_AS"])
+    return min(room, default=None)
+
+
 def usable_cores(ranks_here: int = 1, process: Path = _THIS_PROCESS) -> int:
     """One rank's share of the cores that affinity and the cgroup limits allow."""
     shared = min([os.cpu_count() or 1, *_cpuset_sizes(process), *_quotas(process)])
     # Affinity is not divided: a launcher that binds its ranks has shared it out already.
     return max(1, min(len(os.sched_getaffinity(0)), shared // ranks_here))
+
+
+def _sizes(path: Path) -> dict[str, int]:
+    """The bytes in each line such as `VmSize: 4 kB`."""
+    lines = (line.split() for line in _text(path).splitlines() if line.endswith(" kB"))
+    return {name.rstrip(":"): int(count) << 10 for name, count, _ in lines}
 
 
 def _quotas(process: Path) -> Iterator[int]:

@@ -12,8 +12,8 @@ import time
 import traceback
 from collections.abc import Callable
 
-from distal_legate.runtime import cluster, lockstep
-from distal_legate.runtime.workarounds import exit_handler
+from distal_legate.runtime import lockstep
+from distal_legate.runtime.workarounds import exit_handler, rank_exit
 
 #: How long a rank that exits too early leaves the others to show their tracebacks.
 _GRACE_SECONDS = 1.0
@@ -66,7 +66,7 @@ def _run(step: Callable[[], object], grace: float = 0) -> None:
         sys.stderr.flush()
         if lockstep.is_lost():  # Legate's shutdown would wait for ranks that are elsewhere
             time.sleep(grace)
-            cluster.abort(1)
+            rank_exit.abort(1)
         _exit_with_failure()
 
 

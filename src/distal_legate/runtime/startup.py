@@ -1,7 +1,8 @@
-"""Starts Legate, and leaves the process's variables and random numbers as they were."""
+"""Starts Legate, and leaves the process's variables, signals and random numbers as they were."""
 
 import os
-import random
+import pickle
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -9,10 +10,15 @@ from functools import cache
 from distal_legate.leaves.forking import no_forks
 from distal_legate.runtime import cluster, config, driver, lockstep, shutdown
 from distal_legate.runtime.threads import on_main_thread
-from distal_legate.runtime.workarounds import exit_handler, openblas
-
-# Legate writes these behind os.environ's back, and a child's runtime would add them to its own.
-_WRITTEN_BY_LEGATE = ("LEGION_DEFAULT_ARGS", "REALM_DEFAULT_ARGS")
+from distal_legate.runtime.workarounds import (
+    exit_handler,
+    libcuda,
+    openblas,
+    rank_exit,
+    seeds,
+    signals,
+    variables,
+)
 
 
 @on_main_thread
@@ -22,8 +28,9 @@ def start() -> None:
     The first launch does this by itself. Call it before importing `cupynumeric` or `legate.core`:
     on a machine with no CUDA driver, those imports fail otherwise.
 
-    Raises `ValueError` if `LEGATE_CONFIG` is malformed or asks for more than the machine has, and
-    `RuntimeError` if the job has several ranks that this Legate cannot join.
+    Raises `ValueError` if `LEGATE_CONFIG` is malformed or asks for more than the machine has,
+    `MemoryError` if a limit on address space leaves no room for the runtime, and `RuntimeError` if
+    the job has several ranks that cannot be joined.
     """
     _start_once()
 
@@ -31,27 +38,32 @@ def start() -> None:
 @contextmanager
 def prepared() -> Iterator[None]:
     """Inside this, importing Legate finds its libraries and variables, and so can start it."""
-    with _environment(_variables()):
+    cluster.check_job()
+    gpus = driver.device_count()
+    with variables.set_meanwhile(_variables(gpus)):
         if config.rank_count() > 1:
             _join()
-        yield
+        with variables.set_meanwhile({"LEGATE_CONFIG": config.legate_config(gpus)}):
+            yield
 
 
+@cache
 def _join() -> None:
     """Connect to the launcher now, and wait until every rank has.
 
     Open MPI 5's mpirun deadlocks if it stops a job while a rank is connecting. Left to Legate's
     start, that moment is just when another rank's early failure tends to arrive.
     """
-    cluster.load_network()
     shutdown.arrange()
-    lockstep.join()
-    cluster.abort_on_failure()
+    with signals.handlers_kept():
+        cluster.load_network()
+        lockstep.join()
+    rank_exit.abort_on_failure()
+    everyones = lockstep.meet("joining the job", message=pickle.dumps(config.own_means()))
+    config.agree_on(list(map(pickle.loads, everyones)))
 
 
-def _variables() -> dict[str, str]:
-    cluster.check_job()
-    gpus = driver.device_count()
+def _variables(gpus: int) -> dict[str, str]:
     defaults = {
         # Realm's backtrace handler would take Ctrl-C from Python.
         "REALM_BACKTRACE": "0",
@@ -60,57 +72,32 @@ def _variables() -> dict[str, str]:
     }
     if config.rank_count() > 1:
         defaults |= cluster.network_variables(gpus)
-    variables = {name: os.environ.get(name, value) for name, value in defaults.items()}
+    else:
+        # A small pool would be shared memory, whose pages cannot be given back.
+        defaults["LEGION_DEFAULT_ARGS"] = "-ll:ipc_limit 1"
+    chosen = {name: os.environ.get(name, value) for name, value in defaults.items()}
     if ours := defaults.get("LEGION_DEFAULT_ARGS"):
-        variables["LEGION_DEFAULT_ARGS"] = f"{ours} {os.environ.get('LEGION_DEFAULT_ARGS', '')}"
+        chosen["LEGION_DEFAULT_ARGS"] = f"{ours} {os.environ.get('LEGION_DEFAULT_ARGS', '')}"
     if cluster.is_alone_in_allocation():
-        variables["SLURM_NTASKS"] = "1"
-    return variables | {"LEGATE_CONFIG": config.legate_config(gpus)}
+        chosen["SLURM_NTASKS"] = "1"
+    return chosen
 
 
 @cache
 @no_forks()  # or another thread's child would have half of Legate
 def _start_once() -> None:
     if not config.runtime_exists():
+        if (complaint := libcuda.complaint()) and not libcuda.is_blocked():
+            consequence = "This runs on CPUs, and libraries that load the driver later see no GPU."
+            warnings.warn(f"{complaint} {consequence}", RuntimeWarning, stacklevel=1)
         openblas.shorten_spinning()
-        with prepared(), _random_state_kept():
+        with prepared():
             if lockstep.has_peers():
-                lockstep.meet("starting the runtime")
-            import legate.core  # noqa: F401
-
+                lockstep.meet(f"starting the runtime with {config.size_text()}")
+            with seeds.random_state_kept(), signals.handlers_kept():
+                import legate.core  # noqa: F401
             config.record_running()
     elif max(config.rank_count(), cluster.job_size()[0]) > 1:
         _join()
     exit_handler.take()
     shutdown.arrange()
-
-
-@contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in (*variables, *_WRITTEN_BY_LEGATE)}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-                os.unsetenv(name)
-            else:
-                os.environ[name] = value
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    """Importing Legate seeds both global generators, and wraps their `seed` in a warning."""
-    import numpy as np
-
-    seeds = random.seed, np.random.seed
-    python_state = random.getstate()
-    numpy_state = np.random.get_state(legacy=False)  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.seed, np.random.seed = seeds
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002

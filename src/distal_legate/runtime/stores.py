@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter, deque
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from distal_legate.notation.dtypes import DType
 from distal_legate.runtime import access
 from distal_legate.runtime.failures import Health
+from distal_legate.runtime.workarounds import forks
 
 MAX_DIMENSIONS = 6
 
@@ -42,12 +43,13 @@ class Allocation:
     in_framebuffers: dict[int, int] = field(default_factory=dict)
     last_on_gpus: int = 0
 
+    def __post_init__(self) -> None:
+        forks.holders.add(self)
+
 
 #: Destroying a store calls Legion, which only the main thread may do. They wait here until it does.
 dropped: deque[Allocation] = deque()
 live: "WeakValueDictionary[int, Store]" = WeakValueDictionary()
-#: What has been destroyed since the last fence, and so may still take room.
-leaving: Counter[str] = Counter()
 _numbers = itertools.count()
 
 

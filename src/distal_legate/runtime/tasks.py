@@ -24,27 +24,33 @@ class Job:
         self.body, self.number = body, next(_numbers)
         self.is_submitted = False  # Ctrl-C may come before it is
         self._left = _local_points(points, on_gpus)
-        self._lock, self._done = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        #: Held until the points are done. Unlike an event, a signal's handler can wait for it too.
+        self._running = threading.Lock()
+        self._running.acquire()
+        self.is_done = not self._left
 
     def submit(self, task: Any) -> None:
-        if self._left:
-            collector.hold()
-            _jobs[self.number] = self
-        else:
-            self._done.set()
+        collector.free_garbage()
         task.add_scalar_arg(self.number, access.legate().int64)
-        task.execute()
-        self.is_submitted = True
-
-    @property
-    def is_done(self) -> bool:
-        return self._done.is_set()
+        try:
+            if not self.is_done:
+                _jobs[self.number] = self
+            task.execute()
+            self.is_submitted = True
+        except BaseException:  # such as Ctrl-C, which may have come before or after the launch
+            if config.rank_count() == 1:
+                _runtime_fence()
+                _jobs.pop(self.number, None)
+            raise
 
     def wait(self) -> None:
         """Until this rank's points are done. Unlike Legate's waits, Ctrl-C ends this one."""
         access.legate()  # raises in a forked child, where the points would never be done
         window.flush()
-        self._done.wait()
+        if not self.is_done:
+            with self._running:
+                pass
 
     def run(self, context: Any) -> None:
         try:
@@ -55,8 +61,8 @@ class Job:
                 is_last = not self._left
             if is_last:
                 del _jobs[self.number], self.body
-                self._done.set()
-                collector.release()
+                self.is_done = True
+                self._running.release()
 
 
 def create(grid: tuple[int, ...] | None, on_gpus: bool = False) -> Any:
@@ -79,9 +85,10 @@ def is_busy() -> bool:
 
 def limit_backlog() -> None:
     """Each pending launch holds memory in Legion, so the program may run only so far ahead."""
-    for job in list(_jobs.values())[:-_MOST_PENDING]:
-        if job.is_submitted:
-            job.wait()
+    if len(_jobs) > _MOST_PENDING:
+        for job in list(_jobs.values())[:-_MOST_PENDING]:
+            if job.is_submitted:
+                job.wait()
 
 
 def finish() -> None:
@@ -95,6 +102,10 @@ def fence() -> None:
     """Wait for everything that any rank has launched."""
     collectives.check_in_step("waiting for all work")
     finish()
+    _runtime_fence()
+
+
+def _runtime_fence() -> None:
     access.legate().get_legate_runtime().issue_execution_fence(block=True)
 
 
@@ -102,6 +113,7 @@ def fence() -> None:
 def _task_id(on_gpus: bool) -> Any:
     """Legate runs a task on GPUs whenever it can, so each variant is a task of its own."""
     core = access.legate()
+    collector.install()
     library = core.get_legate_runtime().core_library
     task_id = library.get_new_task_id()
     variants = [(core.VariantCode.GPU if on_gpus else core.VariantCode.CPU, _run)]

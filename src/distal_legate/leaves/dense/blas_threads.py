@@ -7,14 +7,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from distal_legate.leaves.forking import no_forks
 
-_lock = threading.Lock()
-_holders = 0
-#: For each limited library's file, what sets its number of threads, and the number that it had.
-_limited: dict[str, tuple[Callable[[int], object], int]] = {}
+_SET_BY_THREADPOOLCTL = "KMP_DUPLICATE_LIB_OK"
+
+_lock = threading.RLock()  # a signal's handler may come to it again
+#: The thread of each section that is under way.
+_holders: dict[object, int] = {}
+#: For each limited library's file, the number of threads that the program has asked for.
+_wanted: dict[str, int] = {}
+_limited: list["_Library"] = []
+
+
+class _Library(NamedTuple):
+    file: str
+    get_threads: Callable[[], int]
+    set_threads: Callable[[int], object]
 
 
 @contextmanager
@@ -23,29 +33,66 @@ def one_thread() -> Iterator[None]:
 
     The setting is process-wide, so the last to leave ends it.
     """
-    global _holders  # noqa: PLW0603
-    with _lock:
-        _holders += 1
-        for library, set_threads in libraries():
-            if library.filepath not in _limited:
-                _limited[library.filepath] = set_threads, library.num_threads
-                set_threads(1)
+    section = object()
     try:
+        with _lock:
+            _holders[section] = threading.get_ident()
+            for library in libraries():
+                if library.file not in _wanted:
+                    _wanted[library.file] = library.get_threads()
+                    _limited.append(library)
+                    library.set_threads(1)
         yield
     finally:
         with _lock:
-            _holders -= 1
+            _holders.pop(section, None)
             if not _holders:
                 _restore()
 
 
-@cache
-@no_forks()
-def libraries() -> list[tuple[Any, Callable[[int], object]]]:
+def find_libraries() -> list[Any]:
+    """threadpoolctl's controllers of the BLAS libraries that are loaded now."""
+    had_variable = _SET_BY_THREADPOOLCTL in os.environ
     from threadpoolctl import ThreadpoolController
 
-    found = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [(library, _setter(library)) for library in found]
+    if not had_variable:
+        os.environ.pop(_SET_BY_THREADPOOLCTL, None)
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@cache
+@no_forks()
+def libraries() -> list[_Library]:
+    found = find_libraries()
+    known = [_Library(one.filepath, one.get_num_threads, _setter(one)) for one in found]
+    for kind in set(map(type, found)):
+        _defer_settings(kind)
+    return known
+
+
+@cache
+def _defer_settings(controller: Any) -> None:
+    """While leaves run, the program's `threadpool_limits` sees and sets what holds after them.
+
+    Otherwise each side would take the other's limit for the original, and put it back for good.
+    """
+    get_threads, set_threads = controller.get_num_threads, controller.set_num_threads
+
+    def is_deferred(library: Any) -> bool:
+        return library.filepath in _wanted and threading.get_ident() not in _holders.values()
+
+    def get_num_threads(library: Any) -> Any:
+        with _lock:
+            return _wanted[library.filepath] if is_deferred(library) else get_threads(library)
+
+    def set_num_threads(library: Any, num_threads: int) -> Any:
+        with _lock:
+            if not is_deferred(library):
+                return set_threads(library, num_threads)
+            _wanted[library.filepath] = num_threads
+            return None
+
+    controller.get_num_threads, controller.set_num_threads = get_num_threads, set_num_threads
 
 
 def _setter(library: Any) -> Callable[[int], object]:
@@ -63,15 +110,19 @@ def _setter(library: Any) -> Callable[[int], object]:
 
 
 def _restore() -> None:
-    for set_threads, count in _limited.values():
-        set_threads(count)
+    for library in _limited:
+        # Any other number is one that the program has set meanwhile, with the library's own call.
+        if (count := _wanted.pop(library.file, 1)) != 1 and library.get_threads() == 1:
+            library.set_threads(count)
     _limited.clear()
+    _wanted.clear()
 
 
 def _forget_holders() -> None:
     """A forked child lacks the threads that would have ended the limit."""
-    global _holders, _lock
-    _holders, _lock = 0, threading.Lock()
+    global _lock  # noqa: PLW0603
+    _lock = threading.RLock()
+    _holders.clear()
     _restore()
 
 

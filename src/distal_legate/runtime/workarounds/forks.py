@@ -1,28 +1,25 @@
-"""Cuts a forked child off from Legate: any call would wait for threads that the child lacks.
+"""A forked child lacks Legate's threads, and any call of Legate would wait for them.
 
-Destructors call Legate too, so in a child none of them may run.
+Destroying a store is such a call, so the child keeps the stores that it inherits for good.
 """
 
 import ctypes
 import os
-import sys
 import threading
 from pathlib import Path
+from typing import Any
+from weakref import WeakSet
 
 from distal_legate.runtime import config, threads
-from distal_legate.runtime.workarounds import collector, exit_handler, openblas
+from distal_legate.runtime.workarounds import exit_handler, neighbours, openblas
 
-#: `Py_tp_dealloc` of CPython's typeslots.h.
-_DEALLOC_SLOT = 52
 #: `PF_FORKNOEXEC` of Linux's sched.h.
 _FORKED_WITHOUT_EXEC = 0x40
-_HOLDERS_OF_STORES = (
-    *("LogicalStore", "LogicalStorePartition", "LogicalArray"),
-    *("PhysicalStore", "PhysicalArray", "AutoTask", "ManualTask"),
-)
 
 #: Whether this process was forked from one that had started Legate.
 is_orphaned = False
+#: The package's objects that hold Legate's.
+holders: WeakSet[Any] = WeakSet()
 
 
 def _in_child() -> None:
@@ -31,19 +28,10 @@ def _in_child() -> None:
     if is_orphaned or not config.runtime_exists():
         return
     is_orphaned = True
-    for name in _HOLDERS_OF_STORES:
-        _keep_instances(getattr(sys.modules["legate.core"], name))
+    # A reference that is never given back outlasts the modules, which Python clears at exit.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object([*holders, *neighbours.all_arrays()]))
     exit_handler.take()
     _skip_static_destructors()
-    collector.forget_holds()
-
-
-def _keep_instances(kind: type) -> None:
-    """Revive an instance in place of freeing it. cuPyNumeric has some too, which no list holds."""
-    get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
-    destructor = get_slot(("PyType_GetSlot", ctypes.pythonapi))(kind, _DEALLOC_SLOT)
-    words = (ctypes.c_void_p * 16).from_address(id(kind))  # the start of its PyTypeObject
-    words[list(words).index(destructor)] = ctypes.cast(ctypes.pythonapi.Py_IncRef, ctypes.c_void_p)
 
 
 def _skip_static_destructors() -> None:

@@ -7,18 +7,28 @@ import gc
 import re
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache, wraps
 from typing import Any
 
-from distal_legate.runtime import config, stores
+from distal_legate.runtime import config
 
 #: Smaller arrays are left to the pool's margin.
 _NOTICEABLE = 1 << 16
 
+#: What has been destroyed since the last fence, and so may still take room.
+leaving: Counter[str] = Counter()
 _sizes: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 #: Those that a task has yet to give a size.
 _unbound: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def all_arrays() -> list[Any]:
+    """Found by a search of the whole heap, if cuPyNumeric has been imported."""
+    module = sys.modules.get("cupynumeric._thunk.deferred")
+    kind = getattr(module, "DeferredArray", None)
+    return [one for one in gc.get_objects() if type(one) is kind] if kind else []
 
 
 def upper_bounds() -> list[int]:
@@ -56,9 +66,8 @@ def _watch(kind: Any) -> None:
         _note(self)
 
     kind.__init__ = make_and_note
-    for one in gc.get_objects():
-        if type(one) is kind:
-            _note(one)
+    for one in all_arrays():
+        _note(one)
 
 
 def _note(array: Any) -> None:
@@ -70,4 +79,4 @@ def _note(array: Any) -> None:
     # A broadcast takes no room, and only its text tells that it is one.
     if size >= _NOTICEABLE and not re.search("Promote|Broadcast", repr(store)):
         _sizes[array] = size
-        weakref.finalize(array, stores.leaving.update, bytes=size, stores=1).atexit = False
+        weakref.finalize(array, leaving.update, bytes=size, stores=1).atexit = False

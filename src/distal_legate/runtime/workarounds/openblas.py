@@ -4,6 +4,8 @@ import ctypes
 import os
 import threading
 
+from distal_legate.leaves.dense.blas_threads import find_libraries
+
 _VARIABLE = "OPENBLAS_THREAD_TIMEOUT"
 #: 2^20 cycles: under a millisecond, which still spans calls that follow one another.
 _TIMEOUT = "20"
@@ -16,12 +18,10 @@ def shorten_spinning() -> None:
     """
     if _VARIABLE in os.environ or threading.active_count() > 1:
         return
-    from threadpoolctl import threadpool_info
-
     os.environ[_VARIABLE] = _TIMEOUT
-    for one in threadpool_info():
-        if one["internal_api"] == "openblas" and one["threading_layer"] == "pthreads":
-            library = ctypes.CDLL(one["filepath"])
+    for one in find_libraries():
+        if one.internal_api == "openblas" and one.threading_layer == "pthreads":
+            library = ctypes.CDLL(one.filepath)
             if hasattr(library, "openblas_read_env") and hasattr(library, "blas_thread_shutdown_"):
                 library.openblas_read_env()
                 library.blas_thread_shutdown_()

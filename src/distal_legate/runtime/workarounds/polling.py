@@ -1,6 +1,7 @@
-"""Keeps a rank's network poller from taking a core, which halves the speed of a point there.
+"""Realm's network poller never blocks. It takes a core, which halves the speed of a point there.
 
-As a script it runs Python on its arguments with the library preloaded, before any slow import.
+A preloaded library makes it give way. As a script, this file runs Python on its arguments with
+the library preloaded, before any slow import.
 """
 
 import os
@@ -8,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-_LIBRARY = Path(__file__).with_name("stand_in") / "polling.abi3.so"
+_LIBRARY = Path(__file__).parent.with_name("stand_in") / "polling.abi3.so"
 #: `LD_PRELOAD` cannot hold a path with a space or a colon, so the library is named by descriptor.
 _DESCRIPTORS = "/proc/self/fd/"
 
