@@ -12,7 +12,7 @@ from sparse_cases import KERNELS, PATTERNS, SciPy, waited
 from timing import geometric_mean, interleaved
 
 import distal_legate as dl
-from distal_legate.compiler.sparse.choice import described, runs_on_gpus
+from distal_legate.compiler.processors import described
 from distal_legate.runtime import driver
 from distal_legate.runtime.config import hardware
 
@@ -61,8 +61,9 @@ def compare_sparse(cupy, case):
     """As `compare`, for a case of the sparse benchmark."""
     target, left, right = case.statement()
     schedule = dl.automatic(dl.schedule(left, right))
-    if not runs_on_gpus(schedule.nest, schedule.tensors, hardware()):
-        sys.exit(described(schedule.nest, schedule.tensors, hardware())[0])
+    processors = described(schedule.nest, schedule.tensors, hardware())[0]
+    if not processors.startswith("processors: GPUs"):
+        sys.exit(processors)
     theirs, on_host = case.in_peer(CuPy(cupy))
     times = both(cupy, schedule.compile(), theirs)
     expected = on_host(theirs().get())

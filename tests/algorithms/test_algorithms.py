@@ -46,7 +46,7 @@ def test_cannon_shifts_to_a_neighbour_after_the_first_step():
     g = 5
     plan = lower(cannon(*matrices(100), dl.Machine(g, g)).nest)
     for flow, shift in zip(plan.reads, [(0, 1), (1, 0)], strict=True):
-        place, holder = plan.place_of(flow), flow.pieces.holder
+        place, holder = flow.pieces.place, flow.pieces.holder
         later = (flow.needs.epoch[flow.pieces.need] > 0) & (holder != place)
         distance = np.subtract(np.divmod(holder[later], g), np.divmod(place[later], g)) % g
         assert {tuple(pair) for pair in distance.T} == {shift}
@@ -67,7 +67,7 @@ def test_summa_cannon_sends_only_bands_of_c_between_layers():
     g, c = 2, 3
     plan = lower(summa_cannon(*matrices(240), dl.Machine(g, g, c)).nest)
     for flow, turn in zip(plan.reads, [0, 1], strict=True):
-        distance = (flow.pieces.holder // g**2 - plan.place_of(flow) // g**2) % c
+        distance = (flow.pieces.holder // g**2 - flow.pieces.place // g**2) % c
         assert (distance == turn * (flow.needs.epoch[flow.pieces.need] // g)).all()
 
 

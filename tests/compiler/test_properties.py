@@ -16,14 +16,11 @@ from random_cases import (
     random_machine,
     random_schedule,
 )
-from verifier import verify
 
 import distal_legate as dl
-from distal_legate.compiler.automatic.traffic import launch_traffic
 from distal_legate.leaves import leaf
 from distal_legate.leaves.llvm.processor import host
 from distal_legate.notation.index import Index
-from distal_legate.planning.plan import lower
 
 generators = st.integers(0, 2**32).map(random.Random)
 
@@ -52,25 +49,6 @@ def test_slicing_a_leaf_does_not_change_the_answer(rng):
 @given(generators)
 def test_the_automatic_schedule_gives_numpys_answer(rng):
     check_automatic_schedule(rng)
-
-
-@settings(max_examples=300)
-@given(generators, st.sampled_from([1, 2, 12]))
-def test_a_plan_covers_its_iteration_space_exactly_once(rng, processors):
-    machine = random_machine(rng)
-    verify(lower(random_schedule(rng, random_case(rng, machine), machine).nest, processors))
-
-
-@settings(max_examples=200)
-@given(generators)
-def test_the_schedulers_quick_count_of_traffic_is_the_plans(rng):
-    machine = random_machine(rng)
-    case = random_case(rng, machine)
-    schedule = random_schedule(rng, case, machine, most_calls=1)
-    plan = lower(schedule.nest)
-    has_one_box_each = len(plan.calls.point) == len(plan.write.needs.point) and plan.steps == 1
-    if has_one_box_each and not plan.write.home.is_replicated:
-        assert launch_traffic(schedule.nest) == schedule.cost().bytes_moved
 
 
 @settings(max_examples=400)

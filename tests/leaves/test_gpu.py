@@ -13,7 +13,7 @@ from random_cases import check_automatic_schedule, check_random_schedule
 from sparse_cases import check_named_kernels, check_random_sparse_statement, named_kernels
 
 import distal_legate as dl
-from distal_legate.compiler.sparse.choice import runs_on_gpus
+from distal_legate.compiler.processors import described
 from distal_legate.runtime import config
 
 HARDWARE = config.hardware()
@@ -102,7 +102,7 @@ def test_sparse_statements_go_to_gpus_by_default():
     kernels = named_kernels(dl.Machine(1), lambda ndim: f"{'xyz'[:ndim]}->x")
     for name, (left, right, _, expected) in kernels.items():
         schedule = dl.automatic(dl.schedule(left, right))
-        on_gpus = runs_on_gpus(schedule.nest, schedule.tensors, HARDWARE)
+        on_gpus = "processors: GPUs" in described(schedule.nest, schedule.tensors, HARDWARE)[0]
         assert on_gpus == (name not in ("SpGEMM", "SpTTV into CSR"))
         schedule.compile()()
         np.testing.assert_array_equal(left.tensor.numpy(), expected, name)

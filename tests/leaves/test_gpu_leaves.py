@@ -18,8 +18,8 @@ from distal_legate.leaves.dense.product import Labelled
 from distal_legate.leaves.gpu.gemms import route_of
 from distal_legate.leaves.gpu.strided import Strided
 from distal_legate.notation.index import Index
-from distal_legate.planning.gpu_programs import for_gpus
 from distal_legate.planning.launches import LeafCalls, Mode
+from distal_legate.planning.lowering import lowering_of
 from distal_legate.runtime.work import Tile, actions_of
 from distal_legate.storage.hardware import Hardware
 
@@ -28,7 +28,7 @@ generators = st.integers(0, 2**32).map(random.Random)
 
 def result_of(schedule, hardware, room=None):
     """Each point sees only its own boxes, and those that it overwrites hold rubbish at first."""
-    program = for_gpus(schedule.nest, hardware)[1]
+    program = lowering_of(schedule.nest, hardware).program
     buffers = [np.ones(buffer.shape, buffer.dtype) for buffer in program.buffers]
     for slot, tensor in enumerate(schedule.tensors):
         if slot not in program.scratch:

@@ -3,89 +3,31 @@
 import shutil
 import subprocess
 from dataclasses import replace
-from functools import partial
-from types import SimpleNamespace
 
 import host_cuda
 import numpy as np
 import pytest
 import scipy.sparse
+from apart import as_on
 from gpu_cases import random_gpu_case
 from sparse_cases import by_positions, check_stored_in_order, named_kernels
 
 import distal_legate as dl
 from distal_legate.compiler.automatic.scheduler import _sparse
-from distal_legate.compiler.sparse import results
-from distal_legate.compiler.sparse.choice import described
-from distal_legate.compiler.sparse.on_gpus import demand_of, planned_for_gpus
-from distal_legate.compiler.sparse.sources import Sources
+from distal_legate.compiler.processors import described
+from distal_legate.compiler.sparse.kernel import planned
 from distal_legate.einsum.sparse import held
-from distal_legate.planning.launches import Mode, Routine
-from distal_legate.runtime import config, execution
+from distal_legate.planning.launches import Routine
+from distal_legate.runtime import config
 from distal_legate.storage.hardware import Hardware
 
 i, j, k, f, g, p, outer, inner = dl.indices("i j k f g p outer inner")
 needs_cxx = pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
 without_gpus = pytest.mark.skipif(config.hardware().gpus > 0, reason="this process has GPUs")
-RUBBISH = 0x7F
 
 
 def gpus(count, framebuffer=1 << 30):
     return Hardware(1, 8, count, framebuffer, has_cupy=True)
-
-
-def in_own_memory(leaf, modes, point, *boxes):
-    """Each box is a copy amid rubbish, and one that is overwritten holds rubbish too."""
-    copies, surroundings = [], []
-    for box, mode in zip(boxes, modes, strict=True):
-        if box is None:
-            copies.append(None)
-            continue
-        around = np.empty([extent + 2 for extent in box.shape], box.dtype)
-        around.view(np.uint8)[...] = RUBBISH
-        copies.append(copy := around[(slice(1, -1),) * box.ndim])
-        if mode is not Mode.WRITE:
-            copy[...] = box
-        surroundings.append((box, mode, copy, around))
-    leaf(host_cuda.NUMPY, point, *copies)
-    for box, mode, copy, around in surroundings:
-        if mode is not Mode.READ:
-            box[...] = copy
-        assert box.tobytes() == copy.tobytes()
-        copy.view(np.uint8)[...] = RUBBISH
-        assert (around.view(np.uint8) == RUBBISH).all()
-
-
-def on_cpus(run_on_stores, most, program, stores, tune):
-    assert program.demand.size <= most
-    launches = []
-    for launch in program.launches:
-        assert launch.on_gpus
-        work = launch.work
-        if work and isinstance(leaf := work[-1], Routine):
-            assert leaf.takes_library
-            modes = [launch.regions[number].mode for number in leaf.regions]
-            work = [Routine(leaf.regions, partial(in_own_memory, leaf.function, modes))]
-        launches.append(replace(launch, work=work, on_gpus=False))
-    run_on_stores(replace(program, launches=launches, demand=None), stores, tune)
-
-
-def as_on_gpus(schedule, hardware):
-    """A call that runs the statement as GPUs would, or the reason why they would not."""
-    planned = planned_for_gpus(
-        Sources(schedule.nest, [x.contents for x in schedule.tensors]), hardware
-    )
-    if isinstance(planned, str):
-        return planned
-
-    def run():
-        sources = Sources(schedule.nest, [x.contents for x in schedule.tensors])
-        hosted = partial(on_cpus, execution.run_on_stores, demand_of(planned))
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(results, "execution", SimpleNamespace(run_on_stores=hosted))
-            planned.run(sources, schedule.tensors[0].contents)
-
-    return run
 
 
 def matrix(seed, dtype="f8", shape=(60, 50), format=dl.CSR):
@@ -108,7 +50,7 @@ def test_the_benchmarks_kernels_by_nonzeros(points):
     kernels = named_kernels(dl.Machine(points), lambda n: f"{'xyz'[:n]}->~({'xyz'[:n]})")
     for name in ("SpMV", "SpMM", "SpAdd3", "SDDMM", "SpTTV", "SpMTTKRP"):
         left, right, lead, expected = kernels[name]
-        run = as_on_gpus(by_nonzeros(dl.schedule(left, right), lead, points), gpus(2))
+        run = as_on(by_nonzeros(dl.schedule(left, right), lead, points), gpus(2))
         for _ in range(2):
             run()
             np.testing.assert_array_equal(left.tensor.numpy(), expected, name)
@@ -119,7 +61,7 @@ def test_the_benchmarks_kernels_by_nonzeros(points):
 def test_a_union_has_scipys_pattern(dtype, points):
     (A, a), (B, b), (C, c) = matrix(0, dtype), matrix(1, dtype), matrix(2, "i1")
     schedule = dl.schedule(A[i, j], A[i, j] + 100 * dl.conj(B[i, j]) - 1000 * C[i, j])
-    as_on_gpus(by_nonzeros(schedule, B[i, j], points), gpus(4))()
+    as_on(by_nonzeros(schedule, B[i, j], points), gpus(4))()
     ours, theirs = A.scipy(), a + 100 * b.conj() - 1000 * c.astype(dtype)
     for name in ("indptr", "indices", "data"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
@@ -129,14 +71,14 @@ def test_a_union_has_scipys_pattern(dtype, points):
 def test_only_a_zero_that_is_not_stored_annihilates_infinity():
     b = scipy.sparse.csr_array(([1.0, 0.0, 2.0], ([0, 1, 2], [0, 1, 1])), shape=(4, 2))
     x, y = np.array([3, np.inf]), dl.tensor(np.full(4, np.nan))
-    as_on_gpus(dl.schedule(y[i], dl.tensor(b)[i, j] * dl.tensor(x)[j]), gpus(1))()
+    as_on(dl.schedule(y[i], dl.tensor(b)[i, j] * dl.tensor(x)[j]), gpus(1))()
     np.testing.assert_array_equal(y.numpy(), b @ x)
 
 
 @needs_cxx
 def test_a_real_scale_leaves_the_parts_of_an_infinity_apart():
     B, y = dl.tensor(np.array([[complex(np.inf, 1)]]), format=dl.CSR), dl.zeros(1, "c16")
-    as_on_gpus(dl.schedule(y[i], -B[i, j]), gpus(1))()
+    as_on(dl.schedule(y[i], -B[i, j]), gpus(1))()
     assert y.numpy() == complex(-np.inf, -1)
 
 
@@ -145,7 +87,7 @@ def check_random_statement(seed):
     case, schedule = random_gpu_case(seed)
     if not schedule.nest.statement.is_sparse:
         return False
-    if isinstance(run := as_on_gpus(schedule, gpus(1 + seed % 3)), str):
+    if isinstance(run := as_on(schedule, gpus(1 + seed % 3)), str):
         return False
     run()
     np.testing.assert_array_equal(case.target.numpy(), case.expected, f"{seed}\n{schedule}")
@@ -166,8 +108,8 @@ def test_the_kernels_compile_for_a_gpu(tmp_path):
     host_cuda.BUILT.clear()
     for dtype in ("c8", "f8", "i4", "u8"):
         (B, _), (C, _), y = matrix(1, dtype), matrix(2, dtype), dl.zeros(60, dtype)
-        as_on_gpus(dl.schedule(y[i], 2 * B[i, j] * dl.tensor(np.ones(50, "?"))[j]), gpus(1))()
-    as_on_gpus(dl.schedule(C[i, j], B[i, j] + C[i, j]), gpus(1))()
+        as_on(dl.schedule(y[i], 2 * B[i, j] * dl.tensor(np.ones(50, "?"))[j]), gpus(1))()
+    as_on(dl.schedule(C[i, j], B[i, j] + C[i, j]), gpus(1))()
     dl.wait()
     assert len(host_cuda.BUILT) == 7
     texts = [
@@ -234,16 +176,16 @@ def test_a_program_for_gpus_reads_a_copy_of_a_borrowed_array():
     b, x, y, seen = matrix(0)[1], np.arange(50.0), dl.zeros(60), []
     B, X = held([b, x], may_borrow=True)
     schedule = dl.schedule(y[i], B[i, j] * X[j])
-    sources = Sources(schedule.nest, [x.contents for x in schedule.tensors])
-    planned = planned_for_gpus(sources, gpus(1))
+    contents = [tensor.contents for tensor in schedule.tensors]
+    plan = planned(schedule.nest, contents, gpus(1))
 
     def look(point, *arrays):
         shares = any(np.shares_memory(a, own) for a in arrays for own in (x, b.data, b.indices))
         seen.append((shares, [array.tolist() for array in arrays]))
 
-    (launch,) = planned.program.launches
-    launch.on_gpus, launch.work = False, [Routine(launch.work[0].regions, look)]
-    planned.run(sources, y.contents)
+    (launch,) = plan._lowered.program.launches
+    launch.on_gpus, launch.work = False, [Routine(tuple(range(len(launch.regions))), look)]
+    plan.run(contents, y.contents)
     dl.wait()
     ((shares, arrays),) = seen
     assert not shares

@@ -9,8 +9,8 @@ from random_cases import random_case, random_machine, random_schedule
 import distal_legate as dl
 from distal_legate.compiler.automatic.scheduler import _scheduled
 from distal_legate.compiler.kernel import lowered
-from distal_legate.planning.gpu_programs import for_gpus
 from distal_legate.planning.launches import Claim, Demand, LeafCalls
+from distal_legate.planning.lowering import lowering_of
 from distal_legate.runtime import config, copies, execution
 from distal_legate.storage.hardware import Hardware
 
@@ -136,7 +136,7 @@ def test_a_schedule_of_ones_own_streams_in_its_chunks_or_is_refused():
 def test_streamed_launches_give_the_answer_on_real_stores():
     hardware, schedule = gpus(2, 1 << 19), product(300, dl.random)
     nest = _scheduled(schedule.nest, dl.Machine(2), hardware)
-    program = for_gpus(nest, hardware)[1]
+    program = lowering_of(nest, hardware).program
     assert program.demand.size <= hardware.framebuffer < schedule.tensors[0].nbytes
     run_on_cpus(schedule, program)
     a, b, c = (tensor.numpy() for tensor in schedule.tensors)
@@ -150,7 +150,7 @@ def test_any_schedules_launches_give_the_answer_on_real_stores(framebuffer):
         case = random_case(rng, machine)
         schedule = random_schedule(rng, case, machine, most_calls=6)
         if all(tensor.size for tensor in schedule.tensors):
-            run_on_cpus(schedule, for_gpus(schedule.nest, gpus(2, framebuffer))[1])
+            run_on_cpus(schedule, lowering_of(schedule.nest, gpus(2, framebuffer)).program)
             case.check()
 
 

@@ -1,6 +1,7 @@
 """Random sparse statements, and the named kernels under their two reference schedules."""
 
 import itertools
+import math
 import random
 
 import numpy as np
@@ -60,7 +61,7 @@ def by_positions(schedule, access, depth, names):
     return schedule.pos(loop, position := next(names), access), position
 
 
-def random_sparse_schedule(rng, case, machine):
+def random_sparse_schedule(rng, case, machine, most_calls=30):
     schedule = dl.schedule(case.left, case.right)
     names = (Index(f"v{n}") for n in itertools.count())
     products = getattr(case.right, "products", ())
@@ -79,9 +80,11 @@ def random_sparse_schedule(rng, case, machine):
     for _ in range(rng.randint(0, 10)):
         command, *arguments = random_command(rng, schedule, case, machine, names)
         try:
-            schedule = getattr(schedule, command)(*arguments)
+            changed = getattr(schedule, command)(*arguments)
         except dl.ScheduleError:
             continue
+        if math.prod(changed.nest.extents[loop] for loop in changed.nest.step_loops) <= most_calls:
+            schedule = changed
     return schedule
 
 

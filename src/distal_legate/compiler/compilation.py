@@ -1,16 +1,17 @@
 """Costs and runs a schedule, however its tensors are stored at the time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
-from distal_legate.compiler.kernel import DenseKernel, Kernel, current
-from distal_legate.compiler.packed.kernel import arranged_cost, arranged_kernel
+from distal_legate.compiler.kernel import FixedKernel, Kernel, current
+from distal_legate.compiler.packed.checking import checked_cost, needs_check, run_checked
 from distal_legate.compiler.sparse.kernel import SparseKernel
-from distal_legate.compiler.sparse.sources import Sources
+from distal_legate.compiler.sparse.patterns import summaries_for
 from distal_legate.compiler.unpacking import Unpacked, unpacked
 from distal_legate.notation.statement import TARGET
-from distal_legate.planning.cost import Cost, cost_of
+from distal_legate.planning.cost import Cost, cost_of, in_sequence
 from distal_legate.planning.devices import kind_of
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import lower
@@ -19,16 +20,24 @@ from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.threads import on_main_thread
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
-from distal_legate.storage.packed.arrangement import arrangement_of, is_arranged
+from distal_legate.storage.packed.arrangement import arrangement_of
+from distal_legate.storage.sparse.summary import Summary
 
 
 def cost(nest: Nest, tensors: Sequence[Any], network: Network) -> Cost:
     nest = current(nest, tensors)
-    if nest.statement.is_sparse:
-        return Sources(nest, [x.contents for x in tensors]).cost(network)
-    if any(map(is_arranged, nest.statement.operands)):
-        return arranged_cost(nest, network)
-    return cost_of(lower(nest), network)
+    return nest_cost(nest, summaries_for(nest.statement, tensors), network)
+
+
+def nest_cost(nest: Nest, patterns: Mapping[int, Summary], network: Network) -> Cost:
+    """Of all that `kernel_of` runs for it, given the patterns of its sparse slots."""
+    if copies := unpacked(nest):
+        packing = [one for one in (*copies.before.values(), copies.after) if one]
+        costs = [nest_cost(one, patterns, network) for one in (copies.nest, *packing)]
+        return in_sequence(costs, copies.packed_bytes)
+    if needs_check(nest.statement, nest.method):
+        return checked_cost(nest, lambda part: cost_of(lower(part), network))
+    return cost_of(lower(nest, 1, patterns), network)
 
 
 class Compiled:
@@ -52,23 +61,36 @@ class Compiled:
 
 def kernel_of(nest: Nest, tune: int = 0) -> Kernel:
     """The compiled nest. Call it on the main thread, as `kernel(*contents)`, one for each slot."""
-    if not (nest.statement.is_sparse or any(map(is_arranged, nest.statement.operands))):
-        return DenseKernel(nest, tune)
     gpus.check(kind_of(nest), config.hardware(), nest.method)
     if copies := unpacked(nest):
-        return partial(_run_on_dense_copies, copies, tune)
-    return SparseKernel(nest) if nest.statement.is_sparse else arranged_kernel(nest, tune)
+        return _OnDenseCopies(copies, tune)
+    if needs_check(nest.statement, nest.method):
+        return partial(_run_checked, nest, tune)
+    return SparseKernel(nest) if nest.statement.is_sparse else FixedKernel(nest, tune)
 
 
-def _run_on_dense_copies(copies: Unpacked, tune: int, *contents: Contents) -> None:
-    statement, plain = copies.nest.statement, list(contents)
-    for slot, before in copies.before.items():
-        operand = statement.operands[slot]
-        plain[slot] = Contents(operand.shape, operand.dtype, arrangement_of(operand).layout)
-        if before:
-            kernel_of(before, tune)(plain[slot], contents[slot])
-    if statement.snapshot is not None:
-        plain[statement.snapshot] = plain[TARGET]
-    kernel_of(copies.nest, tune)(*plain)
-    if copies.after:
-        kernel_of(copies.after, tune)(contents[TARGET], plain[TARGET])
+def _run_checked(nest: Nest, tune: int, *contents: Contents) -> None:
+    def run(part: Nest, tensors: Sequence[Any]) -> None:
+        FixedKernel(part, tune)(*(tensor.contents for tensor in tensors))
+
+    run_checked(nest, [SimpleNamespace(contents=one) for one in contents], run)
+
+
+class _OnDenseCopies:
+    def __init__(self, copies: Unpacked, tune: int) -> None:
+        self._statement, self._main = copies.nest.statement, kernel_of(copies.nest, tune)
+        self._before = {slot: one and kernel_of(one, tune) for slot, one in copies.before.items()}
+        self._after = copies.after and kernel_of(copies.after, tune)
+
+    def __call__(self, *contents: Contents) -> None:
+        plain = list(contents)
+        for slot, before in self._before.items():
+            operand = self._statement.operands[slot]
+            plain[slot] = Contents(operand.shape, operand.dtype, arrangement_of(operand).layout)
+            if before:
+                before(plain[slot], contents[slot])
+        if self._statement.snapshot is not None:
+            plain[self._statement.snapshot] = plain[TARGET]
+        self._main(*plain)
+        if self._after:
+            self._after(contents[TARGET], plain[TARGET])

@@ -1,4 +1,4 @@
-"""A compiled schedule."""
+"""The runner: binds a program's buffers to the arrays of tensors, and launches it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,21 +7,18 @@ from typing import TypeAlias
 
 from distal_legate.notation.expression import Indexable
 from distal_legate.notation.statement import TARGET
-from distal_legate.planning import array_leaves, devices, gpu_programs
-from distal_legate.planning.accesses import targets_of
-from distal_legate.planning.footprint import working_bytes
+from distal_legate.planning.devices import Device, kind_of
 from distal_legate.planning.launches import Program
-from distal_legate.planning.plan import lower
-from distal_legate.planning.program import program_of
-from distal_legate.runtime import access, agreement, config, execution, gpus
-from distal_legate.runtime.binding import stores_of
+from distal_legate.planning.lowering import lowering_of
+from distal_legate.planning.memory import working_bytes
+from distal_legate.planning.plan import Plan
+from distal_legate.runtime import access, agreement, config, execution, gpus, pool
 from distal_legate.runtime.contents import Contents
-from distal_legate.runtime.launcher import LocalValues
+from distal_legate.runtime.launcher import Binding, LocalValues
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
-from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.storage.hardware import Hardware
-from distal_legate.storage.homes import Home
+from distal_legate.storage.homes import NOWHERE, Home
 
 #: Call it with the contents of each slot. It launches and returns, and holds no tensor.
 Kernel: TypeAlias = Callable[..., None]
@@ -29,40 +26,84 @@ Kernel: TypeAlias = Callable[..., None]
 
 @dataclass(frozen=True)
 class Lowered:
+    """A program, and what it takes to run it. Its buffers are numbered as the plan's arrays are."""
+
     program: Program
-    #: Of the slots that the program uses, other than as scratch.
+    #: Of the buffers that are tensors' stores, in the order in which to ask for those.
     homes: dict[int, Home]
-    #: The slots that it reads from the host.
+    #: The buffers that it reads from the host.
     local: list[int]
+    #: Those whose old values are not needed.
+    replaced: frozenset[int]
     #: What a rank needs while it runs, besides the tensors.
     working_bytes: int
 
+    @classmethod
+    def of(cls, plan: Plan, device: Device, program: Program) -> "Lowered":
+        used = {region.buffer for launch in program.launches for region in launch.regions}
+        numbers = sorted(used.difference(program.scratch), reverse=True)
+        replaced = frozenset(
+            flow.array
+            for flow in plan.writes
+            if flow.target.overwrites and (flow.array != TARGET or plan.statement.snapshot is None)
+        )
+        # Targets come last, so that they are untouched if an operand is refused, or is one of them.
+        homes = {n: plan.arrays[n].home for n in sorted(numbers, key=replaced.__contains__)}
+        local = [number for number, home in homes.items() if home is NOWHERE]
+        ranks = config.hardware().ranks
+        working = program.scratch_bytes // ranks
+        if ranks > 1 and homes:
+            working = max(working, int(working_bytes(plan).max()))
+        if program.demand and not device.on_gpus:
+            working += program.demand.size
+        return cls(
+            program, {n: homes[n] for n in homes if n not in local}, local, replaced, working
+        )
 
-class DenseKernel:
-    def __init__(self, nest: Nest, tune: int = 0) -> None:
-        self._nest, self._tune = nest, tune
-        self._lowered = lowered(self._nest, config.hardware())
-        self._is_agreed = config.hardware().ranks == 1
-        self._replaced = [t.use.slot for t in targets_of(nest.statement) if t.overwrites]
-        if nest.statement.snapshot is not None:
-            self._replaced = [slot for slot in self._replaced if slot != TARGET]
-
-    def __call__(self, *contents: Contents) -> None:
-        statement, homes = self._nest.statement, self._lowered.homes
-        if not homes:
+    def run(self, arrays: Sequence[Contents], tune: int = 0) -> None:
+        """Launches and returns, once it is sure that all the arrays fit."""
+        if not self.homes:
             return
         access.legate()
-        if not self._is_agreed:
-            shapes = [(o.shape, o.dtype, o.distribution) for o in statement.operands]
-            description = (str(statement), schedule_text(self._nest), shapes)
-            agreement.check_same(f"The statement {statement}", description)
+        new = {id(arrays[n]): arrays[n].unallocated_bytes(home) for n, home in self.homes.items()}
+        pool.check_room(sum(new.values()) + self.working_bytes, "The statement")
+        bindings: list[Binding | None] = [None] * len(arrays)
+        for number in self.local:
+            bindings[number] = LocalValues(arrays[number].on_host())
+        for number, home in self.homes.items():
+            bindings[number] = arrays[number].store(home, overwritten=number in self.replaced)
+        execution.run_on_stores(self.program, bindings, tune)
+
+
+@lru_cache(maxsize=256)
+def lowered(nest: Nest, hardware: Hardware) -> Lowered:
+    """Of a nest with no sparse tensor."""
+    gpus.check(kind_of(nest), hardware, nest.method)
+    plan, device, program, gpu_bytes, _ = lowering_of(nest, hardware)
+    gpus.check_fits(gpu_bytes, hardware)
+    return Lowered.of(plan, device, program)
+
+
+class FixedKernel:
+    """For a nest with no sparse tensor, which has one program whatever its tensors hold."""
+
+    def __init__(self, nest: Nest, tune: int) -> None:
+        self._nest, self._tune, hardware = nest, tune, config.hardware()
+        self._lowered, self._is_agreed = lowered(nest, hardware), hardware.ranks == 1
+
+    def __call__(self, *contents: Contents) -> None:
+        if not self._is_agreed and self._lowered.homes:
+            check_agreed(self._nest)
             self._is_agreed = True
-        arrays = {slot: (contents[slot], home) for slot, home in homes.items()}
-        local = {slot: LocalValues(contents[slot].on_host()) for slot in self._lowered.local}
-        stores = stores_of(arrays, len(contents), self._replaced, self._lowered.working_bytes)
-        for slot, values in local.items():
-            stores[slot] = values
-        execution.run_on_stores(self._lowered.program, stores, self._tune)
+        self._lowered.run(contents, self._tune)
+
+
+def check_agreed(nest: Nest) -> None:
+    """Raise on all ranks unless they have the same nest."""
+    if config.hardware().ranks > 1:
+        access.legate()
+        description = (str(nest.statement), schedule_text(nest), nest.statement.operands)
+        agreement.check_same(f"The statement {nest.statement}", description)
 
 
 def current(nest: Nest, tensors: Sequence[Indexable]) -> Nest:
@@ -72,26 +113,3 @@ def current(nest: Nest, tensors: Sequence[Indexable]) -> Nest:
         return nest
     operands = tuple(replace(o, distribution=tensor.distribution) for o, tensor in pairs)
     return replace(nest, statement=replace(nest.statement, operands=operands))
-
-
-@lru_cache(maxsize=256)
-def lowered(nest: Nest, hardware: Hardware) -> Lowered:
-    gpus.check(devices.kind_of(nest), hardware, nest.method)
-    if on_gpus := devices.uses_gpus(nest, hardware):
-        plan, program = gpu_programs.for_gpus(nest, hardware)
-        gpus.check_fits(program, hardware)
-    else:
-        plan = lower(nest, hardware.processors)
-        program = program_of(plan, hardware)
-        if nest.method == CUPYNUMERIC:
-            array_leaves.for_cupynumeric(plan, program, hardware)
-    used = {region.buffer for launch in program.launches for region in launch.regions}
-    slots = [slot for slot in range(len(plan.homes)) if slot in used - {*program.scratch}]
-    local = [slot for slot in slots if nest.statement.operands[slot].is_local]
-    homes = {slot: plan.homes[slot] for slot in slots if slot not in local}
-    working = program.scratch_bytes // hardware.ranks
-    if hardware.ranks > 1 and homes:
-        working = max(working, int(working_bytes(plan).max()))
-    if program.demand and not on_gpus:
-        working += program.demand.size
-    return Lowered(program, homes, local, working)

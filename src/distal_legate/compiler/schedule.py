@@ -1,6 +1,7 @@
 """The schedule that users hold. Each command returns a new one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from numbers import Integral
 from textwrap import indent
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import Use
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
+from distal_legate.planning.packed.frames import with_bundles
 from distal_legate.scheduling import (
     loop_commands,
     machine_commands,
@@ -120,6 +122,17 @@ class Schedule:
     def parallelize(self, loop: Index) -> "Schedule":
         """Split a loop among the cores that a point has to itself."""
         return self._apply(machine_commands.parallelize, loop)
+
+    def merge_groups(self) -> "Schedule":
+        """Make one loop, over the unique part, of the whole loops of each group of a packed tensor.
+
+        That is done in any case when compiling. Done now, it lets later commands cut the new loop.
+        """
+        return Schedule(with_bundles(self.nest), self.tensors)
+
+    def balance(self) -> "Schedule":
+        """Move the cuts of a packed target's indices, to share out its unique part evenly."""
+        return Schedule(replace(self.nest, is_balanced=True), self.tensors)
 
     def precompute(self, expression: Expression, name: str | None = None) -> "Schedule":
         """Compute a factor of the right side first, into a temporary that stays on the point."""

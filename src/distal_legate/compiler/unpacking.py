@@ -15,6 +15,7 @@ from distal_legate.notation.symmetry import Symmetry
 from distal_legate.scheduling.loop_commands import divide, reorder
 from distal_legate.scheduling.machine_commands import distribute, parallelize
 from distal_legate.scheduling.nest import Nest
+from distal_legate.storage.homes import home_of, spread_layout
 from distal_legate.storage.packed.arrangement import arrangement_of
 
 
@@ -25,6 +26,8 @@ class Unpacked(NamedTuple):
     before: dict[int, Nest | None]
     #: Packs the result, if the target is a copy.
     after: Nest | None
+    #: The most that a point holds of the tensors that were copied.
+    packed_bytes: int
 
 
 def unpacked(nest: Nest) -> Unpacked | None:
@@ -44,8 +47,18 @@ def unpacked(nest: Nest) -> Unpacked | None:
         is_needed = slot != TARGET or not statement.overwrites or statement.snapshot is not None
         if slot != statement.snapshot:
             before[slot] = _copy(dense, operand, where, points) if is_needed else None
-    plain = replace(statement, operands=tuple(operands), unproven=())
-    return Unpacked(replace(nest, statement=plain), before, after) if before else None
+    if not before:
+        return None
+    plain = replace(nest, statement=replace(statement, operands=tuple(operands), unproven=()))
+    return Unpacked(
+        plain, before, after, sum(_share(statement.operands[n], points) for n in before)
+    )
+
+
+def _share(operand: Operand, points: int) -> int:
+    stored = arrangement_of(operand)
+    home = home_of(stored.layout or spread_layout(stored.shape, points), stored.shape)
+    return int(home.tiles.volumes.max()) * operand.dtype.itemsize
 
 
 def _copy(

@@ -7,12 +7,14 @@ import numpy as np
 
 from distal_legate.compiler.kernel import current
 from distal_legate.compiler.schedule import Schedule
-from distal_legate.compiler.sparse.sources import Sources
+from distal_legate.compiler.sparse.patterns import summaries_for
+from distal_legate.compiler.unpacking import unpacked
 from distal_legate.display.bars import imbalance_text, paint_bars
 from distal_legate.display.grids import sheet_of
 from distal_legate.display.picture import Content, Table
 from distal_legate.display.text import count_text, counted, size_text
-from distal_legate.planning.sparse.cost import ledger_of
+from distal_legate.planning.cost import messages_of
+from distal_legate.planning.plan import lower
 from distal_legate.storage.boxes import Floats, totals
 from distal_legate.storage.hardware import respace
 
@@ -28,18 +30,18 @@ class Loads(NamedTuple):
 
 
 def balance_content(schedule: Schedule) -> Content:
-    sources = Sources(
-        current(schedule.nest, schedule.tensors), [x.contents for x in schedule.tensors]
-    )
-    trees = sources.trees()
-    plan = sources.plan(trees, 1, is_one_memory=False)
-    grid = max([plan.grid, *(held.home.layout.grid for held in plan.held.values())], key=math.prod)
-    if (places := math.prod(grid)) == 1:
+    nest = current(schedule.nest, schedule.tensors)
+    nest = copies.nest if (copies := unpacked(nest)) else nest
+    plan = lower(nest, 1, summaries_for(nest.statement, schedule.tensors))
+    if (places := plan.places) == 1:
         return Content(repr(schedule))
-    ledger, sheet = ledger_of(plan, trees), sheet_of(grid, sources.nest)
-    place = respace(np.arange(plan.points), plan.points, places)
-    loads = Loads(totals(place, ledger.products, places), *np.zeros((2, places)))
-    for messages in ledger.traffic:
+    grids = (plan.grid, *(home.layout.grid for home in plan.homes), (places,))
+    sheet, traffic = sheet_of(max(grids, key=math.prod), nest), messages_of(plan)
+    place = respace(plan.calls.point, plan.points, places)
+    loads = Loads(*np.zeros((3, places)))
+    for _, _, products in plan.frame.products(plan.calls):
+        loads.products[:] += totals(place, products, places)
+    for messages in traffic:
         loads.received[:] += totals(messages.destination, messages.size, places)
         loads.sent[:] += totals(messages.source, messages.size, places)
 
@@ -56,7 +58,7 @@ def balance_content(schedule: Schedule) -> Content:
             axes.set_title(title, loc="left")
         panels[0].set_ylabel("point")
 
-    count = sum(len(messages.size) for messages in ledger.traffic)
+    count = sum(len(messages.size) for messages in traffic)
     legend = f"{counted(count, 'message')}, {size_text(loads.sent.sum())} in all."
     if loads.products.any():
         legend += f" The busiest point has {imbalance_text(loads.products)} of the products."

@@ -11,7 +11,7 @@ from distal_legate.display import canvas
 from distal_legate.display.picture import Content, Table
 from distal_legate.display.text import counted, grid_text
 from distal_legate.notation.machine import Machine
-from distal_legate.planning.plan import machines_of
+from distal_legate.planning.devices import machines_of
 from distal_legate.scheduling.nest import Nest
 from distal_legate.storage.boxes import Floats, Ints
 

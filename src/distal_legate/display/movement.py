@@ -16,12 +16,9 @@ from distal_legate.display.picture import Content, Table
 from distal_legate.display.text import counted, label, size_text
 from distal_legate.display.traffic import Stream, pattern_of, streams_of
 from distal_legate.planning.cost import Messages
-from distal_legate.planning.packed.frames import frame_of, with_bundles
-from distal_legate.planning.packed.plan import plan_of
 from distal_legate.planning.plan import Plan, lower
 from distal_legate.scheduling.nest import Nest
 from distal_legate.storage.boxes import Ints, first_rows, ordinals
-from distal_legate.storage.packed.arrangement import is_arranged
 
 MOST_STEPS = 16
 _MOST_STREAMS = 8
@@ -72,9 +69,7 @@ def movement_content(schedule: Schedule, steps: Iterable[int] | None = None) -> 
 
 def _planned(nest: Nest) -> tuple[Plan, str]:
     """The plan that the cost is read from, and a note if it is one of several."""
-    if not any(map(is_arranged, nest.statement.operands)):
-        return lower(nest), ""
-    nest, note = with_bundles(nest), ""
+    note = ""
     if needs_check(nest.statement, nest.method):
         check = check_of(nest)
         nest = check.images[0].nest
@@ -83,8 +78,7 @@ def _planned(nest: Nest) -> tuple[Plan, str]:
                 f"\n(the symmetry is not proven, so {len(check.images)} mirror images are "
                 "computed and compared: this is the first)"
             )
-    frame = frame_of(nest)
-    return lower(frame.nest) if frame.is_direct else plan_of(frame).plan, note
+    return lower(nest), note
 
 
 def _first_steps(count: int, sheet: Sheet) -> list[int]:

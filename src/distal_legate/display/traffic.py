@@ -7,7 +7,8 @@ import numpy as np
 
 from distal_legate.display.ownership import owners_in
 from distal_legate.planning.cost import Messages, messages_of
-from distal_legate.planning.plan import Flow, Plan
+from distal_legate.planning.flows import Flow
+from distal_legate.planning.plan import Plan
 from distal_legate.storage.boxes import Ints
 
 
@@ -47,10 +48,10 @@ def streams_of(plan: Plan) -> list[Stream]:
     """The reads, the write, and the copying of the result to its replicas if it has any."""
     *traffic, refresh = messages_of(plan)
     streams = []
-    for flow, messages in zip((*plan.reads, plan.write), traffic, strict=True):
-        place = plan.place_of(flow)
+    for flow, messages in zip(plan.flows, traffic, strict=True):
+        place = flow.pieces.place
         epoch = flow.needs.epoch[flow.pieces.need][flow.pieces.holder != place]
-        step = epoch * flow.period + (flow.period - 1) * (flow is plan.write)
+        step = epoch * flow.period + (flow.period - 1 if messages.reduces else 0)
         streams.append(Stream(plan.statement.name_of(flow.use), flow, messages, step, place))
     if len(refresh.size):
         result, last = streams[-1], np.full(len(refresh.size), plan.steps - 1)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.compiler import processors
 from distal_legate.compiler.schedule import Schedule
-from distal_legate.compiler.sparse import choice
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.operands import is_sparse
 from distal_legate.einsum.problem import Problem
@@ -22,11 +22,12 @@ from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.index import printable
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Temporary, Use
-from distal_legate.planning import devices, gpu_programs
+from distal_legate.planning import devices
 from distal_legate.planning.cost import Cost, in_sequence
 from distal_legate.planning.iterations import iterations
 from distal_legate.planning.network import Network
-from distal_legate.planning.packed.frames import frame_of, with_bundles
+from distal_legate.planning.packed.frame import PackedFrame
+from distal_legate.planning.packed.frames import packed_frame
 from distal_legate.runtime import config
 from distal_legate.storage.packed.arrangement import is_arranged
 from distal_legate.tensor.creation import zeros
@@ -101,30 +102,13 @@ def _named(operands: Sequence[Any]) -> list[Placeholder]:
     return [named[id(x)] for x in operands]
 
 
-def _processors(schedule: Schedule) -> list[str]:
-    """Which kind, unless CPUs are all that there is and all that was asked for."""
-    nest, hardware = schedule.nest, config.hardware()
-    if not devices.uses_gpus(nest, hardware):
-        why = "" if hardware.has_cupy else ", since CuPy is not installed"
-        return [f"processors: CPUs{why}"] if hardware.gpus else []
-    if not hardware.gpus:
-        return ["processors: GPUs, of which this process has none"]
-    program = gpu_programs.for_gpus(nest, hardware)[1]
-    streams = not all(launch.on_gpus for launch in program.launches)
-    size = program.demand.size if program.demand else 0
-    return [
-        f"processors: GPUs, {size:.4g} bytes on the fullest{', streamed from the host' * streams}"
-    ]
-
-
 def _leaves(schedule: Schedule) -> list[str]:
     """The kernel that the model picks for each product on the first point, for C-order operands."""
     statement = schedule.nest.statement
     if statement.is_sparse:
-        return choice.described(schedule.nest, schedule.tensors, config.hardware())
+        return processors.described(schedule.nest, schedule.tensors, config.hardware())
     if any(map(is_arranged, statement.operands)):
-        frame = frame_of(with_bundles(schedule.nest))
-        if not frame.is_direct:
+        if isinstance(frame := packed_frame(schedule.nest), PackedFrame):
             return ["leaf: the dense leaves, on CPUs, with blocks unpacked as they are needed"]
         return _leaves(Schedule(frame.nest, frame.nest.statement.operands))
     block = {index: int(r.size[0]) for index, r in iterations(schedule.nest, 1).ranges.items()}
@@ -141,7 +125,7 @@ def _leaves(schedule: Schedule) -> list[str]:
         strides = np.cumprod([dtype.itemsize, *(stored[index] for index in axes[:0:-1])])[::-1]
         return axes, tuple(block[index] for index in axes), tuple(strides.tolist()[: len(axes)])
 
-    lines = _processors(schedule)
+    lines = processors.described(schedule.nest, schedule.tensors, config.hardware())
     for term, into, _ in statement.products():
         layouts = tuple(map(layout, (into, *(factor.source for factor in term.factors))))
         if on_gpus:

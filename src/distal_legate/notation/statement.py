@@ -148,8 +148,6 @@ class Statement:
     unproven: Symmetry = ()
     #: These stand in `sizes` for their members.
     bundles: tuple[Bundle, ...] = ()
-    #: Whether it has packed or cyclic tensors and the scheduler chose its loops.
-    is_automatic: bool = False
     #: What combines values along the indices that the target lacks, and so partial results too:
     #: add, multiply, minimum or maximum. Unless it is add, there is one term and beta is 0.
     operator: np.ufunc = np.add

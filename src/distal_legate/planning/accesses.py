@@ -7,6 +7,7 @@ import numpy as np
 
 from distal_legate.notation.dtypes import DType, working_dtype
 from distal_legate.notation.statement import Call, Source, Statement, Term, Use
+from distal_legate.storage.packed.arrangement import Arrangement
 
 
 class Target(NamedTuple):
@@ -17,10 +18,12 @@ class Target(NamedTuple):
     beta: complex
     #: Of its partial results.
     dtype: DType
+    #: If it is the diagonal of a packed or cyclic tensor: that tensor, and the use as written.
+    diagonal: tuple[Arrangement, Use] | None = None
 
     @property
     def overwrites(self) -> bool:
-        return self.beta == 0 and self.use.axes == self.use.indices
+        return self.beta == 0 and self.use.axes == self.use.indices and not self.diagonal
 
 
 def targets_of(statement: Statement) -> list[Target]:

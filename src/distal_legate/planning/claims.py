@@ -2,12 +2,27 @@
 
 import numpy as np
 
-from distal_legate.planning.launches import Claim, Program
+from distal_legate.planning.devices import Device
+from distal_legate.planning.launches import Claim, Demand, Program
+from distal_legate.planning.plan import Plan
 from distal_legate.storage.boxes import Boxes, Ints, row_keys, totals
 from distal_legate.storage.hardware import Hardware, respace
 
 
-def claims_of(program: Program, memories: Hardware, on_gpus: bool) -> dict[int, Claim]:
+def demand_of(plan: Plan, program: Program, device: Device, room: int) -> Demand:
+    """Of a program that runs on GPUs or through cuPyNumeric, with this room at each point."""
+    on_gpus, claims = device.on_gpus, _claims(program, device.memories, device.on_gpus)
+    if not plan.frame.is_delegated:
+        return Demand(on_gpus, claims, 0)
+    # cuPyNumeric copies a box that is part of a larger instance, and reduces into yet another.
+    claims = {n: Claim(key, 2 * size if on_gpus else size) for n, (key, size) in claims.items()}
+    largest = max(flow.bytes_of(flow.needs.boxes.volumes).max() for flow in plan.writes)
+    return Demand(
+        on_gpus, claims, int(2 * room + largest) * -(-plan.points // device.memories.ranks)
+    )
+
+
+def _claims(program: Program, memories: Hardware, on_gpus: bool) -> dict[int, Claim]:
     """Legion keeps an instance for each box that a memory has seen, and grows it for a larger."""
     seen: dict[int, list[Ints]] = {}
     for launch in program.launches:

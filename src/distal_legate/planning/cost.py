@@ -1,15 +1,16 @@
 """What a plan costs, read from its calls and its flows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from distal_legate.notation.index import distinct
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.accesses import functions_of
-from distal_legate.planning.footprint import resident_bytes, working_bytes
+from distal_legate.planning.devices import machines_of
+from distal_legate.planning.flows import Flow, WrittenFlow
+from distal_legate.planning.memory import resident_bytes, working_bytes
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import Plan
 from distal_legate.storage.boxes import Floats, Ints, Mask, row_keys, totals
@@ -48,29 +49,12 @@ class Messages:
     reduces: bool = False
 
 
-class Usage(NamedTuple):
-    """What a plan asks of its machine."""
-
-    #: At each point. The bytes are what its leaves read and write.
-    flops: Floats
-    touched: Floats
-    #: The bytes at each place.
-    held: Floats
-    traffic: list[Messages]
-
-
 def cost_of(plan: Plan, network: Network) -> Cost:
-    held = resident_bytes(plan) + working_bytes(plan)
-    usage = Usage(point_flops(plan), _touched_bytes(plan), held, messages_of(plan))
-    return priced(usage, plan.nodes, network)
-
-
-def priced(usage: Usage, nodes: int | None, network: Network) -> Cost:
-    flops, touched, held, traffic = usage
-    computing = np.maximum(flops / network.flop_rate, touched / network.memory_bandwidth)
+    flops, traffic = point_flops(plan), messages_of(plan)
+    computing = np.maximum(flops / network.flop_rate, _touched(plan) / network.memory_bandwidth)
     links = [(network, messages) for messages in traffic]
-    if nodes:
-        node = respace(np.arange(len(held)), len(held), nodes)
+    if nested := next((one for one in machines_of(plan.frame.nest) if one.each), None):
+        node = respace(np.arange(plan.places), plan.places, math.prod(nested.grid))
         levels = (zip((network, network.inner), _by_level(m, node), strict=True) for m in traffic)
         links = [link for level in levels for link in level]
     seconds = computing.max() + sum(
@@ -78,12 +62,18 @@ def priced(usage: Usage, nodes: int | None, network: Network) -> Cost:
     )
     return Cost(
         flops=round(flops.sum()),
-        bytes_moved=sum(round(messages.size.sum()) for messages in traffic),
+        bytes_moved=bytes_moved(plan),
         messages=sum(len(messages.size) for messages in traffic),
-        peak_bytes=round(held.max()),
+        peak_bytes=round((resident_bytes(plan) + working_bytes(plan)).max()),
         seconds=float(seconds),
         peak_flops=round(flops.max()),
     )
+
+
+def bytes_moved(plan: Plan) -> int:
+    """It lists no pieces, so it is much quicker than the whole cost."""
+    refreshed = sum(messages.size.sum() for messages in _refreshes(plan))
+    return round(sum(flow.bytes_moved for flow in plan.flows) + refreshed)
 
 
 def in_sequence(costs: Sequence[Cost], kept_bytes: int = 0) -> Cost:
@@ -97,34 +87,38 @@ def point_flops(plan: Plan) -> Floats:
     statement, calls = plan.statement, plan.calls
     flops = np.zeros(len(calls.step))
     started: set[Use | Temporary] = {statement.target} if statement.beta else set()
-    for term, into, once in statement.products():
-        indices = distinct((*into.indices, *term.indices))
-        adds = into in started or len(indices) > len(into.indices)
+    for term, into, count in plan.frame.products(calls):
+        adds = into in started or not set(term.indices) <= set(into.indices)
         started.add(into)
-        if all(statement.extents[index] for index in indices):
-            each = max(len(term.factors) - 1, 0) + adds
-            flops += each * calls.at_origin(once) * calls.counts(indices, np.float64)
-            for function in functions_of(term):
-                flops += calls.at_origin(once) * calls.counts(function.indices, np.float64)
+        flops += (max(len(term.factors) - 1, 0) + adds) * count
+        for function in functions_of(term):
+            flops += calls.counts(function.indices, float) * (count > 0)
     return totals(calls.point, flops, plan.points)
 
 
 def messages_of(plan: Plan) -> list[Messages]:
+    """Those of each flow, and then those that bring each target to its replicas."""
+    return [*map(_messages, plan.flows), *_refreshes(plan)]
+
+
+def _messages(flow: Flow) -> Messages:
+    pieces = flow.pieces
+    far, epoch = pieces.holder != pieces.place, flow.needs.epoch[pieces.need]
+    group = row_keys(c[far] for c in (epoch, pieces.holder, *pieces.boxes.columns))
+    holder, place, size = pieces.holder[far], pieces.place[far], pieces.boxes.volumes[far]
+    if isinstance(flow, WrittenFlow):
+        return Messages(place, holder, flow.bytes_of(size), group, reduces=True)
+    return Messages(holder, place, flow.bytes_of(size), group)
+
+
+def _refreshes(plan: Plan) -> list[Messages]:
     found = []
-    for flow in (*plan.reads, *plan.writes):
-        pieces, place = flow.pieces, plan.place_of(flow)
-        far = pieces.holder != place
-        epoch = flow.needs.epoch[pieces.need]
-        group = row_keys(c[far] for c in (epoch, pieces.holder, *pieces.boxes.columns))
-        ends = (place[far], pieces.holder[far])
-        size = plan.bytes_of(flow, pieces.boxes.volumes[far])
-        writes = flow.target is not None
-        found.append(Messages(*(ends if writes else ends[::-1]), size, group, writes))
-    for flow in plan.writes:
-        home, item = flow.home, plan.statement.operands[flow.use.slot].dtype.itemsize
+    for *_, dtype, home in (plan.arrays[flow.array] for flow in plan.writes if not flow.is_carry):
         copy = np.flatnonzero((home.tiles.volumes > 0) & ~home.is_original)
         first, replica = (respace(p, home.points, plan.places) for p in (home.original(copy), copy))
-        found.append(Messages(first, replica, home.tiles.volumes[copy] * float(item), first))
+        found.append(
+            Messages(first, replica, home.tiles.volumes[copy] * float(dtype.itemsize), first)
+        )
     return found
 
 
@@ -144,12 +138,9 @@ def _by_level(messages: Messages, node: Ints) -> tuple[Messages, Messages]:
     return part(crosses, root, messages.group), part(~crosses, gateway, visit)
 
 
-def _touched_bytes(plan: Plan) -> Floats:
-    """What each point's leaves read and write at the least."""
-    return sum(
-        (
-            totals(flow.needs.point, plan.bytes_of(flow, flow.needs.boxes.volumes), plan.points)
-            for flow in (*plan.reads, *plan.writes)
-        ),
-        np.zeros(plan.points),
-    )
+def _touched(plan: Plan) -> Floats:
+    """The bytes that each point's leaves read and write at the least."""
+    touched = np.zeros(plan.points)
+    for flow in plan.flows:
+        touched += totals(flow.needs.point, flow.bytes_of(flow.needs.boxes.volumes), plan.points)
+    return touched

@@ -55,10 +55,16 @@ class Iterations:
     step: Ints
     point: Ints
     ranges: dict[Index, Ranges]
+    #: The points' grid, with a last axis for the cores that share a parallel loop if there are any.
+    grid: tuple[int, ...]
+
+    @property
+    def points(self) -> int:
+        return math.prod(self.grid)
 
     def boxes(self, indices: tuple[Index, ...]) -> Boxes:
         """The box around each row's values of these indices."""
-        chosen = [self.ranges[index] for index in indices]
+        chosen = [self.ranges[index] for index in indices or (UNIT,)]
         return Boxes(
             np.stack([r.start for r in chosen], axis=1),
             np.stack([r.last for r in chosen], axis=1) + 1,
@@ -81,9 +87,9 @@ class Iterations:
 Locator: TypeAlias = Callable[[Position, Ints], Ints]
 
 
-def iterations(nest: Nest, lanes: int, locate: Locator | None = None) -> Iterations:
-    """`lanes` is the number of cores among which a point splits its parallel loop."""
-    extents = nest.extents
+def iterations(nest: Nest, processors: int, locate: Locator | None = None) -> Iterations:
+    """`processors` matters only to a parallel loop, which takes a point's share of them."""
+    extents, (grid, lanes) = nest.extents, nest.launch_grid(processors)
     shape = (*(extents[loop] for loop in nest.step_loops), *nest.grid, lanes)
     table = _Table(math.prod(shape))
     period = len(table.call)
@@ -112,7 +118,7 @@ def iterations(nest: Nest, lanes: int, locate: Locator | None = None) -> Iterati
                 _undo_position(table, relation, [extents[i] for i in relation.indices], locate)
     table.put(UNIT, 0, 1)
     step, point = np.divmod(table.call, math.prod(nest.grid) * lanes)
-    return Iterations(step, point, table.ranges)
+    return Iterations(step, point, table.ranges, grid)
 
 
 class _Table:

@@ -4,7 +4,7 @@ import enum
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Statement, Use
+from distal_legate.planning.accesses import Target
 from distal_legate.planning.iterations import Ranges
 from distal_legate.scheduling.nest import Method
 from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.storage.boxes import Boxes, Ints, Mask, ordinals
+from distal_legate.storage.sparse.trees import ArrayName
 
 
 class Mode(enum.Enum):
@@ -59,6 +61,13 @@ class Windows:
         )
 
     @property
+    def merged(self) -> "Windows":
+        """Of windows in one region: the one around each point's, with no shift."""
+        point, boxes = self.boxes.shifted(self.shift).bounding(self.point)
+        region = None if self.region is None else self.region[: len(point)]
+        return Windows(self.buffer, self.axes, point, boxes, np.zeros_like(boxes.lo), region)
+
+    @property
     def stored(self) -> Boxes:
         """The boxes in the buffer's own coordinates."""
         return self.boxes.shifted(self.shift)[:, list(self.axes)]
@@ -79,21 +88,38 @@ class Moves:
 
 
 @dataclass(frozen=True, eq=False)
-class LeafCalls:
-    """Row by row, the statement on these ranges. A point has one window for each use."""
+class Diagonals:
+    """The part of a packed target's diagonal that lies in each window is scaled by its beta."""
+
+    windows: Windows
+    target: Target
+
+
+#: What a leaf calls an array: a use for its values, or with a name, for a level's array.
+Key: TypeAlias = Use | tuple[Use, ArrayName]
+
+
+@dataclass(frozen=True, eq=False)
+class Calls:
+    """Row by row, the statement on these ranges. Each kind of storage has its kind of calls."""
 
     statement: Statement
     method: Method | None
     point: Ints
     ranges: dict[Index, Ranges]
-    windows: dict[Use, Windows]
+    #: A point has at most one for each, or several in one region if the tensor is packed.
+    windows: dict[Key, Windows]
     beta: complex
     #: The rows that are first to touch their part of the target, and so apply beta.
     first: Mask
     #: The bytes that a point has for temporaries, if an array library runs the leaf.
-    room: int = 0
+    room: int = field(default=0, kw_only=True)
     #: On a GPU, the argument of the launch that holds them.
-    workspace: int | None = None
+    workspace: int | None = field(default=None, kw_only=True)
+
+
+class LeafCalls(Calls):
+    """Those of the dense leaf."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,15 +139,13 @@ class Routine:
 
     regions: tuple[int, ...]
     function: Callable[..., object]
-    #: Whether it is given the library of its arrays first.
-    takes_library: bool = False
 
 
 @dataclass(eq=False)
 class Launch:
     grid: tuple[int, ...]
     regions: list[Region] = field(default_factory=list)
-    work: list[Moves | LeafCalls | Visits | Routine] = field(default_factory=list)
+    work: list[Moves | Calls | Diagonals | Visits | Routine] = field(default_factory=list)
     #: Other points are waiting for it, so it goes before other work that is ready.
     urgent: bool = False
     #: What profiles and timelines call it, if its work does not say.
@@ -140,7 +164,7 @@ class Launch:
     def purpose(self) -> tuple[str, str]:
         """A label, and whether the launch is there to "compute" or to "move"."""
         for work in self.work:
-            if isinstance(work, LeafCalls):
+            if isinstance(work, Calls):
                 return self.label or str(work.statement), "compute"
             if isinstance(work, Visits | Routine):
                 return self.label or getattr(work.function, "__name__", "function"), "compute"
@@ -241,8 +265,8 @@ class Stack:
     buffer: int
     height: int
 
-    def windows(self, slot: Ints, point: Ints, boxes: Boxes) -> Windows:
-        """Each box, at the start of its slot."""
-        shift = -boxes.lo
+    def windows(self, slot: Ints, point: Ints, boxes: Boxes, shift: Ints) -> Windows:
+        """Each box in its slot. `shift` takes it to its place in the first."""
+        shift = shift.copy()
         shift[:, 0] += slot * self.height
         return Windows(self.buffer, tuple(range(shift.shape[1])), point, boxes, shift)

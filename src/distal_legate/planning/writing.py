@@ -1,129 +1,101 @@
-"""How a point's results reach the target, with the target's old values scaled exactly once."""
+"""How a point's results reach a target, with the target's old values scaled exactly once."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from distal_legate.planning.accesses import Target
-from distal_legate.planning.launches import Launch, Mode, Moves, Program, Windows
-from distal_legate.planning.plan import Flow, Plan
-from distal_legate.storage.boxes import Boxes, Ints, Mask, first_rows, row_keys
+from distal_legate.planning.flows import WrittenFlow
+from distal_legate.planning.launches import Diagonals, Launch, Mode, Moves, Program, Windows
+from distal_legate.planning.plan import Plan
+from distal_legate.storage.boxes import Boxes, Mask, first_rows, row_keys
 from distal_legate.storage.hardware import respace
 
 
-def is_exclusive(plan: Plan, flow: Flow) -> bool:
-    """Whether no two points' boxes of a target overlap."""
-    needs = flow.needs
-    return int(needs.boxes.bounding(needs.point)[1].volumes.sum()) == _size(plan, flow)
+def is_in_place(flow: WrittenFlow, has_far_pieces: bool) -> bool:
+    return flow.is_kept or (flow.is_exclusive and not has_far_pieces)
 
 
-def is_rounded_early(plan: Plan, flow: Flow) -> bool:
-    """Whether parts of a sum would be rounded to the target's narrower type before adding."""
-    statement, target = plan.statement, flow.target
-    assert target is not None
-    stored = statement.operands[flow.use.slot].dtype
-    summed = [index for index in statement.indices if index not in flow.use.indices]
-    is_cut = any((plan.calls.ranges[i].size < statement.extents[i]).any() for i in summed)
-    # Integers that wrap early have the same sum.
-    return is_cut and stored != target.dtype and (stored.kind in "fc" or target.operator != np.add)
+class Writer:
+    """Gives each point its window of a target: in place, or else a box for partial results.
 
-
-class DirectWriter:
-    """Each point updates its own box of the target."""
-
-    def __init__(self, plan: Plan, flow: Flow, buffer: int) -> None:
-        assert flow.target is not None
-        calls, self._operator = plan.calls, flow.target.operator
-        self.period, self.beta = plan.steps, flow.target.beta
-        self._mode = _first_mode(flow.target)
-        point, boxes = flow.needs.boxes.bounding(flow.needs.point)
-        self._windows = Windows.in_place(buffer, flow.axes, point, boxes)
-        columns = [column for index in flow.indices for column in calls.ranges[index]]
-        self.first = _first_touches(plan, flow, columns, calls.counts(flow.indices))
-
-    def open(self, launch: Launch, step: int) -> Windows:
-        windows = launch.cover(self._windows, Mode.UPDATE if step else self._mode)
-        if step == 0 and not self.first.any():
-            launch.work.append(Moves(windows, None, self.beta, operator=self._operator))
-        return windows
-
-    def close(self, step: int) -> list[Launch]:
-        return []
-
-
-class ReducingWriter:
-    """Each point computes into a box of its own, and the owners add these up in a fixed order.
-
-    Legate's reduction privilege is slower, and adds in whichever order the points finish.
+    The owners add those up in a fixed order. Legate's reduction privilege is slower, and adds in
+    whichever order the points finish.
     """
-
-    beta: complex = 0
 
     def __init__(
-        self, plan: Plan, flow: Flow, buffer: int, program: Program, in_one_memory: bool
+        self, plan: Plan, flow: WrittenFlow, buffer: int, in_place: bool, program: Program
     ) -> None:
-        assert flow.target is not None
-        self._buffer, self._in_one_memory = buffer, in_one_memory
-        self._flow, self._target, calls = flow, flow.target, plan.calls
-        needs, pieces = flow.needs, flow.pieces
-        self._plan, self.period = plan, flow.period
-        stack = program.stack(plan.points, needs.boxes, flow.target.dtype)
-        self._partials = stack.windows(needs.point, needs.point, needs.boxes)
-        keys = calls.step // flow.period * plan.points + calls.point
-        need = np.searchsorted(needs.epoch * plan.points + needs.point, keys)
-        fills_its_box = calls.counts(flow.indices) == needs.boxes.volumes[need]
-        self.first = first_rows(keys) & fills_its_box.all()
-        self._first_piece = _first_touches(plan, flow, pieces.boxes.columns, pieces.boxes.volumes)
+        self.flow, self.in_place, self._plan, self._buffer = flow, in_place, plan, buffer
+        self.period = plan.steps if in_place else flow.period
+        self.beta = flow.target.beta if in_place else 0
+        self._mode, needs = Mode.WRITE if flow.target.overwrites else Mode.UPDATE, flow.needs
+        #: The calls that apply beta. If there are none, a window is scaled before any call.
+        self.first = np.zeros(len(plan.calls.step), bool)
+        if in_place:
+            self._windows = Windows.in_place(buffer, flow.axes, *needs.boxes.bounding(needs.point))
+            self.first[flow.rows] = self._first_in_place()
+        else:
+            stack = program.stack(plan.points, needs.gathered, flow.target.dtype)
+            self._windows = stack.windows(needs.point, needs.point, needs.boxes, needs.shift)
+            self.first[flow.rows] = flow.is_dense and self._first_in_epoch()
+            # They cover the target, so they tile it if the different ones add up to its size.
+            first, volumes = (
+                first_rows(row_keys(flow.pieces.boxes.columns)),
+                flow.pieces.boxes.volumes,
+            )
+            self._first_piece = first & (int(volumes[first].sum()) == math.prod(flow.shape))
 
     def open(self, launch: Launch, step: int) -> Windows:
         epoch, late = divmod(step, self.period)
-        partials = self._partials[self._flow.needs.epoch == epoch]
-        windows = launch.cover(partials, Mode.UPDATE if late else Mode.WRITE)
+        own, mode = self._windows, self._mode
+        if not self.in_place:
+            own, mode = own[self.flow.needs.epoch == epoch], Mode.WRITE
+        windows = launch.cover(own, Mode.UPDATE if late else mode)
         if not late and not self.first.any():
-            launch.work.append(Moves(windows, None, operator=self._target.operator))
+            launch.work.append(
+                Moves(windows.merged, None, self.beta, None, self.flow.target.operator)
+            )
         return windows
 
-    def close(self, step: int) -> list[Launch]:
-        """The launch that adds up the epoch that ends before this step, if one does."""
+    def close(self, step: int, in_one_memory: bool) -> list[Launch]:
+        """The launch that adds up the partial results of the epoch that ends before this step."""
         epoch, late = divmod(step, self.period)
-        if late:
+        if late or self.in_place:
             return []
-        plan, flow = self._plan, self._flow
-        home, pieces, (_, operator, beta, _) = flow.home, flow.pieces, self._target
+        flow, target = self.flow, self.flow.target
+        home, pieces, beta = flow.home, flow.pieces, 1 if target.diagonal else target.beta
         launch = Launch(home.layout.grid, urgent=True, label="add partial results")
-        mode = _first_mode(self._target) if epoch == 1 else Mode.UPDATE
-        tiles = launch.add(self._buffer, home.originals, mode)
-        if epoch == 1 and not self._first_piece.any():
-            _, owner, boxes = home.pieces(Boxes.whole(_shape(plan, flow)), flow.axes)
-            old = Windows.in_place(self._buffer, flow.axes, owner, boxes)
-            launch.work.append(Moves(launch.within(tiles, old), None, beta, operator=operator))
+        tiles = launch.add(self._buffer, home.originals, self._mode if epoch == 1 else Mode.UPDATE)
+        if epoch == 1 and target.beta != 1 and (target.diagonal or not self._first_piece.any()):
+            _, owner, boxes = home.pieces(Boxes.whole(flow.shape), flow.axes)
+            old = launch.within(tiles, Windows.in_place(self._buffer, flow.axes, owner, boxes))
+            scale = Moves(old, None, beta, None, target.operator)
+            launch.work.append(Diagonals(old, target) if target.diagonal else scale)
         rows = np.flatnonzero(flow.needs.epoch[pieces.need] == epoch - 1)
-        places = respace(np.arange(home.points), home.points, plan.places)
+        places = respace(np.arange(home.points), home.points, flow.places)
         owner, boxes = np.searchsorted(places, pieces.holder[rows]), pieces.boxes[rows]
         into = launch.within(tiles, Windows.in_place(self._buffer, flow.axes, owner, boxes))
-        parts = replace(self._partials[pieces.need[rows]], point=owner, boxes=boxes)
-        parts = launch.cover(parts, Mode.READ) if self._in_one_memory else launch.read_each(parts)
-        launch.work.append(Moves(into, parts, beta, self._first_piece[rows], operator))
+        parts = replace(self._windows[pieces.need[rows]], point=owner, boxes=boxes)
+        parts = launch.cover(parts, Mode.READ) if in_one_memory else launch.read_each(parts)
+        launch.work.append(Moves(into, parts, beta, self._first_piece[rows], target.operator))
         return [launch]
 
+    def _first_in_place(self) -> Mask:
+        """The first call on each part of the target, if any two parts are the same or disjoint."""
+        flow, calls = self.flow, self._plan.calls
+        if len(np.unique(calls.point[flow.rows])) == len(calls.point):
+            return np.ones(len(flow.rows), bool)
+        keys = row_keys(column for index in flow.indices for column in calls.ranges[index])
+        sizes, first = calls.counts(flow.indices), first_rows(keys[flow.rows])
+        # All calls together cover the target, though those that write in place may not.
+        totals = {int(sizes[first_rows(keys)].sum()), int(sizes[flow.rows][first].sum())}
+        return first & (totals == {math.prod(flow.shape)})
 
-def _first_touches(plan: Plan, flow: Flow, columns: list[Ints], sizes: Ints) -> Mask:
-    """Of rows that cover the target, those that are first to touch their part of it.
-
-    None is marked unless any two parts are the same or disjoint. The target is then scaled apart.
-    """
-    first = first_rows(row_keys(columns))
-    return first & (int(sizes[first].sum()) == _size(plan, flow))
-
-
-def _first_mode(target: Target) -> Mode:
-    return Mode.WRITE if target.overwrites else Mode.UPDATE
-
-
-def _shape(plan: Plan, flow: Flow) -> tuple[int, ...]:
-    return tuple(plan.statement.extents.get(index, 1) for index in flow.indices)
-
-
-def _size(plan: Plan, flow: Flow) -> int:
-    return math.prod(_shape(plan, flow))
+    def _first_in_epoch(self) -> Mask:
+        """Each point's first call in an epoch, if every call fills its box."""
+        flow, calls, needs = self.flow, self._plan.calls, self.flow.needs
+        keys = (calls.step // flow.period * calls.points + calls.point)[flow.rows]
+        need = np.searchsorted(needs.epoch * calls.points + needs.point, keys)
+        fills_its_box = calls.counts(flow.indices)[flow.rows] == needs.boxes.volumes[need]
+        return first_rows(keys) & fills_its_box.all()

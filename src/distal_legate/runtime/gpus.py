@@ -3,8 +3,6 @@
 import warnings
 
 from distal_legate.notation.machine import Kind
-from distal_legate.planning.gpu_programs import fits
-from distal_legate.planning.launches import Program
 from distal_legate.runtime import config
 from distal_legate.scheduling.nest import Method
 from distal_legate.scheduling.substitution import CUPYNUMERIC
@@ -32,10 +30,10 @@ def check(kind: Kind | None, hardware: Hardware, method: Method | None = None) -
             warnings.warn(f"{_NO_CUPY} Running on CPUs, as with --gpus 0.", stacklevel=1)
 
 
-def check_fits(program: Program, hardware: Hardware) -> None:
-    if program.demand and not fits(program, hardware):
+def check_fits(size: int, hardware: Hardware) -> None:
+    if size > hardware.framebuffer:
         raise MemoryError(
-            f"The statement needs {program.demand.size / _MIB:,.0f} MiB on a GPU even with its "
+            f"The statement needs {size / _MIB:,.0f} MiB on a GPU even with its "
             f"tensors left on the host, and a plan may take {hardware.framebuffer / _MIB:,.0f} MiB "
             "there. Split its loops and communicate the tensors inside them, raise --fbmem, or "
             'use a machine of kind "cpu".'

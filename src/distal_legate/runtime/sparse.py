@@ -14,6 +14,7 @@ from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.launcher import HostBuffer
 from distal_legate.storage.homes import Home
 from distal_legate.storage.sparse.packing import Packing, pack
+from distal_legate.storage.sparse.summary import Summary
 from distal_legate.storage.sparse.trees import ArrayName, Coordinates, Forest, Trees
 
 
@@ -86,6 +87,11 @@ class Pattern:
             for depth, extent in enumerate(self.forest.extents)
         )
         return Trees(self.forest, tuple(levels))
+
+    def summary(self) -> Summary:
+        return Summary(
+            self.forest, self.sizes, self.trees, lambda forest: self.repacked(forest)[0].summary()
+        )
 
     def coordinates(self) -> list[NDArray[Any]]:
         """An array for each axis, which must not be changed."""

@@ -1,6 +1,6 @@
 """What one point of a launch does, given its tiles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,13 +9,33 @@ import numpy as np
 from distal_legate.leaves.dense.conversion import accumulate
 from distal_legate.leaves.dense.product import Labelled
 from distal_legate.leaves.gpu.leaf import ArrayLeaf
+from distal_legate.leaves.gpu.sparse.scatter import scatter
+from distal_legate.leaves.gpu.sparse.union import unite
 from distal_legate.leaves.gpu.strided import Library, Strided
 from distal_legate.leaves.leaf import Leaf
+from distal_legate.leaves.packed.blocks import Blocks
+from distal_legate.leaves.packed.transfer import Held, starts_of
+from distal_legate.leaves.sparse.assemble import AssemblyLeaf
+from distal_legate.leaves.sparse.blocks import Block, turns_of
+from distal_legate.leaves.sparse.scatter import ScatterLeaf
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.identities import identity_of
+from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.iterations import UNIT, as_range
-from distal_legate.planning.launches import Launch, LeafCalls, Moves, Routine, Visits, Windows
+from distal_legate.planning.launches import (
+    Calls,
+    Diagonals,
+    Launch,
+    LeafCalls,
+    Moves,
+    Routine,
+    Visits,
+    Windows,
+)
+from distal_legate.planning.packed.frame import BlockCalls
+from distal_legate.planning.sparse.frame import TreeCalls
+from distal_legate.runtime import config
 
 
 class Tile(NamedTuple):
@@ -42,8 +62,14 @@ def actions_of(launch: Launch, point: int, library: Library | None = None) -> li
             case LeafCalls():
                 window = partial(Window, xp=library.xp if library else np)
                 actions.append(leaf_calls(work, point, window, partial(_leaf, work, library)))
+            case BlockCalls():
+                actions.append(_block_calls(work, point))
+            case TreeCalls():
+                actions.append(_tree_calls(work, point, library))
+            case Diagonals():
+                actions += [_diagonal(work, row) for row in _rows(work.windows, point)]
             case Routine():
-                actions.append(_routine(work, launch, point, library))
+                actions.append(_routine(work, launch, point))
     return actions
 
 
@@ -112,10 +138,27 @@ def _accumulate(algebra: Strided, out: Array, values: Array | None, beta: comple
 def _leaf(calls: LeafCalls, library: Library | None, tiles: Sequence[Tile]) -> Callable[..., Leaf]:
     if library is None:
         return Leaf
+    return partial(ArrayLeaf, algebra=Strided(library, _workspace(calls, tiles)), room=calls.room)
+
+
+def _workspace(calls: Calls, tiles: Sequence[Tile]) -> Array:
     assert calls.workspace is not None
     slot = tiles[calls.workspace].array
-    algebra = Strided(library, slot[(0,) * (slot.ndim - 1)])
-    return partial(ArrayLeaf, algebra=algebra, room=calls.room)
+    return slot[(0,) * (slot.ndim - 1)]
+
+
+def _diagonal(diagonals: Diagonals, row: int) -> Action:
+    window, (_, operator, beta, _, written) = Window(diagonals.windows, row), diagonals.target
+    assert written is not None
+    stored, use = written
+
+    def run(tiles: Sequence[Tile], tune: int) -> None:
+        tile = window.view(tiles)
+        values = tile[mask := stored.on_diagonal(use.axes, window.lo, tile.shape)]
+        (accumulate if operator is np.add else partial(_combine, np, operator))(values, None, beta)
+        tile[mask] = values
+
+    return run
 
 
 def _visit(visits: Visits, row: int) -> Action:
@@ -127,12 +170,10 @@ def _visit(visits: Visits, row: int) -> Action:
     return run
 
 
-def _routine(routine: Routine, launch: Launch, point: int, library: Library | None) -> Action:
+def _routine(routine: Routine, launch: Launch, point: int) -> Action:
     boxes = [launch.regions[region].boxes[point] for region in routine.regions]
     ends = [list(zip(box.lo.tolist(), box.hi.tolist(), strict=True)) for box in boxes]
     regions, function = routine.regions, routine.function
-    if routine.takes_library:
-        function = partial(function, library)
 
     def view(tile: Tile, box: list[tuple[int, int]]) -> Array | None:
         if any(hi <= lo for lo, hi in box):
@@ -153,11 +194,9 @@ def leaf_calls(
     leaf_for: Callable[[Sequence[Any]], Callable[..., Leaf]],
 ) -> Action:
     """`leaf_for(tiles)` gives the class of the leaves."""
-    statement, method, beta = calls.statement, calls.method, calls.beta
+    statement, method = calls.statement, calls.method
     windows = {use: window(w, row) for use, w in calls.windows.items() for row in _rows(w, point)}
-    rows = np.flatnonzero(calls.point == point)
-    indices, firsts = list(calls.ranges), calls.first[rows]
-    table = np.array([ranges.take(rows) for ranges in calls.ranges.values()]).transpose(2, 0, 1)
+    boxes = _boxes(calls, point)
     products = [
         (once, term.uses) for term, _, once in statement.products() if not statement.is_empty(term)
     ]
@@ -166,8 +205,7 @@ def leaf_calls(
 
     def run(tiles: Sequence[Tile], tune: int) -> None:
         leaf = leaf_for(tiles)
-        for row, first in zip(table, firsts, strict=True):
-            ranges = dict(zip(indices, map(as_range, row.tolist()), strict=True))
+        for ranges, beta in boxes():
             at_origin = frozenset(index for index, values in ranges.items() if values.start == 0)
             uses = {use for once, sources in products if once <= at_origin for use in sources}
             arrays: dict[Use | Temporary, Array] = {}
@@ -175,6 +213,60 @@ def leaf_calls(
                 view = windows[use].view(tiles, [ranges[index] for index in use.indices or (UNIT,)])
                 arrays[use] = view if use.indices else view[0, ...]
             extents = {index: len(values) for index, values in ranges.items()}
-            leaf(statement, method, tune, arrays, extents, at_origin).run(beta if first else 1)
+            leaf(statement, method, tune, arrays, extents, at_origin).run(beta)
 
     return run
+
+
+def _block_calls(calls: BlockCalls, point: int) -> Action:
+    frame, boxes, windows = calls.frame, _boxes(calls, point), {}
+    for use, view in frame.views.items():
+        if use in calls.windows and (rows := calls.windows[use].point == point).any():
+            own = calls.windows[use][rows]
+            around = Window(own.merged, 0)
+            windows[use] = around, starts_of(view, own.boxes.lo, own.shift - around.lo)
+
+    def run(tiles: Sequence[Tile], tune: int) -> None:
+        held = {use: Held(one.view(tiles), starts) for use, (one, starts) in windows.items()}
+        blocks = Blocks(frame, held, tune)
+        for box, beta in boxes() if calls.statement.target in held else ():
+            blocks.run(box, beta)
+
+    return run
+
+
+def _tree_calls(calls: TreeCalls, point: int, library: Library | None) -> Action:
+    walk, assembler, xp = calls.walk, calls.table.assembler, library.xp if library else np
+    windows = {
+        key: Window(w, row, xp) for key, w in calls.windows.items() for row in _rows(w, point)
+    }
+    turns, memory = turns_of(calls, point), config.hardware().memory
+    leaf = (
+        AssemblyLeaf(walk, assembler, calls.table.assembly, memory)
+        if assembler
+        else ScatterLeaf(walk)
+    )
+
+    def run(tiles: Sequence[Tile], tune: int) -> None:
+        if not turns:
+            return
+        blocks = {key: Block(window.view(tiles), window.lo) for key, window in windows.items()}
+        if library is None:
+            leaf.run(turns, blocks)
+        elif assembler:
+            unite(library, calls, turns, blocks, _workspace(calls, tiles))
+        else:
+            scatter(library, walk, turns, blocks)
+
+    return run
+
+
+def _boxes(calls: Calls, point: int) -> Callable[[], Iterator[tuple[dict[Index, range], complex]]]:
+    """Gives the ranges and the beta of each of a point's calls. There may be millions."""
+    rows = np.flatnonzero(calls.point == point)
+    indices, firsts, beta = list(calls.ranges), calls.first[rows], calls.beta
+    table = np.array([ranges.take(rows) for ranges in calls.ranges.values()]).transpose(2, 0, 1)
+    return lambda: (
+        (dict(zip(indices, map(as_range, row.tolist()), strict=True)), beta if first else 1)
+        for row, first in zip(table, firsts, strict=True)
+    )

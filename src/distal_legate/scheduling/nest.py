@@ -36,6 +36,8 @@ class Nest:
     method: Method | None = None
     #: Where operands that have no distribution of their own are to live.
     placed: tuple[tuple[int, Distribution], ...] = ()
+    #: Whether cuts move to where they share out the unique part of a packed target evenly.
+    is_balanced: bool = False
 
     @classmethod
     def of(cls, statement: Statement) -> "Nest":
@@ -65,8 +67,6 @@ class Nest:
     @cached_property
     def step_loops(self) -> tuple[Index, ...]:
         """The sequential loops around the leaf. All loops inside them run in one leaf call."""
-        if self.statement.is_sparse:  # its points fetch all that they need at once
-            return ()
         if self.statement.others:  # its leaf overwrites them
             return ()
         depth = max((self.loops.index(loop) + 1 for _, loop in self.communicated), default=0)

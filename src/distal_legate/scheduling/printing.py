@@ -30,6 +30,8 @@ def schedule_text(nest: Nest) -> str:
     lines = [nest_text(nest)]
     if nest.relations:
         lines.append(f"where {'; '.join(map(str, nest.relations))}")
+    if nest.is_balanced:
+        lines.append("with cuts that balance the unique part")
     if nest.machine:
         lines.append(f"on {nest.machine}")
     return printable("\n".join(lines))

@@ -119,13 +119,47 @@ class Home:
         return list(zip(self.layout.rules, grid, np.unravel_index(point, grid), strict=True))
 
 
-#: The home of an operand that every rank has on its host. It holds nothing.
+#: The home of an array that is local, or that nothing reads. It holds nothing.
 NOWHERE = Home(Layout((1,), (Fixed(0),)), (0,))
 
 
 @lru_cache(maxsize=256)
 def home_of(layout: Layout, shape: tuple[int, ...]) -> Home:
     return Home(layout, shape or (1,))
+
+
+@dataclass(frozen=True)
+class Slabs(Home):
+    """A home whose tiles are any ranges of one axis."""
+
+    axis: int = 0
+    spans: tuple[tuple[int, int], ...] = ()
+
+    @cached_property
+    def tiles(self) -> Boxes:
+        tiles = Boxes.whole(self.shape, self.points)
+        tiles.lo[:, self.axis], tiles.hi[:, self.axis] = np.array(self.spans, np.int64).T
+        return tiles
+
+
+def slabs_near(
+    wanted: Boxes, shape: tuple[int, ...], axis: int = 0, layout: Layout | None = None
+) -> Slabs:
+    """Slabs that cover a shape once, each starting where a point's wanted box does.
+
+    Of two points whose boxes overlap, the later has the overlap. Replicas want the same box.
+    """
+    layout = layout or Layout((len(wanted),), (Partitioned(axis),))
+    original = Home(layout, (1,) * 64).original(np.arange(len(wanted)))
+    lo, hi = wanted.lo[:, axis], wanted.hi[:, axis]
+    owners = np.flatnonzero((wanted.volumes > 0) & (original == np.arange(len(wanted))))
+    if not len(owners):
+        owners = np.flatnonzero(Home(layout, (1,) * 64).is_original)[:1]
+    owners = owners[np.lexsort([hi[owners], lo[owners]])]
+    spans = np.zeros((len(wanted), 2), np.int64)
+    edges = np.array([0, *lo[owners[1:]], shape[axis]])
+    spans[owners] = np.stack([edges[:-1], edges[1:]], axis=1)
+    return Slabs(layout, shape, axis, tuple(map(tuple, spans[original].tolist())))
 
 
 def spread_layout(shape: tuple[int, ...], points: int) -> Layout:

@@ -12,9 +12,9 @@ from distal_legate.leaves.packed.transfer import Held, transfer
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.index import Index
 from distal_legate.notation.symmetry import Symmetry
-from distal_legate.planning.packed.frames import Lookup, View
 from distal_legate.storage.packed.arrangement import Arrangement
 from distal_legate.storage.packed.orders import Order, order_of
+from distal_legate.storage.packed.storage import Lookup, View
 
 _SLAB = 1 << 18
 

@@ -8,10 +8,9 @@ from distal_legate.compiler.automatic.commands import distributed
 from distal_legate.compiler.automatic.estimates import Cuts, Estimator
 from distal_legate.compiler.automatic.grids import Grid
 from distal_legate.compiler.schedule import Schedule
-from distal_legate.planning.cost import cost_of
-from distal_legate.planning.network import Network
-from distal_legate.planning.packed.frames import Frame, frame_of
-from distal_legate.planning.packed.plan import plan_of
+from distal_legate.planning.cost import bytes_moved
+from distal_legate.planning.packed.frame import PackedFrame
+from distal_legate.planning.plan import lower
 
 #: What unpacking or packing a byte adds to reading it.
 _UNPACKING_SECONDS = 1e-10
@@ -21,7 +20,7 @@ _MOST_OPTIONS = 4
 class FrameJudge:
     """Of its scores, less is better."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: PackedFrame) -> None:
         self.frame, self.estimator = frame, Estimator(frame.nest.statement)
 
     def shared(self, cuts: Cuts) -> tuple[int, float]:
@@ -53,8 +52,4 @@ class FrameJudge:
             found += [grid for grid in still if math.prod(n for _, n in grid) == points]
         ranks = {grid: self.apart(grids.cuts_of(grid))[:2] for grid in found}
         balanced = (grid for grid, rank in ranks.items() if rank == min(ranks.values()))
-        return [min(balanced, key=lambda grid: _traffic(distributed(start, grid)))]
-
-
-def _traffic(schedule: Schedule) -> int:
-    return cost_of(plan_of(frame_of(schedule.nest)).plan, Network()).bytes_moved
+        return [min(balanced, key=lambda grid: bytes_moved(lower(distributed(start, grid).nest)))]

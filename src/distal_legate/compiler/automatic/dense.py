@@ -6,9 +6,10 @@ from distal_legate.compiler.automatic import grids
 from distal_legate.compiler.automatic.commands import distributed
 from distal_legate.compiler.automatic.estimates import IDLE_SHARE, Cuts, Estimator
 from distal_legate.compiler.automatic.grids import Grid, cuts_of
-from distal_legate.compiler.automatic.traffic import launch_traffic
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.notation.statement import Statement
+from distal_legate.planning.cost import bytes_moved
+from distal_legate.planning.plan import lower
 
 _MOST_FACTORINGS = 6
 #: Bounds the search of smaller grids, each of which costs about the square of the indices.
@@ -27,7 +28,7 @@ class DenseJudge:
         """In order of their traffic from where the operands live."""
         found = _balanced(self.estimator, points)
         if any(operand.distribution for operand in start.nest.statement.operands):
-            found.sort(key=lambda grid: launch_traffic(distributed(start, grid).nest))
+            found.sort(key=lambda grid: bytes_moved(lower(distributed(start, grid).nest)))
         return found
 
 

@@ -12,11 +12,12 @@ from distal_legate.compiler.automatic.grids import Grid, cuts_of
 from distal_legate.compiler.automatic.sparse import sparse_schedule
 from distal_legate.compiler.automatic.streaming import streamed
 from distal_legate.compiler.schedule import Schedule
-from distal_legate.compiler.sparse.choice import runs_on_gpus
+from distal_legate.compiler.sparse.kernel import planned
+from distal_legate.compiler.unpacking import unpacked
 from distal_legate.notation.machine import Kind, Machine
-from distal_legate.planning.devices import kind_of, memories_of
-from distal_legate.planning.packed.frames import frame_of, with_bundles
-from distal_legate.planning.plan import machines_of
+from distal_legate.planning.devices import Device, kind_of, machines_of
+from distal_legate.planning.packed.frame import PackedFrame
+from distal_legate.planning.packed.frames import packed_frame
 from distal_legate.runtime import config
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
@@ -33,6 +34,9 @@ def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
     By default that is the largest machine that an operand lives on, or else the hardware.
     """
     hardware = config.hardware()
+    if copies := unpacked(schedule.nest):
+        chosen = _sparse(Schedule(copies.nest, schedule.tensors), machine, hardware)
+        return Schedule(replace(chosen.nest, statement=schedule.nest.statement), schedule.tensors)
     if schedule.nest.statement.is_sparse:
         return _sparse(schedule, machine, hardware)
     return Schedule(_scheduled(schedule.nest, machine, hardware), schedule.tensors)
@@ -42,9 +46,10 @@ def _sparse(schedule: Schedule, machine: Machine | None, hardware: Hardware) -> 
     """With a point for each GPU, if the statement then runs on them."""
     nest, kind = schedule.nest, kind_of(schedule.nest, machine)
     if hardware.gpus and hardware.prefers_gpus(kind):
-        points = _points(nest, machine, memories_of(hardware)) or 1
+        points = _points(nest, machine, Device.gpus(hardware).memories) or 1
         chosen = _of_kind(sparse_schedule(schedule, points, hardware), kind)
-        if runs_on_gpus(chosen.nest, chosen.tensors, hardware):
+        contents = [x.contents if x.format else None for x in chosen.tensors]
+        if not planned(chosen.nest, contents, hardware).obstacle:
             return chosen
     return _of_kind(sparse_schedule(schedule, _points(nest, machine, hardware), hardware), kind)
 
@@ -77,12 +82,14 @@ def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
 
 
 def _arranged(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
-    nest = with_bundles(replace(nest, statement=replace(nest.statement, is_automatic=True)))
-    frame, operands = frame_of(nest), nest.statement.operands
-    if frame.is_direct:
-        chosen = replace(_scheduled(frame.nest, machine, hardware), statement=nest.statement)
+    operands = nest.statement.operands
+    nest = Schedule(nest, operands).merge_groups().nest
+    nest = nest if callable(nest.method) else precompute_pairs(nest)
+    if isinstance(frame := packed_frame(nest), PackedFrame):
+        start = Schedule(nest, operands).balance() if frame.chains else Schedule(nest, operands)
+        chosen = _on_cpus(start, FrameJudge(frame), machine, hardware)
     else:
-        chosen = _on_cpus(Schedule(nest, operands), FrameJudge(frame), machine, hardware)
+        chosen = replace(_scheduled(frame.nest, machine, hardware), statement=nest.statement)
     return _of_kind(Schedule(chosen, operands), machine.kind if machine else None).nest
 
 

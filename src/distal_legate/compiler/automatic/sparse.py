@@ -2,24 +2,29 @@
 
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from distal_legate.compiler.automatic.commands import distributed, new_loops
 from distal_legate.compiler.automatic.estimates import worthwhile_points
+from distal_legate.compiler.compilation import nest_cost
 from distal_legate.compiler.schedule import Schedule
-from distal_legate.compiler.sparse.sources import Sources
+from distal_legate.compiler.sparse.patterns import summaries_for
 from distal_legate.notation.distribution import Partitioned, Shared
 from distal_legate.notation.expression import Access
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Statement, Use
 from distal_legate.planning.network import Network
-from distal_legate.planning.sparse.calls import calls_of, work_of
-from distal_legate.planning.sparse.cost import products_of
+from distal_legate.planning.sparse.calls import work_of
+from distal_legate.planning.sparse.frame import sparse_frame
 from distal_legate.planning.sparse.ordering import without_beta
 from distal_legate.scheduling.nest import Nest
+from distal_legate.storage.boxes import totals
 from distal_legate.storage.hardware import Hardware
+from distal_legate.storage.sparse.summary import Summary
 
 #: One core's time for a stored value, and for each further product that it takes part in.
 _VALUE_SECONDS, _PRODUCT_SECONDS = 1.5e-9, 2e-10
@@ -56,8 +61,12 @@ def _chosen(schedule: Schedule, points: int | None, hardware: Hardware) -> Sched
     if not others:
         return first
 
+    patterns = summaries_for(schedule.nest.statement, schedule.tensors)
+
     def score(option: Schedule) -> float:
-        return _busiest(option, points) if is_shared else option.cost(Network()).seconds
+        if is_shared:
+            return _busiest(option.nest, patterns, points)
+        return nest_cost(option.nest, patterns, Network()).seconds
 
     scores = [score(first) / _ROWS_ADVANTAGE, *map(score, others)]
     return [first, *others][scores.index(min(scores))]
@@ -117,14 +126,11 @@ def _seconds(schedule: Schedule) -> float:
     return seconds
 
 
-def _busiest(schedule: Schedule, points: int) -> float:
+def _busiest(nest: Nest, patterns: Mapping[int, Summary], points: int) -> float:
     """The most work at one point."""
-    sources = Sources(schedule.nest, [x.contents for x in schedule.tensors])
-    nest, trees, work = sources.nest, sources.trees(), [0.0] * points
-    lanes = points if nest.parallel else 1
-    for call in calls_of(nest, lanes, trees, None, sources.ordering.merged is not None):
-        terms = (nest.statement.terms[number] for number in call.terms)
-        products = sum(products_of(nest.statement, term, call, trees) for term in terms)
-        values = sum(len(range(*window.spans[-1])) for window in call.windows.values())
-        work[call.point] += products * (work_of(call.windows.values()) + 1) / (values + 1)
-    return max(work)
+    calls = (frame := sparse_frame(nest, patterns)).calls(points)
+    products = sum((count for _, _, count in frame.products(calls)), np.zeros(len(calls.each)))
+    windows = [call.windows.values() for call in calls.each]
+    values = np.array([sum(len(range(*one.spans[-1])) for one in own) for own in windows])
+    work = products * (np.array([*map(work_of, windows)]) + 1) / (values + 1)
+    return float(totals(calls.point, work, points).max())

@@ -6,7 +6,8 @@ from distal_legate.compiler.automatic.commands import new_loops
 from distal_legate.compiler.automatic.estimates import Cuts, Estimator
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.notation.index import Index
-from distal_legate.planning.gpu_programs import fits, for_gpus, workspace_on_a_gpu
+from distal_legate.planning.devices import Device
+from distal_legate.planning.lowering import lowering_of
 from distal_legate.storage.hardware import Hardware
 
 #: Each chunk is several launches, all of which are planned beforehand.
@@ -19,7 +20,7 @@ def streamed(schedule: Schedule, cuts: Cuts, hardware: Hardware) -> Schedule:
     If none do, it is left as it is, and compiling it says how much it needs.
     """
     nest, estimator = schedule.nest, Estimator(schedule.nest.statement)
-    room = hardware.framebuffer - workspace_on_a_gpu(hardware.framebuffer)
+    room = hardware.framebuffer - Device.gpus(hardware).most_room
     sharing = -(-math.prod(nest.grid) // hardware.gpus)
 
     def held(chunks: Cuts) -> int:
@@ -29,7 +30,7 @@ def streamed(schedule: Schedule, cuts: Cuts, hardware: Hardware) -> Schedule:
         return sharing * (estimator.box_bytes(nest.statement.target, total) + 2 * reads)
 
     def is_small_enough(candidate: Schedule) -> bool:
-        return fits(for_gpus(candidate.nest, hardware)[1], hardware)
+        return lowering_of(candidate.nest, hardware).gpu_bytes <= hardware.framebuffer
 
     chunks = dict.fromkeys(nest.statement.indices, 1)
     if nest.statement.others or is_small_enough(schedule):

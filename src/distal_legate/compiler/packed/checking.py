@@ -126,7 +126,7 @@ def _copy(into: Operand, source: Operand, sign: int, points: int) -> Nest:
     axes = tuple(Index(f"i{axis}") for axis in range(len(into.shape)))
     terms, sizes = (Term(sign, (Factor(Use(1, axes)),)),), tuple(zip(axes, into.shape, strict=True))
     copy = Statement((into, source), Use(TARGET, axes), 0, terms, sizes, into.dtype)
-    nest = with_bundles(Nest.of(replace(copy, is_automatic=True)))
+    nest = with_bundles(replace(Nest.of(copy), is_balanced=True))
     # The comparison runs on CPUs, and this copy has no chunks in which to pass through a GPU.
     machine = Machine(points, kind="cpu")
     return divide_and_distribute(nest, nest.loops[0], Index("o"), Index("i"), machine)

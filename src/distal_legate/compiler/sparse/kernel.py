@@ -1,41 +1,58 @@
-"""Runs a sparse statement on the patterns that its tensors have."""
+"""Runs a sparse statement on the patterns that its tensors have, with one plan while those stay."""
 
+import weakref
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from distal_legate.compiler.sparse.choice import chosen
-from distal_legate.compiler.sparse.sources import Sources
+from distal_legate.compiler.kernel import check_agreed
+from distal_legate.compiler.sparse.patterns import sparse_slots, summaries_of
+from distal_legate.compiler.sparse.results import Planned
 from distal_legate.notation.statement import TARGET, Use
-from distal_legate.planning.devices import uses_gpus
 from distal_legate.runtime import access, config
 from distal_legate.runtime.sparse import SparseContents
 from distal_legate.scheduling.nest import Nest
+from distal_legate.storage.hardware import Hardware
 from distal_legate.storage.sparse.trees import Forest
 
 
 class SparseKernel:
-    """Call it to run the statement on the patterns and values that its tensors then have."""
-
     def __init__(self, nest: Nest) -> None:
-        self._nest = nest
-        self._wants_gpus = uses_gpus(nest, config.hardware())
+        self._nest, self._slots = nest, sparse_slots(nest.statement)
+        self._last: tuple[object, Planned] | None = None
 
     def __call__(self, *contents: Any) -> None:
         """Launches and returns, though a result with a new pattern waits until that is counted."""
-        statement, target = self._nest.statement, contents[TARGET]
-        if 0 in target.shape:
+        if 0 in (target := contents[TARGET]).shape:
             return
         access.legate()
-        sources = Sources(self._nest, contents)
-        planned = chosen(sources, config.hardware(), self._wants_gpus).planned
-        computed = sources.nest.statement.operands[TARGET]
+        patterns = [weakref.ref(contents[slot].pattern) for slot in self._slots]
+        if self._last is None or self._last[0] != patterns:
+            check_agreed(self._nest)
+            self._last = patterns, planned(self._nest, contents, config.hardware())
+        plan = self._last[1]
+        computed = plan.walk.statement.operands[TARGET]
         if computed.format and computed.shape != target.shape:
             diagonal = SparseContents(Forest.uncut(computed.shape, computed.format), target.dtype)
-            planned.run(sources, diagonal)
-            _replace_diagonal(target, statement.target, diagonal)
+            plan.run(contents, diagonal)
+            _replace_diagonal(target, self._nest.statement.target, diagonal)
         else:
-            planned.run(sources, target)
+            plan.run(contents, target)
+
+
+def planned(nest: Nest, contents: Sequence[Any], hardware: Hardware) -> Planned:
+    patterns = (weakref.ref(contents[slot].pattern) for slot in sparse_slots(nest.statement))
+    if not (known := _known(nest, hardware, *patterns)):
+        known.append(Planned(nest, summaries_of(nest.statement, contents), hardware))
+    return known[0]
+
+
+@lru_cache(maxsize=256)
+def _known(*key: object) -> list[Planned]:
+    """A place for a plan, whose key keeps no pattern alive."""
+    return []
 
 
 def _replace_diagonal(target: SparseContents, use: Use, diagonal: SparseContents) -> None:

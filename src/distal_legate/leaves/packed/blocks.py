@@ -15,7 +15,7 @@ from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.footprint import REUSED_BLOCK_BYTES
-from distal_legate.planning.packed.frames import Frame
+from distal_legate.planning.packed.frame import PackedFrame
 from distal_legate.storage.packed.orders import multiplicities
 
 #: An unpacked block stays in the last cache, unless each of its values is used `MUCH_REUSE` times.
@@ -28,9 +28,9 @@ _local = threading.local()
 
 
 class Blocks:
-    def __init__(self, frame: Frame, held: Mapping[Use, Held], tune: int) -> None:
+    def __init__(self, frame: PackedFrame, held: Mapping[Use, Held], tune: int) -> None:
         self._frame, self._held, self._tune = frame, held, tune
-        self._statement = frame.nest.statement
+        self._statement = frame.statement
         self._triangle = triangle_leaf.matrix_and_vector(frame, held)
         #: The last block of each use, which the next product may need again.
         self._unpacked: dict[Use, tuple[list[range], Array]] = {}
@@ -81,11 +81,10 @@ class Blocks:
             return
         at_origin = frozenset(index for index, values in box.items() if values.start == 0)
         uses = dict.fromkeys(
-            factor.source
+            use
             for term, _, once in statement.products()
             if once <= at_origin and not statement.is_empty(term)
-            for factor in term.factors
-            if isinstance(factor.source, Use)
+            for use in term.uses
         )
         kept, views = statement.target.indices, self._frame.views
         copied = [use for use in uses if not (use in views and views[use].is_slice)]

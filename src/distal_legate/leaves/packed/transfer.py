@@ -12,9 +12,9 @@ from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.packed.generators import pack
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.index import Index
-from distal_legate.planning.packed.frames import Lookup, View
 from distal_legate.storage.boxes import Ints
 from distal_legate.storage.packed.orders import Order, coordinates_in
+from distal_legate.storage.packed.storage import Lookup, View
 
 Box: TypeAlias = Mapping[Index, range]
 
@@ -37,6 +37,16 @@ class Held(NamedTuple):
         pairs = zip((box[index] for index in view.indices), self.starts, strict=True)
         key = tuple(slice(r[0] + at[0], r[-1] + at[0] + 1, r.step) for r, at in pairs)
         return self.array[key] if key else self.array[0, ...]
+
+
+def starts_of(view: View, lo: Ints, shift: Ints) -> list[Ints]:
+    """`Held.starts` for boxes of a store, given each one's corner and its shift into the array."""
+    starts = []
+    for axis, order in enumerate(lookup.order for lookup in view.lookups):
+        starts.append(order.edges + shift[0, axis])
+        pieces = order.piece_at(lo[:, axis])
+        starts[-1][pieces] = order.edges[pieces] + shift[:, axis]
+    return starts
 
 
 def transfer(

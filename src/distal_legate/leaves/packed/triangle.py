@@ -11,15 +11,18 @@ from distal_legate.leaves.dense.records import TriangleRecord, address, words
 from distal_legate.leaves.llvm.jit import native
 from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.packed.transfer import Box, Held
+from distal_legate.leaves.scales import coefficient_of
 from distal_legate.notation.dtypes import Array, working_dtype
 from distal_legate.notation.statement import Use
-from distal_legate.planning.packed.frames import Frame
+from distal_legate.planning.packed.frame import PackedFrame
 
 
-def matrix_and_vector(frame: Frame, held: Mapping[Use, Held]) -> tuple[Use, Use] | None:
+def matrix_and_vector(frame: PackedFrame, held: Mapping[Use, Held]) -> tuple[Use, Use] | None:
     """The two factors, if the frame's statement is such a product and the matrix is one piece."""
-    statement, terms = frame.nest.statement, frame.nest.statement.terms
+    statement, terms = frame.statement, frame.statement.terms
     if frame.nest.method or len(terms) != 1 or len(statement.indices) != 2:
+        return None
+    if statement.operator is not np.add:
         return None
     sources = (factor.source for factor in terms[0].factors if not factor.conjugate)
     uses = [source for source in sources if isinstance(source, Use) and source in held]
@@ -42,7 +45,7 @@ def matrix_and_vector(frame: Frame, held: Mapping[Use, Held]) -> tuple[Use, Use]
 
 
 def multiply(
-    frame: Frame,
+    frame: PackedFrame,
     held: Mapping[Use, Held],
     uses: tuple[Use, Use],
     out: Array,
@@ -50,7 +53,7 @@ def multiply(
     beta: complex,
 ) -> None:
     """The box has no gaps."""
-    statement, (matrix, vector) = frame.nest.statement, uses
+    statement, (matrix, vector) = frame.statement, uses
     (kept, summed), dtype = (box[index] for index in statement.indices), statement.dtype
     (lookup,), values = frame.views[matrix].lookups, held[matrix]
     x = np.ascontiguousarray(held[vector].slice(frame.views[vector], box), dtype)
@@ -76,6 +79,6 @@ def multiply(
             total = below + above
         else:
             total = below - above if lookup.members[0][0] == statement.indices[0] else above - below
-        if (coefficient := statement.terms[0].coefficient) != 1:
+        if (coefficient := coefficient_of(statement.terms[0], lambda x: held[x].array)) != 1:
             total *= as_element(coefficient, dtype)
     accumulate(out, total, beta)

@@ -5,26 +5,23 @@ overlooks a sum of twice `LONGEST_CHAIN` terms a few times in a million, and a l
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from distal_legate.leaves.accuracy import LONGEST_CHAIN
+from distal_legate.leaves.sparse.blocks import Blocks
 from distal_legate.notation.index import Index
 from distal_legate.notation.levels import LevelArrays
 from distal_legate.notation.statement import Use
-from distal_legate.planning.sparse.calls import Call
-from distal_legate.planning.sparse.plan import SparsePlan
-from distal_legate.storage.sparse.trees import ArrayName
+from distal_legate.planning.sparse.calls import TreeCall
+from distal_legate.planning.sparse.walk import Walk
 
 #: One node is drawn from each run of this many.
 _SAMPLED_RUN = 128
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-
-#: What a point has read: `Operands.blocks`.
-_Blocks = Mapping[tuple[Use, ArrayName | None], Any]
 
 
 class LongSums(NamedTuple):
@@ -34,31 +31,31 @@ class LongSums(NamedTuple):
     scattered: bool
 
 
-_known: WeakKeyDictionary[SparsePlan, dict[object, LongSums]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Walk, dict[object, LongSums]] = WeakKeyDictionary()
 
 
 def long_sums(
-    plan: SparsePlan, call: Call, term: int, order: Sequence[Index], blocks: _Blocks
+    walk: Walk, call: TreeCall, term: int, order: Sequence[Index], blocks: Blocks
 ) -> LongSums:
     """For a term whose loops nest in `order`. An index that is walked in vectors is not in it."""
-    known, key = _known.setdefault(plan, {}), (term, tuple(order), *call.ranges.values())
+    known, key = _known.setdefault(walk, {}), (term, tuple(order), *call.ranges.values())
     if key not in known:
-        product, kept = plan.statement.terms[term], set(plan.statement.target.indices)
+        product, kept = walk.statement.terms[term], set(walk.statement.target.indices)
         depth = max((at + 1 for at, index in enumerate(order) if index in kept), default=0)
         outer = kept | set(order[:depth])
-        chains = _Chains(plan, call, plan.statement.sparse_uses(product), blocks)
+        chains = _Chains(walk, call, walk.statement.sparse_uses(product), blocks)
         known[key] = LongSums(
-            term in call.terms and chains.can_be_long(set(product.indices) - outer, outer),
-            term in call.terms and chains.can_be_long(outer - kept, kept),
+            chains.can_be_long(set(product.indices) - outer, outer),
+            chains.can_be_long(outer - kept, kept),
         )
     return known[key]
 
 
 class _Chains(NamedTuple):
-    plan: SparsePlan
-    call: Call
+    walk: Walk
+    call: TreeCall
     uses: Sequence[Use]
-    blocks: _Blocks
+    blocks: Blocks
 
     def can_be_long(self, summed: set[Index], fixed: set[Index]) -> bool:
         """Whether loops over `summed` can make a long chain while `fixed` stand still."""
@@ -76,7 +73,7 @@ class _Chains(NamedTuple):
 
     def _most_sharing(self, use: Use, summed: set[Index], fixed: set[Index]) -> int:
         """About how many of a factor's nodes can have the same coordinates on `fixed`."""
-        stored, forest = self.plan.statement.stored_axes(use), self.plan.forests[use.slot]
+        stored, forest = self.walk.statement.stored_axes(use), self.walk.forests[use.slot]
         deepest = max(depth for depth, index in enumerate(stored) if index in summed | fixed)
         lo, hi = self.call.windows[use].spans[deepest]
         if hi - lo <= LONGEST_CHAIN or not fixed & set(stored):

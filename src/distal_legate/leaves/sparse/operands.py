@@ -1,18 +1,17 @@
 """What one point has read, as the structures and words that a generated kernel takes."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
 from distal_legate.leaves.accuracy import drifts
 from distal_legate.leaves.dense.conversion import converted
 from distal_legate.leaves.dense.product import as_element
 from distal_legate.leaves.dense.records import address
 from distal_legate.leaves.llvm.processor import LINE, host
+from distal_legate.leaves.scales import coefficient_of
+from distal_legate.leaves.sparse.blocks import Block, Blocks
 from distal_legate.leaves.sparse.chains import long_sums
 from distal_legate.leaves.sparse.structure import (
     Array,
@@ -26,48 +25,15 @@ from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.index import Index
 from distal_legate.notation.levels import coordinate_dtype
 from distal_legate.notation.statement import Factor, Term, Use
-from distal_legate.planning.sparse.calls import Call
-from distal_legate.planning.sparse.plan import SparsePlan
-from distal_legate.storage.sparse.trees import ArrayName, Window
+from distal_legate.planning.sparse.calls import TreeCall
+from distal_legate.planning.sparse.walk import Walk
+from distal_legate.storage.sparse.trees import Window
 
 #: A row is taken in one pass if it fits in this many vectors and bytes.
 _MOST_UNROLLED, _MOST_UNROLLED_BYTES = 8, 256
 #: The values taken at a time, and the least that a parent must have on average for that.
 _GATHERS = ((8, 12), (4, 3))
 _SAMPLE = 4096
-
-
-class Block:
-    """Part of an array, with one axis for each different index, and where it starts."""
-
-    def __init__(self, array: NDArray[Any], lo: Sequence[int], axes: Sequence[int]) -> None:
-        """`axes` numbers the index that each axis of the array follows."""
-        self.array, self.lo = array, list(lo)
-        if (count := max(axes) + 1) < len(axes):
-            first, strides = [axes.index(n) for n in range(count)], np.zeros(count, np.int64)
-            np.add.at(strides, list(axes), array.strides)
-            self.array = as_strided(array, [array.shape[at] for at in first], strides.tolist())
-            self.lo = [lo[at] for at in first]
-
-    @property
-    def place(self) -> tuple[int, ...]:
-        return address(self.array), *self.array.strides
-
-    @property
-    def origin(self) -> int:
-        """The address that the whole array's first element would have."""
-        pairs = zip(self.lo, self.array.strides, strict=True)
-        return address(self.array) - sum(lo * stride for lo, stride in pairs)
-
-    @property
-    def flat_origin(self) -> int:
-        """The same for a contiguous vector. NumPy gives one of one element any stride."""
-        return address(self.array) - self.lo[0] * self.array.itemsize
-
-    def __getitem__(self, box: Sequence[range]) -> NDArray[Any]:
-        pairs = zip(box or [range(1)], self.lo, strict=True)
-        part = self.array[tuple(slice(r.start - lo, r[-1] + 1 - lo, r.step) for r, lo in pairs)]
-        return part if box else part[0, ...]
 
 
 def _gathers(window: Window) -> int:
@@ -77,31 +43,37 @@ def _gathers(window: Window) -> int:
 
 
 class Operands:
-    def __init__(self, plan: SparsePlan, point: int, arrays: Sequence[Any]) -> None:
-        self.plan, self.statement = plan, plan.statement
-        self.dtype = working_dtype(plan.statement.dtype)
-        self.numbers = {index: at for at, index in enumerate(plan.statement.indices)}
-        self.blocks: dict[tuple[Use, ArrayName | None], Block] = {}
-        for (use, part, boxes), array in zip(plan.reads, arrays, strict=False):
-            if array is not None:
-                is_dense = use.axes and use.slot not in plan.forests
-                axes = [use.indices.index(index) for index in use.axes] if is_dense else [0]
-                self.blocks[use, part.name] = Block(array, boxes.lo[point].tolist(), axes)
+    """It lasts from run to run, since a product's words point into its coefficients."""
+
+    def __init__(self, walk: Walk) -> None:
+        self.walk, self.statement = walk, walk.statement
+        self.dtype = working_dtype(walk.statement.dtype)
+        self.numbers = {index: at for at, index in enumerate(walk.statement.indices)}
+        self._coefficients = np.zeros(len(walk.statement.terms), self.dtype)
+        self.blocks: Blocks = {}
         self._values: dict[Factor, Block | None] = {}
 
-    @cached_property
-    def coefficients(self) -> NDArray[Any]:
-        """A product's words point into this, so whoever keeps those must keep it."""
-        scalars = [as_element(term.coefficient, self.dtype) for term in self.statement.terms]
-        return np.array(scalars, self.dtype)
+    @contextmanager
+    def holding(self, blocks: Blocks) -> Iterator[None]:
+        """For one run. A term whose scales were not read is in none of the calls."""
+        for number, term in enumerate(self.statement.terms):
+            if all(scale in blocks for scale in term.scales):
+                coefficient = coefficient_of(term, lambda scale: blocks[scale].array)
+                with np.errstate(all="ignore"):
+                    self._coefficients[number] = as_element(coefficient, self.dtype)
+        self.blocks = blocks
+        try:
+            yield
+        finally:
+            self.blocks, self._values = {}, {}
 
     def places(self, number: int) -> tuple[object, ...]:
         """Where all that a term reads lies. While that stays, so do its structure and words."""
         values = map(self._converted, self.statement.terms[number].factors)
-        levels = (block for (_, name), block in self.blocks.items() if name)
+        levels = (block for key, block in self.blocks.items() if isinstance(key, tuple))
         return tuple(block and block.place for block in (*values, *levels))
 
-    def space(self, call: Call) -> tuple[Space, list[int]]:
+    def space(self, call: TreeCall) -> tuple[Space, list[int]]:
         ranges = call.box(self.statement.indices)
         bits = (8 * coordinate_dtype(n).itemsize for n in self.statement.extents.values())
         words = [word for r in ranges for word in IndexRecord(r.start, r[-1] + 1, r.step)]
@@ -110,16 +82,16 @@ class Operands:
     def numbered(self, indices: Sequence[Index]) -> tuple[int, ...]:
         return tuple(self.numbers[index] for index in indices)
 
-    def product(self, call: Call, number: int) -> tuple[Product, list[int]]:
-        term, loops = self.statement.terms[number], self.plan.ordering.terms[number]
-        coefficient = address(self.coefficients) + number * self.dtype.itemsize
-        words, arrays = list(ProductRecord(number in call.terms, coefficient)), []
+    def product(self, call: TreeCall, number: int, is_active: bool) -> tuple[Product, list[int]]:
+        term, loops = self.statement.terms[number], self.walk.ordering.terms[number]
+        coefficient = address(self._coefficients) + number * self.dtype.itemsize
+        words, arrays = list(ProductRecord(is_active, coefficient)), []
         order, vector, unroll = loops.order, loops.vector, 1
         for factor in term.factors:
             use, block = factor.source, self._converted(factor)
             assert isinstance(use, Use)
-            if use.slot in self.plan.forests:
-                stored, forest = self.statement.stored_axes(use), self.plan.forests[use.slot]
+            if use.slot in self.walk.forests:
+                stored, forest = self.statement.stored_axes(use), self.walk.forests[use.slot]
                 # Cuts of the first level are the rule, and cost nothing.
                 cuts = (not n or forest.is_cut(n, r) for n, r in enumerate(call.box(stored)))
                 arrays.append(Array(self.numbered(stored), forest.levels, tuple(cuts)))
@@ -138,28 +110,29 @@ class Operands:
                 break
             unroll *= 2
         along = None if vector is None else self.numbers[vector]
-        product = Product(tuple(arrays), self.numbered(order), along, unroll, term.coefficient != 1)
+        is_scaled = term.coefficient != 1 or bool(term.scales)
+        product = Product(tuple(arrays), self.numbered(order), along, unroll, is_scaled)
         if not vector and (summed := self._summed_last(call, term, order)):
             gathers = _gathers(call.windows[summed])
             is_scattered = self._is_scattered(call, term, summed)
             product = product._replace(gathers=gathers, is_scattered=is_scattered)
-        if drifts(self.dtype):
-            long = long_sums(self.plan, call, number, order, self.blocks)
+        if is_active and drifts(self.dtype):
+            long = long_sums(self.walk, call, number, order, self.blocks)
             product = product._replace(gathers_long=long.gathered, scatters_long=long.scattered)
         return product, words
 
-    def _summed_last(self, call: Call, term: Term, order: Sequence[Index]) -> Use | None:
+    def _summed_last(self, call: TreeCall, term: Term, order: Sequence[Index]) -> Use | None:
         """The only sparse factor, if the innermost loop sums all children at its last level."""
         uses = self.statement.sparse_uses(term)
         if len(uses) != 1 or (use := uses[0]).axes != use.indices or len(use.axes) < 2:
             return None
-        forest, last = self.plan.forests[use.slot], self.statement.stored_axes(use)[-1]
+        forest, last = self.walk.forests[use.slot], self.statement.stored_axes(use)[-1]
         if last != order[-1] or last in self.statement.target.indices:
             return None
         is_cut = forest.is_cut(len(use.axes) - 1, call.ranges[last])
         return None if forest.levels[-1].is_full or is_cut else use
 
-    def _is_scattered(self, call: Call, term: Term, use: Use) -> bool:
+    def _is_scattered(self, call: TreeCall, term: Term, use: Use) -> bool:
         """Judged by a run of coordinates. Asking ahead for what is in the cache only costs."""
         last, (lo, hi) = self.statement.stored_axes(use)[-1], call.windows[use].spans[-1]
         is_picked = any(f.source != use and last in f.source.indices for f in term.factors)
@@ -167,11 +140,11 @@ class Operands:
         if not is_picked or size <= 2 * host().l3 or hi - lo < 2 * _SAMPLE:
             return False
         middle = range((lo + hi) // 2, (lo + hi) // 2 + _SAMPLE)
-        crd = self.blocks[use, (len(use.axes) - 1, "crd")][[middle]]
+        crd = self.blocks[use, (len(use.axes) - 1, "crd")].at([middle])
         return len(np.unique(crd // (LINE // self.dtype.itemsize))) > _SAMPLE // 2
 
-    def _tree_words(self, call: Call, use: Use) -> list[int]:
-        forest, window = self.plan.forests[use.slot], call.windows[use]
+    def _tree_words(self, call: TreeCall, use: Use) -> list[int]:
+        forest, window = self.walk.forests[use.slot], call.windows[use]
         words = [window.root]
         for depth, extent in enumerate(forest.extents):
             blocks = (self.blocks.get((use, (depth, name))) for name in ("pos", "crd"))
@@ -183,9 +156,9 @@ class Operands:
         """A factor's values, in the type that the statement computes in."""
         if factor not in self._values:
             assert isinstance(factor.source, Use)
-            block, dtype = self.blocks.get((factor.source, None)), self.statement.dtype
+            block, dtype = self.blocks.get(factor.source), self.statement.dtype
             if block and (factor.conjugate or not block.array.dtype == dtype == self.dtype):
                 array = converted(block.array, dtype, factor.conjugate)
-                block = Block(array, block.lo, range(array.ndim))
+                block = Block(array, block.lo)
             self._values[factor] = block
         return self._values[factor]

@@ -1,8 +1,8 @@
 """Restates a statement over positions in its tensors' stores, as far as those agree on an order."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,121 +19,45 @@ from distal_legate.notation.statement import (
     Use,
 )
 from distal_legate.notation.symmetry import parity
-from distal_legate.planning.packed.triangles import Chain
+from distal_legate.planning.frame import Frame
+from distal_legate.planning.packed.frame import PackedFrame
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.relations import Rotate
-from distal_legate.scheduling.temporaries import precompute_pairs
-from distal_legate.storage.boxes import Ints
-from distal_legate.storage.packed.arrangement import Arrangement, arrangement_of
+from distal_legate.scheduling.temporaries import pair_up, unused_names
+from distal_legate.storage.packed.arrangement import arrangement_of
 from distal_legate.storage.packed.orders import Deal, Order, order_of
-
-
-@dataclass(frozen=True)
-class Lookup:
-    """How the loops reach one stored axis."""
-
-    order: Order
-    #: For each of the order's coordinates: an index, and which of that index's coordinates it is.
-    members: tuple[tuple[Index, int], ...]
-    #: The index whose values are the positions themselves, if there is one.
-    direct: Index | None
-
-
-@dataclass(frozen=True)
-class View:
-    """One use of the tensor in a slot of the user's statement."""
-
-    slot: int
-    lookups: tuple[Lookup, ...]
-
-    @cached_property
-    def is_direct(self) -> bool:
-        return all(lookup.direct for lookup in self.lookups)
-
-    @cached_property
-    def indices(self) -> tuple[Index, ...]:
-        """In the order of the store."""
-        return distinct(index for lookup in self.lookups for index, _ in lookup.members)
-
-    @cached_property
-    def is_slice(self) -> bool:
-        """Whether a box of its indices is a box of the store."""
-        return self.is_direct and len(self.indices) == len(self.lookups)
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """A dense nest. A use that is not direct has a slot of its own, filled a block at a time."""
-
-    nest: Nest
-    #: The coordinates that the values of each index stand for.
-    orders: dict[Index, Order]
-    views: dict[Use, View]
-    #: The vectors that say how often each value of a summed bundle counts.
-    weights: dict[Use, Order]
-    #: The target as the user wrote it, if that repeats an index.
-    diagonal: tuple[Arrangement, Use] | None
-
-    @property
-    def overwrites(self) -> bool:
-        return self.nest.statement.beta == 0 and not self.diagonal
-
-    @cached_property
-    def chains(self) -> list[Chain]:
-        """The target's groups that the loops walk in full."""
-        found = []
-        for lookup in self.views[self.nest.statement.target].lookups:
-            single = distinct(i for i, _ in lookup.members if self.orders[i].members == 1)
-            if len(single) > 1:
-                found.append(
-                    Chain(single, tuple(self.orders[i] for i in single), lookup.order.sign < 0)
-                )
-        return found
-
-    @property
-    def is_direct(self) -> bool:
-        """Whether the nest can run on the stores as they are."""
-        return not self.weights and all(view.is_direct for view in self.views.values())
-
-    @cached_property
-    def repeating(self) -> set[Index]:
-        """The indices that some product lacks, so that it is repeated for each part of them."""
-        statement = self.nest.statement
-        spaces = (
-            {*into.indices, *term.indices, *once} for term, into, once in statement.products()
-        )
-        return {index for space in spaces for index in statement.indices if index not in space}
-
-    def bounds(self, member: tuple[Index, int], lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
-        """A range that holds the member's coordinates, for each range of its index."""
-        order = self.orders[member[0]]
-        if order.pieces > 1:
-            return np.zeros_like(lo), np.full_like(hi, order.extent)
-        first, last = (order.coordinates(at)[0] for at in (lo, hi - 1))
-        return first * (member[1] == 0), last + 1
+from distal_legate.storage.packed.storage import Lookup, View
 
 
 @lru_cache(maxsize=256)
-def frame_of(nest: Nest) -> Frame:
-    framer = _Framer(nest.statement)
-    target, _ = framer.use(nest.statement.target)
-    terms = tuple(framer.term(term, nest.statement.target.axes) for term in nest.statement.terms)
+def packed_frame(nest: Nest) -> Frame:
+    """A plain frame if the nest can run on the stores as they are, and else a packed one."""
+    return _framed(with_bundles(nest))
+
+
+def _framed(nest: Nest) -> Frame:
+    written, framer = nest.statement, _Framer(nest.statement)
+    target, _ = framer.use(written.target)
+    terms = tuple(framer.term(term, written.target.axes) for term in written.terms)
     statement = replace(
-        nest.statement,
+        written,
+        others=tuple((framer.use(use)[0], operator) for use, operator in written.others),
         operands=tuple(framer.operands),
         target=target,
         terms=terms,
         unproven=(),
         bundles=(),
-        uncut=frozenset(map(nest.statement.loop_of, nest.statement.uncut)),
+        uncut=frozenset(map(written.loop_of, written.uncut)),
     )
-    placed = tuple(pair for pair in nest.placed if not nest.statement.operands[pair[0]].symmetry)
+    placed = tuple(pair for pair in nest.placed if not written.operands[pair[0]].symmetry)
     framed = replace(nest, statement=statement, placed=placed)
-    if statement.is_automatic and not callable(nest.method):
-        framed = precompute_pairs(framed)
-    written = nest.statement.target
-    diagonal = None if written.axes == written.indices else (framer.arrangements[TARGET], written)
-    return Frame(framed, framer.orders, framer.views, framer.weights, diagonal)
+    if not framer.weights and all(view.is_direct for view in framer.views.values()):
+        return Frame(framed)
+    if written.others:
+        raise ValueError(f"{written} has further targets, so its tensors must be stored alike.")
+    is_diagonal = written.target.axes != written.target.indices
+    diagonal = (framer.arrangements[TARGET], written.target) if is_diagonal else None
+    return PackedFrame(framed, framer.orders, framer.views, framer.weights, diagonal)
 
 
 @lru_cache(maxsize=256)
@@ -151,7 +75,7 @@ def with_bundles(nest: Nest) -> Nest:
     result = replace(nest, statement=fused, loops=loops, leaf=leaf)
     # With no sum to spread it over, finding a position's coordinates costs more than it saves.
     has_sum = len(statement.indices) > len(statement.target.indices)
-    return result if has_sum or frame_of(result).is_direct else nest
+    return result if has_sum or not isinstance(_framed(result), PackedFrame) else nest
 
 
 class _Framer:
@@ -173,6 +97,7 @@ class _Framer:
         self.orders = {index: self._order(index) for index in statement.indices}
         self.views: dict[Use, View] = {}
         self.weights: dict[Use, Order] = {}
+        self._names = unused_names(statement)
         self._framed: dict[Use, tuple[Use, int]] = {}
 
     def _axes(self, use: Use) -> list[tuple[Order, tuple[tuple[Index, int], ...]]]:
@@ -266,8 +191,22 @@ class _Framer:
                 if bundle.sign < 0:
                     coefficient *= math.factorial(len(bundle.members))
                 else:
-                    like = Operand("weight", (), self.statement.dtype)
-                    factors.append(Factor(weights := self._added(like, (bundle.index,))))
-                    self.weights[weights] = self.orders[bundle.index]
+                    factors = self._weighted(factors, bundle.index, kept)
         once = frozenset(map(self.statement.loop_of, term.once))
         return Term(coefficient, tuple(factors), once, tuple(self.use(x)[0] for x in term.scales))
+
+    def _weighted(
+        self, factors: list[Factor], index: Index, kept: tuple[Index, ...]
+    ) -> list[Factor]:
+        """The weights go into the smallest factor, so that a product of two stays one of two."""
+        weights = self._added(Operand("weight", (), self.statement.dtype), (index,))
+        self.weights[weights] = self.orders[index]
+        if len(factors) == 1:
+            return [*factors, Factor(weights)]
+        at = min(
+            (at for at, factor in enumerate(factors) if index in factor.source.indices),
+            key=lambda at: math.prod(self.statement.extents[i] for i in factors[at].source.indices),
+        )
+        product, path = Term(1, (*factors, Factor(weights))), [(at, len(factors)), ()]
+        kept = tuple(map(self.statement.loop_of, kept))
+        return list(pair_up(product, kept, path, self._names).factors)

@@ -66,7 +66,7 @@ def unique_calls(calls: Iterations, chains: Sequence[Chain]) -> Iterations:
         is_kept &= shares[chain] > 0
     ranges = {index: ranges.take(is_kept) for index, ranges in calls.ranges.items()}
     kept = {chain: share[is_kept] for chain, share in shares.items()}
-    return UniqueIterations(calls.step[is_kept], calls.point[is_kept], ranges, kept)
+    return UniqueIterations(calls.step[is_kept], calls.point[is_kept], ranges, calls.grid, kept)
 
 
 def recut(calls: Iterations, index: Index, moved: Callable[[Ints], Ints]) -> Iterations:

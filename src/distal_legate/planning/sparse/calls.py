@@ -1,22 +1,22 @@
 """The calls of a sparse leaf: boxes of the statement's indices, and the nodes inside each."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise, product
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Statement, Use
-from distal_legate.planning.iterations import as_range, iterations
+from distal_legate.planning.iterations import Iterations, Ranges, as_range, iterations
+from distal_legate.planning.sparse.walk import Walk
 from distal_legate.scheduling.checks import MAX_EXTENT
 from distal_legate.scheduling.nest import Nest, ScheduleError
 from distal_legate.scheduling.relations import Position
 from distal_legate.storage.boxes import Ints
-from distal_legate.storage.sparse.trees import Forest, Trees, Window
+from distal_legate.storage.sparse.summary import Summary
+from distal_legate.storage.sparse.trees import Window
 
 MAX_CALLS = 2**17
 #: Starting and ending the loop over a node's children takes as long as this many values do.
@@ -24,49 +24,52 @@ _VALUES_PER_NODE = 3
 _EVEN_ENOUGH = 1.02
 
 
-class Call(NamedTuple):
+class TreeCall(NamedTuple):
+    step: int
     point: int
     ranges: dict[Index, range]
     windows: dict[Use, Window]
-    #: The terms that may add something here.
-    terms: tuple[int, ...]
 
-    def box(self, indices: tuple[Index, ...]) -> list[range]:
+    def box(self, indices: Sequence[Index]) -> list[range]:
         return [self.ranges[index] for index in indices]
 
-    def root_in(self, forest: Forest, stored: tuple[Index, ...]) -> int:
-        if forest.roots == 1:
-            return 0
-        return int(forest.root_of([np.array([r.start]) for r in self.box(stored)])[0])
+    def terms(self, statement: Statement) -> list[int]:
+        """Those that may add something here."""
+        return [
+            number
+            for number, term in enumerate(statement.terms)
+            if not statement.is_empty(term)
+            and all(self.ranges[index].start == 0 for index in term.once)
+            and all(range(*self.windows[use].spans[-1]) for use in statement.sparse_uses(term))
+        ]
 
 
 def calls_of(
-    nest: Nest, lanes: int, trees: Mapping[int, Trees], target: Forest | None, is_assembled: bool
-) -> list[Call]:
-    """In order of point. None spans two trees of any tensor."""
-    statement = nest.statement
+    nest: Nest, walk: Walk, patterns: Mapping[int, Summary], processors: int
+) -> list[TreeCall]:
+    """In order of step, then point. None spans two trees of any tensor."""
+    statement, lanes = nest.statement, nest.launch_grid(processors)[1]
     if too_long := [loop for loop in nest.loops if nest.extents[loop] > MAX_EXTENT]:
         raise ScheduleError(f"{too_long[0]} has over {MAX_EXTENT} iterations. Apply pos to it.")
-    result = statement.stored_axes(statement.target) if is_assembled else ()
+    result = () if walk.ordering.merged is None else walk.stored
     uses = list(dict.fromkeys(u for term in statement.terms for u in statement.sparse_uses(term)))
     rows = _parallel_rows(nest, uses) if lanes > 1 else None
     table = iterations(
-        nest, 1 if rows else lanes, lambda at, places: _keys(trees[at.use.slot], at, places, result)
+        nest, 1 if rows else processors, lambda r, at: _keys(patterns[r.use.slot], r, at, result)
     )
-    forests = {use: trees[use.slot].forest for use in uses}
-    edges = _edges(statement, forests | ({statement.target: target} if target else {}))
-    columns = np.array([table.ranges[index] for index in statement.indices]).transpose(2, 0, 1)
-    _check_count(len(columns))
-    calls: list[Call] = []
-    for point, row in zip(table.point.tolist(), columns.tolist(), strict=True):
-        whole = list(map(as_range, row))
-        cuts = [list(_cut(r, edges[i])) for i, r in zip(statement.indices, whole, strict=True)]
-        _check_count(len(calls) + math.prod(map(len, cuts)))
-        for box in product(*cuts):
-            ranges = dict(zip(statement.indices, box, strict=True))
-            call = _call(statement, point, ranges, {use: trees[use.slot] for use in uses})
-            calls += _by_work(statement, call, rows, lanes, trees) if rows else [call]
-    return sorted(calls, key=attrgetter("point"))
+    calls = _in_one_tree(walk, table, uses)
+    if rows:
+        first = {u: patterns[u.slot] for u in uses if statement.stored_axes(u)[0] == rows}
+        calls = [part for call in calls for part in _by_work(statement, call, rows, lanes, first)]
+    for use in uses:
+        boxes = [call.box(statement.stored_axes(use)) for call in calls]
+        for call, window in zip(calls, patterns[use.slot].windows(boxes), strict=True):
+            call.windows[use] = window
+    return sorted(calls, key=lambda call: call[:2])
+
+
+def ranges_of(rows: Iterable[range]) -> Ranges:
+    return Ranges(*np.array([(r.start, len(r), r.step) for r in rows], np.int64).reshape(-1, 3).T)
 
 
 def work_of(windows: Iterable[Window]) -> int:
@@ -75,14 +78,25 @@ def work_of(windows: Iterable[Window]) -> int:
     return sum(values + _VALUES_PER_NODE * sum(nodes) for *nodes, values in sizes)
 
 
-def _call(
-    statement: Statement, point: int, ranges: dict[Index, range], trees: Mapping[Use, Trees]
-) -> Call:
-    call = Call(point, ranges, {}, ())
-    for use, own in trees.items():
-        stored = statement.stored_axes(use)
-        call.windows[use] = own.window(call.root_in(own.forest, stored), call.box(stored))
-    return call._replace(terms=_active_terms(statement, call))
+def _in_one_tree(walk: Walk, table: Iterations, uses: list[Use]) -> list[TreeCall]:
+    statement = walk.statement
+    edges: dict[Index, set[int]] = {index: set() for index in statement.indices}
+    for use in (*uses, statement.target):
+        if forest := walk.forests.get(use.slot):
+            for index, starts in zip(statement.stored_axes(use), forest.blocks, strict=True):
+                edges[index].update(starts)
+    columns = np.array([table.ranges[index] for index in edges]).transpose(2, 0, 1)
+    _check_count(len(columns))
+    calls: list[TreeCall] = []
+    for step, point, row in zip(table.step.tolist(), table.point.tolist(), columns, strict=True):
+        cuts = [
+            [*_cut(*pair)] for pair in zip(map(as_range, row.tolist()), edges.values(), strict=True)
+        ]
+        _check_count(len(calls) + math.prod(map(len, cuts)))
+        calls += (
+            TreeCall(step, point, dict(zip(edges, box, strict=True)), {}) for box in product(*cuts)
+        )
+    return calls
 
 
 def _parallel_rows(nest: Nest, uses: list[Use]) -> Index | None:
@@ -95,30 +109,34 @@ def _parallel_rows(nest: Nest, uses: list[Use]) -> Index | None:
 
 
 def _by_work(
-    statement: Statement, call: Call, index: Index, lanes: int, trees: Mapping[int, Trees]
-) -> list[Call]:
+    statement: Statement, call: TreeCall, index: Index, lanes: int, patterns: Mapping[Use, Summary]
+) -> list[TreeCall]:
     """A call in parts for a point's cores, cut along one index so that they take equally long."""
-    values, own = call.ranges[index], {use: trees[use.slot] for use in call.windows}
-    cut = [
-        (own[use], window.root, call.box(stored[1:]))
-        for use, window in call.windows.items()
-        if (stored := statement.stored_axes(use))[0] == index
-    ]
+    values = call.ranges[index]
 
-    def work_below(end: int) -> int:
-        return work_of(one.window(root, [values[:end], *rest]) for one, root, rest in cut)
+    def work_below(ends: Ints) -> Ints:
+        windows = []
+        for use, pattern in patterns.items():
+            rest = call.box(statement.stored_axes(use)[1:])
+            windows.append(pattern.windows([[values[:end], *rest] for end in ends.tolist()]))
+        return np.array([work_of(row) for row in zip(*windows, strict=True)])
 
     # Even parts are a tiling, which is quicker to launch.
-    edges, whole = [*range(0, len(values), -(-len(values) // lanes))], work_below(len(values))
-    if np.diff([0, *map(work_below, edges[1:]), whole]).max() > _EVEN_ENOUGH * whole / lanes:
-        edges = [0]
-        for lane in range(1, lanes):
-            wanted, least = whole * lane // lanes, max(edges[-1], 1)
-            edges.append(bisect_left(range(len(values)), wanted, least, key=work_below))
+    size = -(-len(values) // lanes)
+    ends = np.append(np.arange(size, len(values), size), len(values))
+    done = work_below(ends)
+    if np.diff(done, prepend=0).max() > _EVEN_ENOUGH * done[-1] / lanes:
+        wanted = done[-1] * np.arange(1, lanes) // lanes
+        lo, hi = np.ones_like(wanted), np.full_like(wanted, len(values))
+        while (lo < hi).any():
+            middle = (lo + hi) // 2
+            is_short = (work_below(middle) < wanted) & (lo < hi)
+            lo, hi = np.where(is_short, middle + 1, lo), np.where(is_short, hi, middle)
+        ends = np.append(lo, len(values))
     return [
-        _call(statement, call.point * lanes + lane, call.ranges | {index: values[lo:hi]}, own)
-        for lane, (lo, hi) in enumerate(pairwise([*edges, len(values)]))
-        if lo < hi
+        TreeCall(call.step, call.point * lanes + lane, call.ranges | {index: values[start:end]}, {})
+        for lane, (start, end) in enumerate(pairwise([0, *ends.tolist()]))
+        if start < end
     ]
 
 
@@ -129,41 +147,19 @@ def _check_count(calls: int) -> None:
         )
 
 
-def _active_terms(statement: Statement, call: Call) -> tuple[int, ...]:
-    return tuple(
-        number
-        for number, term in enumerate(statement.terms)
-        if not statement.is_empty(term)
-        and all(call.ranges[index].start == 0 for index in term.once)
-        and all(range(*call.windows[use].spans[-1]) for use in statement.sparse_uses(term))
-    )
-
-
-def _keys(trees: Trees, relation: Position, positions: Ints, result: tuple[Index, ...]) -> Ints:
+def _keys(pattern: Summary, relation: Position, positions: Ints, result: Sequence[Index]) -> Ints:
     """Where pieces of a `pos` loop begin. They never part what goes to one node of a result."""
-    depth, forest = len(relation.indices), trees.forest
+    depth = len(relation.indices)
     keys = np.zeros((len(positions), depth), np.int64)
     is_inside = (positions > 0) & (positions < relation.count)
-    if forest.roots == 1:
-        keys[is_inside] = trees.keys(depth - 1, positions[is_inside])
-    elif is_inside.any():  # the trees' nodes interleave
-        every = trees.keys(depth - 1, np.arange(relation.count))
-        keys[is_inside] = every[np.lexsort(every.T[::-1])[positions[is_inside]]]
-    keys[positions >= max(relation.count, 1), 0] = max(forest.extents[0], 1)
+    keys[is_inside] = pattern.keys(depth - 1, positions[is_inside])
+    keys[positions >= max(relation.count, 1), 0] = max(pattern.forest.extents[0], 1)
     shared = np.cumprod([a == b for a, b in zip(relation.indices, result, strict=False)]).sum()
     keys[:, int(shared) or depth :] = 0
     return keys
 
 
-def _edges(statement: Statement, forests: Mapping[Use, Forest]) -> dict[Index, list[int]]:
-    found: dict[Index, set[int]] = {index: {0} for index in statement.indices}
-    for use, forest in forests.items():
-        for index, starts in zip(statement.stored_axes(use), forest.blocks, strict=True):
-            found[index].update(starts)
-    return {index: sorted(starts) for index, starts in found.items()}
-
-
-def _cut(values: range, edges: list[int]) -> Iterator[range]:
-    inside = [edge for edge in edges if values.start < edge <= values[-1]]
+def _cut(values: range, edges: set[int]) -> Iterator[range]:
+    inside = sorted(edge for edge in edges if values.start < edge <= values[-1])
     steps = [-((values.start - edge) // values.step) for edge in inside]
     return (values[lo:hi] for lo, hi in pairwise([0, *steps, len(values)]) if lo < hi)

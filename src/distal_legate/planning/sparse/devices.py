@@ -1,20 +1,28 @@
-"""Which sparse statements have a leaf on GPUs. Each function says why not, or gives None."""
+"""Which sparse statements have a leaf on GPUs, and what a union takes there."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from distal_legate.notation.levels import Compressed, Dense
 from distal_legate.notation.statement import TARGET, Statement, Term, Use
-from distal_legate.planning.sparse.assembly import Assembler
+from distal_legate.planning.sparse.assembly import FIRST, POSITION, PREVIOUS, Assembler
+from distal_legate.planning.sparse.calls import TreeCall
 from distal_legate.planning.sparse.ordering import Ordering
-from distal_legate.planning.sparse.plan import SparsePlan
+from distal_legate.planning.sparse.walk import Walk
+from distal_legate.storage.boxes import Ints
 
 #: CUDA adds atomically to nothing smaller.
 _LEAST_ITEM = 4
 #: The arguments of a kernel may take 4 KiB, and an axis or an array adds up to 8 words to them.
 _MOST_AXES = 56
+MARK = np.dtype(np.int64)
+#: Besides the marks, their scan takes a word for every few hundred, and some for alignment.
+_MARKS_PER_SCAN_BYTE, _SPARE_BYTES = 16, 1 << 16
 
 
 def obstacle_in_statement(statement: Statement, ordering: Ordering) -> str | None:
+    """Why it has no leaf on GPUs, or None."""
     terms, dtype = statement.terms, statement.dtype
     uses = [f.source for term in terms for f in term.factors if isinstance(f.source, Use)]
     if dtype.itemsize < _LEAST_ITEM:
@@ -39,13 +47,33 @@ def obstacle_in_statement(statement: Statement, ordering: Ordering) -> str | Non
     return None
 
 
-def obstacle_in_union(plan: SparsePlan, assembler: Assembler) -> str | None:
+def obstacle_in_union(walk: Walk, calls: Sequence[TreeCall], assembler: Assembler) -> str | None:
     """Each call must cover one range of every operand's positions, and of the result's."""
-    windows = (window for call in plan.calls for window in call.windows.values())
-    is_cut = any(forest.roots > 1 for forest in plan.forests.values())
+    windows = (window for call in calls for window in call.windows.values())
+    is_cut = any(forest.roots > 1 for forest in walk.forests.values())
     if is_cut or assembler.is_loose or not all(window.is_exact for window in windows):
         return "its pieces are not runs of stored positions"
     return None
+
+
+def union_entries(call: TreeCall, statement: Statement) -> int:
+    """The values that a call's operands store. Its result has at most as many."""
+    uses = (statement.sparse_uses(statement.terms[n])[0] for n in call.terms(statement))
+    return sum(len(range(*call.windows[use].spans[-1])) for use in uses)
+
+
+def union_room(entries: int) -> int:
+    """The bytes in which a call marks that many values, and counts up the marks."""
+    return (entries + 1) * MARK.itemsize + (entries + 1) // _MARKS_PER_SCAN_BYTE + _SPARE_BYTES
+
+
+def union_state(walk: Walk, call: TreeCall, assembler: Assembler, count: int) -> Ints:
+    """Where a call ends that appends so many entries. It takes all the rows of its box."""
+    state, box = assembler.blank_state(), call.box(walk.stored)
+    if count:
+        state[POSITION, -1] = count - 1
+        state[FIRST], state[PREVIOUS] = ([0, *(values[end] for values in box)] for end in (0, -1))
+    return state
 
 
 def _is_like_the_target(statement: Statement, term: Term) -> bool:

@@ -13,7 +13,7 @@ from distal_legate.notation.distribution import Distribution, Layout, Partitione
 from distal_legate.notation.expression import Indexable
 from distal_legate.notation.statement import Operand
 from distal_legate.notation.symmetry import Symmetry
-from distal_legate.storage.boxes import Ints
+from distal_legate.storage.boxes import Ints, Mask
 from distal_legate.storage.packed.orders import Deal, Order, multiplicities, order_of
 
 
@@ -47,6 +47,15 @@ class Arrangement:
         for axes, order, along in zip(self.axes, self.orders, positions, strict=False):
             found.update(zip(axes, order.coordinates(along), strict=True))
         return [found[axis] for axis in sorted(found)]
+
+    def on_diagonal(
+        self, labels: Sequence[object], lo: Sequence[int], shape: Sequence[int]
+    ) -> Mask:
+        """Where in a box of the store the dimensions with equal labels have equal coordinates."""
+        coordinates, mask = self.coordinates(tuple(lo), tuple(shape)), np.ones(shape, bool)
+        for label, values in zip(labels, coordinates, strict=True):
+            mask &= values == coordinates[labels.index(label)]
+        return mask
 
     def positions(self, coordinates: Sequence[Ints]) -> tuple[list[Ints], NDArray[np.int8]]:
         """Where elements lie on each stored axis, and their signs: 0 if they are not stored."""

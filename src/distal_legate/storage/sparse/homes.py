@@ -1,8 +1,7 @@
 """Which range of each of a sparse tensor's arrays a point owns."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,42 +15,8 @@ from distal_legate.notation.distribution import (
 )
 from distal_legate.notation.formats import Format
 from distal_legate.storage.boxes import Boxes, Ints
-from distal_legate.storage.homes import Home, home_of
+from distal_legate.storage.homes import Slabs, home_of, slabs_near
 from distal_legate.storage.sparse.trees import ArrayName, Forest, PositionSpan, Trees, Window
-
-
-@dataclass(frozen=True)
-class Slabs(Home):
-    """A home whose tiles are any ranges of one axis."""
-
-    axis: int = 0
-    spans: tuple[PositionSpan, ...] = ()
-
-    @cached_property
-    def tiles(self) -> Boxes:
-        tiles = Boxes.whole(self.shape, self.points)
-        tiles.lo[:, self.axis], tiles.hi[:, self.axis] = np.array(self.spans, np.int64).T
-        return tiles
-
-
-def slabs_near(
-    wanted: Boxes, shape: tuple[int, ...], axis: int = 0, layout: Layout | None = None
-) -> Slabs:
-    """Slabs that cover a shape once, each starting where a point's wanted box does.
-
-    Of two points whose boxes overlap, the later has the overlap. Replicas want the same box.
-    """
-    layout = layout or Layout((len(wanted),), (Partitioned(axis),))
-    original = Home(layout, (1,) * 64).original(np.arange(len(wanted)))
-    lo, hi = wanted.lo[:, axis], wanted.hi[:, axis]
-    owners = np.flatnonzero((wanted.volumes > 0) & (original == np.arange(len(wanted))))
-    if not len(owners):
-        owners = np.flatnonzero(Home(layout, (1,) * 64).is_original)[:1]
-    owners = owners[np.lexsort([hi[owners], lo[owners]])]
-    spans = np.zeros((len(wanted), 2), np.int64)
-    edges = np.array([0, *lo[owners[1:]], shape[axis]])
-    spans[owners] = np.stack([edges[:-1], edges[1:]], axis=1)
-    return Slabs(layout, shape, axis, tuple(map(tuple, spans[original].tolist())))
 
 
 def forest_of(shape: tuple[int, ...], format: Format, where: Distribution | None) -> Forest:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from distal_legate.notation.dtypes import DType
 from distal_legate.notation.formats import Format
-from distal_legate.notation.levels import Level, LevelArrays
+from distal_legate.notation.levels import Level, LevelArrays, coordinate_dtype
 from distal_legate.storage.boxes import Ints
 
 PositionSpan: TypeAlias = tuple[int, int]
@@ -56,12 +57,27 @@ class Forest:
     def array_names(self) -> list[ArrayName]:
         return [(depth, name) for depth, level in enumerate(self.levels) for name in level.arrays]
 
+    def dtype_of(self, name: ArrayName) -> DType:
+        return np.dtype(np.int64) if name[1] == "pos" else coordinate_dtype(self.extents[name[0]])
+
+    def length_of(self, name: ArrayName | None, sizes: Sequence[int]) -> int:
+        """Of an array, given the positions at each level."""
+        depth, array = name or (-1, "crd")
+        return sizes[depth] if array == "crd" else (self.roots, *sizes)[depth] + 1
+
     def root_of(self, coordinates: Coordinates) -> Ints:
         """The tree that holds each entry. The coordinates are given level by level."""
         root = np.zeros(len(coordinates[0]), np.int64)
         for starts, column in zip(self.blocks, coordinates, strict=True):
             if len(starts) > 1:
                 root = root * len(starts) + np.searchsorted(starts, column, "right") - 1
+        return root
+
+    def root_at(self, box: Sequence[range]) -> int:
+        """The tree that holds the first coordinates of a box, which are given level by level."""
+        root = 0
+        for starts, values in zip(self.blocks, box, strict=False):
+            root = root * len(starts) + bisect_right(starts, values.start) - 1
         return root
 
     def is_cut(self, depth: int, values: range) -> bool:
@@ -117,9 +133,9 @@ class Trees:
     def window(self, root: int, box: Sequence[range]) -> Window:
         """Ranges are narrowed by coordinate for as long as they have one parent."""
         spans, span, has_one_parent, is_exact = [], (root, root + 1), True, True
-        for depth, (level, arrays) in enumerate(zip(self.forest.levels, self.arrays, strict=True)):
+        for depth, values in enumerate(box):
+            level, arrays = self.forest.levels[depth], self.arrays[depth]
             lo, hi = map(int, level.children(arrays, *span))
-            values = box[depth]
             if has_one_parent:
                 lo, hi = (level.seek(arrays, lo, hi, c) for c in (values.start, values[-1] + 1))
             elif self.forest.is_cut(depth, values):

@@ -5,51 +5,38 @@ as long as the target's element stays the same, and then adds to that atomically
 """
 
 import math
-from typing import Any
 
 from distal_legate.leaves.dense.product import Labelled
-from distal_legate.leaves.gpu.sparse.source import Part, Parts, Source, parts_read
+from distal_legate.leaves.gpu.sparse.source import Source
 from distal_legate.leaves.gpu.strided import Library, Strided
+from distal_legate.leaves.sparse.blocks import Block, Blocks, Turn
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Factor, Term, Use
-from distal_legate.planning.sparse.calls import Call
-from distal_legate.planning.sparse.plan import SparsePlan
-from distal_legate.planning.sparse.shares import Shares
+from distal_legate.planning.sparse.calls import TreeCall
+from distal_legate.planning.sparse.walk import Walk
 
 #: The positions in a run. It is longer where a whole warp shares it, and so reads side by side.
 _RUN, _SHARED_RUN, _WARP = 8, 32, 32
 
 
-class GpuScatterLeaf:
-    def __init__(self, plan: SparsePlan, shares: Shares) -> None:
-        self.plan, self.shares = plan, shares
-        self._numbers: dict[tuple[int, bool], list[int]] = {}
-        for number, call in enumerate(plan.calls):
-            self._numbers.setdefault((call.point, shares.is_carried[number]), []).append(number)
-
-    def __call__(self, library: Library, point: int, *arrays: Any) -> None:
-        plan, parts = self.plan, parts_read(self.plan, point, arrays)
-        outputs = zip(arrays[len(plan.reads) :], (self.shares.own, self.shares.carry), strict=False)
-        for is_carry, (array, boxes) in enumerate(outputs):
-            if array is None:
-                continue
-            whole = Labelled(array, tuple(range(array.ndim)))
-            Strided(library).accumulate(whole, None, 0 if is_carry else plan.statement.beta)
-            out = Part(array, boxes.lo[point].tolist())
-            for call in (plan.calls[n] for n in self._numbers.get((point, bool(is_carry)), [])):
-                for term in (plan.statement.terms[number] for number in call.terms):
-                    # A dense factor is left unread if no stored coordinate is in the call's box.
-                    if all((factor.source, None) in parts for factor in term.factors):
-                        _Product(library, plan, call, parts).add(term, out)
+def scatter(library: Library, walk: Walk, turns: list[Turn], blocks: Blocks) -> None:
+    out = blocks[walk.statement.target]
+    for turn in turns:
+        part = out.at(turn.boxes[None])
+        Strided(library).accumulate(Labelled(part, tuple(range(part.ndim))), None, turn.beta)
+        for term in (walk.statement.terms[number] for number in turn.terms):
+            # A dense factor is left unread if no stored coordinate is in the call's box.
+            if all(use in blocks for use in term.uses):
+                _Product(library, walk, turn.call, blocks).add(term, out)
 
 
 class _Product:
-    def __init__(self, library: Library, plan: SparsePlan, call: Call, parts: Parts) -> None:
-        self.plan, self.statement, self.call, self.parts = plan, plan.statement, call, parts
-        self.source = Source(library, plan.statement.dtype)
-        self.names = {index: f"i{number}" for number, index in enumerate(plan.statement.indices)}
+    def __init__(self, library: Library, walk: Walk, call: TreeCall, blocks: Blocks) -> None:
+        self.walk, self.statement, self.call, self.blocks = walk, walk.statement, call, blocks
+        self.source = Source(library, walk.statement.dtype)
+        self.names = {index: f"i{number}" for number, index in enumerate(walk.statement.indices)}
 
-    def add(self, term: Term, out: Part) -> None:
+    def add(self, term: Term, out: Block) -> None:
         source, lines, kept = self.source, self.source.lines, self.statement.target.indices
         sparse = next(iter(self.statement.sparse_uses(term)), None)
         bound = sparse.indices if sparse else ()
@@ -68,7 +55,7 @@ class _Product:
         lines.append(f"const Int end = least(first + {source.word(run)}, {source.word(hi)});")
         for depth, span in enumerate(self.call.windows[sparse].spans if sparse else []):
             lines.append(f"Int p{depth} = {source.word(span[0])};")
-        flush = f"if (into) add(into, {source.scaled(term.coefficient, 'sum')});"
+        flush = f"if (into) add(into, {source.scaled(term, self.blocks, 'sum')});"
         lines += ["T sum = T(), *into = 0;", "for (Int p = first; p < end; ++p) {"]
         if sparse:
             self._find_coordinates(sparse)
@@ -81,7 +68,7 @@ class _Product:
 
     def _find_coordinates(self, use: Use) -> None:
         """Climb from position `p` to the root, and skip it unless it is in the call's box."""
-        source, lines, forest = self.source, self.source.lines, self.plan.forests[use.slot]
+        source, lines, forest = self.source, self.source.lines, self.walk.forests[use.slot]
         spans, stored = self.call.windows[use].spans, self.statement.stored_axes(use)
         lines.append(f"p{len(stored) - 1} = p;")
         for depth, level in reversed(list(enumerate(forest.levels))):
@@ -91,11 +78,11 @@ class _Product:
                 coordinate, parent = f"{here} % {extent}", f"{here} / {extent}"
             else:
                 coordinate, parent = (
-                    f"{source.vector(self.parts[use, (depth, 'crd')])}[{here}]",
+                    f"{source.vector(self.blocks[use, (depth, 'crd')])}[{here}]",
                     here,
                 )
             if depth and "pos" in level.arrays:
-                pos = source.vector(self.parts[use, (depth, "pos")])
+                pos = source.vector(self.blocks[use, (depth, "pos")])
                 parent = f"parent({pos}, {above}, {source.word(spans[depth - 1][1])}, {here})"
             if stored[depth] in stored[depth + 1 :]:
                 lines.append(f"if ({name} != {coordinate}) continue;")
@@ -107,9 +94,9 @@ class _Product:
             if depth:
                 lines.append(f"{above} = {parent};")
 
-    def _target(self, out: Part) -> str:
+    def _target(self, out: Block) -> str:
         kept = self.statement.target.indices
-        if self.plan.ordering.mask:
+        if self.walk.ordering.mask:
             return f"{self.source.vector(out)}[p{len(kept) - 1}]"
         return self.source.element(out, [self.names[index] for index in kept])
 
@@ -121,7 +108,9 @@ class _Product:
     def _factor(self, factor: Factor) -> str:
         source, use = self.source, factor.source
         assert isinstance(use, Use)
-        part = self.parts[use, None]
-        if use.slot in self.plan.forests:
+        part = self.blocks[use]
+        if use.slot in self.walk.forests:
             return source.converted(factor, f"{source.vector(part)}[p]")
-        return source.converted(factor, source.element(part, [self.names[i] for i in use.axes]))
+        if self.statement.operands[use.slot].is_local and not use.axes:
+            return source.converted(factor, source.number(part.array.item()))
+        return source.converted(factor, source.element(part, [self.names[i] for i in use.indices]))

@@ -4,16 +4,16 @@ Threads share nothing but `atomicAdd`, so any C++ compiler can build the text an
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from distal_legate.leaves.gpu.algebra import element
 from distal_legate.leaves.gpu.strided import Library
+from distal_legate.leaves.scales import coefficient_of
+from distal_legate.leaves.sparse.blocks import Block, Blocks
 from distal_legate.notation.dtypes import DType
-from distal_legate.notation.statement import Factor, Use
-from distal_legate.planning.sparse.plan import SparsePlan
-from distal_legate.storage.sparse.trees import ArrayName
+from distal_legate.notation.statement import Factor, Term
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _OTHERS = {"?": "bool", "f": "float", "d": "double", "F": "Complex<float>", "D": "Complex<double>"}
@@ -76,24 +76,6 @@ extern "C" __global__ void entry(const Arguments a) {{
 """
 
 
-class Part(NamedTuple):
-    """A box of an array, and the position of its first element in the whole."""
-
-    array: Any
-    lo: Sequence[int]
-
-
-Parts = dict[tuple[Use, ArrayName | None], Part]
-
-
-def parts_read(plan: SparsePlan, point: int, arrays: Sequence[Any]) -> Parts:
-    return {
-        (use, part.name): Part(array, boxes.lo[point].tolist())
-        for (use, part, boxes), array in zip(plan.reads, arrays, strict=False)
-        if array is not None
-    }
-
-
 class Source:
     """Its methods give C expressions. `T` is the type of values, and `thread` numbers the work."""
 
@@ -110,20 +92,25 @@ class Source:
     def words(self, *values: int) -> str:
         return ", ".join(map(self.word, values))
 
-    def scaled(self, coefficient: complex, value: str) -> str:
-        if coefficient == 1:
+    def number(self, value: complex) -> str:
+        self._scales.append(element(value, self.dtype))
+        return f"a.scale[{len(self._scales) - 1}]"
+
+    def scaled(self, term: Term, blocks: Blocks, value: str) -> str:
+        """A value times a term's coefficient and scales, which are on the host."""
+        if term.coefficient == 1 and not term.scales:
             return value
-        self._scales.append(element(coefficient, self.dtype))
+        coefficient = coefficient_of(term, lambda scale: blocks[scale].array)
         # An imaginary 0 times an infinity would be NaN.
         is_real = self.dtype.kind == "c" and not coefficient.imag
-        return f"{value} * a.scale[{len(self._scales) - 1}]{'.re' * is_real}"
+        return f"{value} * {self.number(coefficient)}{'.re' if is_real else ''}"
 
-    def vector(self, part: Part) -> str:
+    def vector(self, part: Block) -> str:
         """A pointer to where position 0 would be."""
         origin = self.library.address(part.array) - part.lo[0] * part.array.itemsize
         return f"(({_type(part.array.dtype)}*){self.word(origin)})"
 
-    def element(self, part: Part, coordinates: Sequence[str]) -> str:
+    def element(self, part: Block, coordinates: Sequence[str]) -> str:
         """Of a dense array. A scalar has no coordinates."""
         strides = part.array.strides
         origin = self.library.address(part.array) - int(np.dot(part.lo, strides))
