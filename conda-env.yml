@@ -13,6 +13,7 @@ dependencies:
   - llvmlite
   - numba # for the tests
   - opt_einsum
+  - pyarrow
   - rich
   - threadpoolctl
   # Legate and cuPyNumeric come from NVIDIA's wheels, as dependencies of the package.

@@ -12,7 +12,7 @@ from programs import needs_ranks, on_ranks
 from scipy.sparse import coo_array
 
 import distal_legate as dl
-from distal_legate.io import frostt, matrix_market, progress, table, text
+from distal_legate.io import frostt, lines, matrix_market, progress, text
 from distal_legate.io.entries import Entries
 from distal_legate.tensor.creation import from_coordinates
 
@@ -21,7 +21,7 @@ REAL = "%%MatrixMarket matrix coordinate real general\n"
 BODY = "1 1 1.5\n2 3 -2e3\n2 1 4\n"
 CLEAN = {"mtx": f"{REAL}% a note\n2 3 3\n{BODY}", "tns": f"# a note\n{BODY}"}
 EXPECTED = [[1.5, 0, 0], [4, 0, -2000]]
-SUFFIXES = ["mtx", "tns", "mtx.gz", "tns.gz"]
+SUFFIXES = ["mtx", "tns", "mtx.gz", "tns.gz", "mm.bz2", "tns.xz", "npz"]
 
 
 def banner(words):
@@ -31,8 +31,7 @@ def banner(words):
 def parsed(folder, kind, contents, shape=None):
     path = folder / f"sample.{kind}"
     path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-    with text.reading(path) as stream:
-        return MODULES[kind[:3]].parse(stream, shape)
+    return text.read(path, kind[:3], shape)
 
 
 def dense(found):
@@ -112,7 +111,7 @@ def test_other_readers_get_the_exact_values_in_several_blocks(monkeypatch):
     assert_array_equal(scipy.io.mmread(io.BytesIO(written("mtx", entries))).toarray(), a)
     rows = np.column_stack([*np.add(entries.coordinates, 1), entries.values])
     assert_array_equal(np.loadtxt(io.BytesIO(written("tns", a))), rows)
-    assert written("tns", np.array([[0, 0.5], [2, 0]])) == b"1 2 0.5\n2 1 2.0\n"
+    assert written("tns", np.array([[0, 0.5], [2, 0]])).endswith(b": 2\n1 2 0.5\n2 1 2.0\n")
 
 
 @pytest.mark.parametrize("kind", MODULES)
@@ -137,6 +136,8 @@ VARIANTS = {
     "padding": lambda s: "\n" + s.replace("\n", "  \n \n  "),
     "comments": lambda s: s.replace("1.5\n", "1.5 # here\n% and here\n") + "# the end",
     "decimal coordinates": lambda s: s.replace("2 1 4", "2.000e+00 1.0 +4"),
+    "quotes": lambda s: s.replace("1 1 1.5", '"1" "1" "1.5"'),
+    "minus signs": lambda s: s.replace("-2e3", "\N{MINUS SIGN}2e3"),
     "latin-1 comment": lambda s: s.replace("note", "caf\xe9").encode("latin-1"),
 }
 
@@ -181,11 +182,32 @@ FAULTS = [
     ("mtx.gz", PACKED[:-8] + bytes(8), "damaged"),
     ("mtx.gz", CLEAN["mtx"], "not gzipped"),
     ("tns", "# nothing\n", "no entries"),
-    ("tns", "1 1 1\n1 0 2\n", "line 2 has the coordinate 0.*zero-based"),
+    ("mtx", REAL + "2 2 1\n1 0 2\n", "line 3 has the coordinate 0.*zero-based"),
     ("tns", "1 1 1 1\n1 1 2", "line 2 has 3 fields.*truncated"),
     ("tns", "1.5 1 1\n", "line 1 has '1.5' where a whole number"),
     ("tns", "1 1 1,5\n", "line 1 has '1,5'"),
     ("tns", "1;1;1,5\n", "line 1 has '1,5'"),
+    ("tns", '"1","1","1,5"\n', "line 1 has '1,5'"),
+    ("tns", "0x10 1 1\n", "line 1 has '0x10'"),
+    ("tns", "1,2,\n3,4,\n", "line 1 ends in an empty field. Either"),
+    ("tns", "1\t2\t\r\n3\t4\t\r\n", "line 1 ends in an empty field"),
+    ("tns", '"1" "2" ""\n', "line 1 ends in an empty field"),
+    ("tns", "1,,2.5\n3,,4\n", "line 1 has an empty field"),
+    ("tns", "1,2,3\n3,4,\n", "line 2 has 2 fields"),
+    ("tns", "i,j,value\n1,2,\n", "line 1 has 3 names, for entries of 2"),
+    ("tns", ",i,j,value\n0,1,2,4.5\n", "line 1 has 3 names, for entries of 4"),
+    ("tns", "row,col\n1,2\n", "line 2 lies under names that are all of coordinates"),
+    ("tns", "value,i,j\n7,1,2\n", "line 1 names the values before"),
+    ("tns", "0,1,2\n1,2,4.5\n", "line 1 is either a zero-based entry, or numbers the columns"),
+    ("tns", "4 4 3\n" + BODY, "line 1 is either an entry, or the shape"),
+    ("tns", "2 0\n3 4\n", "either an empty matrix's header, or two entries"),
+    ("tns", "2 4\n2 3\n" + BODY, "promises 4 entries, and there are 3"),
+    ("tns", "sptensor\n2\n2 3\n", "'sptensor' must be followed"),
+    ("tns", "# shape: 2 3\n0 1 1\n1 3 1\n", "cannot count from 1.*cannot be zero-based"),
+    ("tns", "# distal_legate format 3\n" + BODY, "needs a newer"),
+    ("tns.bz2", BODY, "not compressed as .bz2"),
+    ("tns.xz", BODY, "not compressed as .xz"),
+    ("mtx", "%%MatrixMarket vector array real symmetric\n1\n1\n", "vector is symmetric"),
     ("tns", "1 1 1_0\n", "line 1 has '1_0'"),
     ("tns", "3\n2 2 2\n1 1 1 1\n", "line 1 must have 1 to 64 coordinates"),
     ("tns", "# shape: 1 3\n" + BODY, "line 3 has the coordinate 2"),
@@ -197,30 +219,36 @@ FAULTS = [
 
 @pytest.mark.parametrize(("kind", "contents", "fault"), FAULTS, ids=[f[2] for f in FAULTS])
 def test_a_bad_file_is_named_with_its_fault_in_little_memory(kind, contents, fault, tmp_path):
+    parsed(tmp_path, "tns", BODY)  # which loads the parser
+    path = tmp_path / f"sample.{kind}"
+    path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
     tracemalloc.start()
     try:
         with pytest.raises(ValueError, match=rf"sample\.{kind}: .*{fault}"):
-            parsed(tmp_path, kind, contents)
+            dl.read(path)
         assert tracemalloc.get_traced_memory()[1] < 2**24
     finally:
         tracemalloc.stop()
 
 
 def test_lines_are_counted_across_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_BLOCK", 16)
-    lines = "".join(f"{n} {n / 2}\n\n# note\n" for n in range(1, 41))
-    assert_array_equal(dense(parsed(tmp_path, "tns", lines)), np.arange(1, 41) / 2)
-    for last in ("0 1", "1 x"):
+    monkeypatch.setattr(lines, "BLOCK", 16)
+    rows = "".join(f"{n} {n / 2}\n\n# note\n" for n in range(1, 41))
+    assert_array_equal(dense(parsed(tmp_path, "tns", rows)), np.arange(1, 41) / 2)
+    for last in ("-1 1", "1 x"):
         with pytest.raises(ValueError, match="line 121 "):
-            parsed(tmp_path, "tns", lines + last)
+            parsed(tmp_path, "tns", rows + last)
 
 
 @settings(max_examples=300)
 @given(st.sampled_from(list(MODULES)), st.integers(0, 90), st.text("019 \n.,;-eD%#x\0", max_size=3))
 def test_a_damaged_text_gives_entries_in_range_or_a_value_error(kind, at, damage):
     at %= len(CLEAN[kind])
+    stream = io.BytesIO((CLEAN[kind][:at] + damage + CLEAN[kind][at + 1 :]).encode())
     try:
-        found = MODULES[kind].parse(io.StringIO(CLEAN[kind][:at] + damage + CLEAN[kind][at + 1 :]))
+        header = text.header_of(stream, kind, None)
+        part = header.table.read(stream)
+        found = header.contents(part, part.census)
     except ValueError:
         return
     for axis, extent in zip(found.coordinates, found.shape, strict=True):
@@ -251,7 +279,7 @@ def test_tensors_round_trip(suffix, format, tmp_path):
     for a in (np.pad(EXPECTED, (0, 2)).astype(np.float32), np.zeros((2, 3), int), np.ones((0, 3))):
         dl.write(path, dl.tensor(a, format=format))
         T = dl.read(path)
-        assert (T.format is None) == (format is None and "tns" not in suffix)
+        assert (T.format is None) == (format is None and suffix.lower().startswith("m"))
         assert_array_equal(T.numpy(), a, strict=True)
     assert path.read_bytes().startswith(b"\x1f\x8b") == suffix.lower().endswith("gz")
 
@@ -347,7 +375,7 @@ def test_ranks_write_read_and_fail_together():
             with pytest.raises(ValueError, match=name):
                 dl.read(name, shape=(2, 2))
         rank = os.environ["OMPI_COMM_WORLD_RANK"]
-        Path(f"{rank}.tns").write_text(f"{rank} 1.5")  # zero-based on rank 0 alone
+        Path(f"{rank}.tns").write_text(f"{int(rank) * 2 - 1} 1.5")  # bad on rank 0 alone
         with pytest.raises(ValueError, match="not the same on rank 1"):
             dl.read(f"{rank}.tns")
     """

@@ -1,7 +1,6 @@
-"""What the text formats have in common: a list of entries, and the types of their values."""
+"""What sparse files have in common: a list of entries, and the types of their values."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +10,6 @@ from distal_legate.notation.dtypes import DType
 
 #: The largest extent, and so the largest coordinate in a file.
 LARGEST = 2**63 - 1
-
-_DTYPE_NOTE = re.compile(
-    r"dtype:\s*(bool|u?int(?:8|16|32|64)|float(?:16|32|64)|complex(?:64|128))", re.IGNORECASE
-)
 
 
 class Entries(NamedTuple):
@@ -40,15 +35,11 @@ def widest(dtype: DType) -> DType:
     return np.dtype({"f": np.float64, "c": np.complex128}.get(dtype.kind, np.int64))
 
 
-def noted_dtype(comments: Iterable[str]) -> DType | None:
-    """The type that a comment such as `dtype: float32` names."""
-    notes = filter(None, map(_DTYPE_NOTE.fullmatch, comments))
-    return next((np.dtype(note[1].lower()) for note in notes), None)
-
-
 def narrowed(values: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
     """The values in the noted type, unless that would change one."""
-    if dtype is None or dtype == values.dtype or widest(dtype) != values.dtype:
+    if dtype is None or dtype == values.dtype:
+        return values
+    if widest(dtype) != values.dtype and (dtype.name, values.dtype.name) != ("uint64", "int64"):
         return values
     with np.errstate(all="ignore"):
         narrow = values.astype(dtype)

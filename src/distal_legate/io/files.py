@@ -1,10 +1,11 @@
 """`read` and `write`: the end of a file's name chooses its kind."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from distal_legate.io import frostt, matrix_market, npy, text
+from distal_legate.io import frostt, matrix_market, npy, npz, text
 from distal_legate.io.drafts import draft_of
 from distal_legate.io.entries import Entries
 from distal_legate.notation.distribution import Distribution
@@ -14,7 +15,11 @@ from distal_legate.tensor.creation import as_shape, from_coordinates
 from distal_legate.tensor.creation import tensor as from_array
 from distal_legate.tensor.tensor import Tensor
 
-_SUFFIXES = (".npy", ".mtx", ".tns", ".mtx.gz", ".tns.gz")
+#: The kind of file that each suffix names. A compression's suffix may follow that of a text.
+_TEXTS = {".mtx": "mtx", ".mm": "mtx", ".tns": "tns"}
+_KINDS = {".npy": "npy", ".npz": "npz"} | {
+    suffix + packed: kind for suffix, kind in _TEXTS.items() for packed in ("", *text.COMPRESSIONS)
+}
 
 
 def read(
@@ -25,7 +30,7 @@ def read(
     *,
     name: str | None = None,
 ) -> Tensor:
-    """The tensor in a `.npy`, `.mtx`, `.tns`, `.mtx.gz` or `.tns.gz` file.
+    """The tensor in a `.npy`, `.npz`, `.mtx`, `.mm` or `.tns` file. Text may be compressed.
 
     Without `format`, a file of coordinates gives a sparse tensor and any other a dense one.
     `shape` sets the shape of a `.tns` file, and is checked against that of the others.
@@ -38,13 +43,13 @@ def read(
         return npy.read(file, extents, format, distribution, name)
     summary = None
     try:
-        with text.reading(file) as stream:
-            found = (frostt.parse if kind == "tns" else matrix_market.parse)(stream, extents)
+        with _naming(file):
+            found = npz.read(file, extents) if kind == "npz" else text.read(file, kind, extents)
         summary = found.shape
     finally:
         # A rank that failed alone would leave the others waiting.
         agreement.check_same(f"The file {file}", summary)
-    with text.naming(file):
+    with _naming(file):
         if isinstance(found, Entries):
             return from_coordinates(*found, format=format, distribution=distribution, name=name)
         return from_array(found, format=format, distribution=distribution, name=name)
@@ -58,19 +63,32 @@ def write(path: str | os.PathLike[str], tensor: Tensor) -> None:
     with draft_of(file) as draft:
         if kind == "npy":
             npy.write(draft, tensor)
+            return
+        whole = Entries(*tensor.coordinates(), tensor.shape) if tensor.format else tensor.numpy()
+        if kind == "npz":
+            execution.on_first_rank(lambda: npz.write(draft, whole))
         else:
-            whole = (
-                Entries(*tensor.coordinates(), tensor.shape) if tensor.format else tensor.numpy()
-            )
             pieces = (frostt.text_of if kind == "tns" else matrix_market.text_of)(whole)
             execution.on_first_rank(lambda: text.save(pieces, draft, file))
 
 
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    """A fault of the contents leaves the block with the file's name."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"Cannot read {file}: {error}") from None
+
+
 def _kind(file: Path) -> str:
-    for suffix in _SUFFIXES:
+    for suffix, kind in _KINDS.items():
         if file.name.lower().endswith(suffix):
-            return suffix.split(".")[1]
-    raise ValueError(f"{file} does not end in {', '.join(_SUFFIXES[:-1])} or {_SUFFIXES[-1]}.")
+            return kind
+    raise ValueError(
+        f"{file} does not end in .npy, .npz, or one of {', '.join(_TEXTS)}, which may be followed "
+        f"by one of {', '.join(text.COMPRESSIONS)}."
+    )
 
 
 def _check_holds(file: Path, kind: str, tensor: Tensor) -> None:
@@ -78,11 +96,11 @@ def _check_holds(file: Path, kind: str, tensor: Tensor) -> None:
         raise TypeError(f"write takes a path and then a Tensor, not {type(tensor).__name__}.")
     if kind == "npy" and tensor.format is not None:
         raise ValueError(
-            f"{file} would hold every zero of a sparse tensor. Write .tns or .mtx, or, if it fits, "
-            "write tensor(T.numpy())."
+            f"{file} would hold every zero of a sparse tensor. Write .npz, .tns or .mtx, or, if it "
+            "fits, write tensor(T.numpy())."
         )
-    if (kind == "mtx" and tensor.ndim != 2) or (kind == "tns" and tensor.ndim == 0):
+    if (kind == "mtx" and tensor.ndim != 2) or (kind != "npy" and tensor.ndim == 0):
         raise ValueError(
             f"{file} cannot hold a tensor of shape {tensor.shape}: .mtx is for two dimensions, "
-            ".tns for one or more, and .npy for any dense tensor."
+            ".tns and .npz for one or more, and .npy for any dense tensor."
         )

@@ -1,14 +1,18 @@
 """Matrix Market text to and from arrays: https://math.nist.gov/MatrixMarket/formats.html."""
 
+import math
+import re
 from collections.abc import Iterator
 from io import BytesIO
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distal_legate.io.entries import Entries, narrowed, noted_dtype, widest
-from distal_legate.io.table import Table, whole_number
+from distal_legate.io.entries import LARGEST, Entries, narrowed, widest
+from distal_legate.io.heading import Heading, format_note
+from distal_legate.io.lines import LineError
+from distal_legate.io.table import Census, Part, Table, require_count, require_line_end
 from distal_legate.notation.dtypes import DType
 
 _REAL, _INTEGER = np.dtype(np.float64), np.dtype(np.int64)
@@ -22,37 +26,60 @@ _FIELDS: dict[str, list[DType]] = {
     "unsigned-integer": [np.dtype(np.uint64)],
 }
 _SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
-_BANNER = (("matrix",), ("coordinate", "array"), tuple(_FIELDS), _SYMMETRIES)
+_BANNER = (("matrix", "vector"), ("coordinate", "array"), tuple(_FIELDS), _SYMMETRIES)
 #: Entries written at once.
 _BLOCK = 1 << 18
 
 
-def parse(stream: TextIO, shape: tuple[int, ...] | None = None) -> Entries | NDArray[Any]:
-    """The entries of a coordinate file, or the array of an array file, with symmetry expanded."""
-    table = Table(stream)
-    layout, field, symmetry = _banner(table.comments)
-    dtype, size_line = noted_dtype(table.comments), table.line
-    extents, promised = _size(table, layout, symmetry)
-    if shape is not None and shape != extents:
-        raise ValueError(f"it holds a matrix of shape {extents}, not {shape}.")
-    table.advance()
-    coordinates, parts = table.columns(extents if layout == "coordinate" else (), _FIELDS[field])
-    values: NDArray[Any]
-    if field == "complex":
-        values = np.stack(parts, axis=1).view(np.complex128)[:, 0]
-    else:
-        values = parts[0] if parts else np.ones(len(coordinates[0]))
-    if len(values) != promised:
-        raise ValueError(
-            f"line {size_line} promises {promised} entries, and there are {len(values)}. "
-            + ("The file is truncated, or the" if len(values) < promised else "The")
-            + " count is wrong."
+class Header:
+    """What the banner and the size line say. The file must have `shape`, if that is given."""
+
+    def __init__(self, heading: Heading, shape: tuple[int, ...] | None) -> None:
+        kind, self._layout, self._field, self._symmetry = _banner(heading)
+        self._is_ours, self._dtype = heading.is_ours, heading.dtype
+        if self._is_ours and len(heading.rows) < 2:
+            require_line_end(heading.is_ended)
+        self._shape, self._count = _size(heading, kind, self._layout, self._symmetry)
+        if shape is not None and shape != self._shape:
+            raise ValueError(f"it holds a {kind} of shape {self._shape}, not {shape}.")
+        first, dtypes = heading.row(1), _FIELDS[self._field]
+        if self._field == "pattern":  # as in SciPy, any values under this banner do not count
+            dtypes = [_REAL] * min(len(first.fields()) - len(self._shape), 2)
+        # A narrow type may lack the negatives that mirroring needs.
+        is_final = self._field != "complex" and self._symmetry != "skew-symmetric"
+        self.table = Table(
+            first.offset,
+            first.separator,
+            least=1,
+            extents=self._shape if self._layout == "coordinate" else (),
+            dtypes=tuple(dtypes),
+            noted=self._dtype if is_final else None,
         )
-    if layout == "array":
-        return narrowed(_array(values, extents, symmetry), dtype)
-    if symmetry != "general":
-        coordinates, values = _both_triangles(coordinates, values, symmetry)
-    return Entries(coordinates, narrowed(values, dtype), extents)
+
+    def contents(self, part: Part, whole: Census) -> Entries | NDArray[Any]:
+        """What a part holds, with symmetry expanded, given the census of the whole file.
+
+        The part is used up. That of an array file must be the whole.
+        """
+        if self._is_ours:
+            require_line_end(whole.is_ended)
+        require_count(whole, self._count, "its size line")
+        coordinates, fields, own = part
+        if self._field == "complex":
+            fields[:] = [np.stack(fields, axis=1).view(np.complex128)[:, 0]]
+        elif self._field == "pattern":
+            fields[:] = [np.ones(own.entries)]
+        if self._layout == "array":
+            return narrowed(_array(fields.pop(), self._shape, self._symmetry), self._dtype)
+        for column in coordinates:
+            np.subtract(column, 1, out=column)
+        if self._symmetry != "general":
+            _add_mirror_images(coordinates, fields, self._symmetry)
+        return Entries(tuple(coordinates), narrowed(fields.pop(), self._dtype), self._shape)
+
+
+def has_banner(heading: Heading) -> bool:
+    return _banner_words(heading) is not None
 
 
 def text_of(matrix: Entries | NDArray[Any]) -> Iterator[tuple[bytes, float]]:
@@ -65,8 +92,10 @@ def text_of(matrix: Entries | NDArray[Any]) -> Iterator[tuple[bytes, float]]:
     else:
         layout, values, size = "array", matrix.ravel("F"), matrix.shape
     wide = widest(values.dtype)
+    if wide.kind == "u" and values.max(initial=0) <= LARGEST:  # the standard has no such field
+        wide = _INTEGER
     field = {"f": "real", "c": "complex", "i": "integer", "u": "unsigned-integer"}[wide.kind]
-    note = f"% dtype: {values.dtype}\n" if values.dtype != wide else ""
+    note = format_note("%") + (f"% dtype: {values.dtype}\n" if values.dtype != wide else "")
     header = f"%%MatrixMarket matrix {layout} {field} general\n{note}{' '.join(map(str, size))}\n"
     yield header.encode(), 0.0
     for start in range(0, len(values), _BLOCK):
@@ -83,9 +112,13 @@ def text_of(matrix: Entries | NDArray[Any]) -> Iterator[tuple[bytes, float]]:
         yield text.read(), (start + len(block)) / len(values)
 
 
-def _banner(comments: list[str]) -> tuple[str, str, str]:
-    lines = (comment.lower().replace(",", " ").replace(";", " ").split() for comment in comments)
-    words = next((line[1:] for line in lines if line[:1] == ["matrixmarket"]), [])
+def _banner_words(heading: Heading) -> list[str] | None:
+    lines = (re.findall(r'[^\s,;"]+', comment.lower()) for comment in heading.comments)
+    return next((line[1:] for line in lines if line[:1] == ["matrixmarket"]), None)
+
+
+def _banner(heading: Heading) -> list[str]:
+    words = _banner_words(heading) or []
     if extra := " ".join(words[len(_BANNER) :]):
         raise ValueError(f"its banner has {extra[:40]!r} after the symmetry, where it must end.")
     if len(words) < len(_BANNER):
@@ -95,28 +128,31 @@ def _banner(comments: list[str]) -> tuple[str, str, str]:
     for word, known in zip(words, _BANNER, strict=True):
         if word not in known:
             raise ValueError(f"its banner has {word[:40]!r} in place of: {', '.join(known)}.")
-    _, layout, field, symmetry = words
+    kind, layout, field, symmetry = words
+    if kind == "vector" and symmetry != "general":
+        raise ValueError(f"its banner says that a vector is {symmetry}, as only a matrix can be.")
     if (layout, field) == ("array", "pattern"):
         raise ValueError("its banner says 'array pattern', but an array must have values.")
-    return layout, field, symmetry
+    return words
 
 
-def _size(table: Table, layout: str, symmetry: str) -> tuple[tuple[int, int], int]:
+def _size(heading: Heading, kind: str, layout: str, symmetry: str) -> tuple[tuple[int, ...], int]:
     """The shape, and the number of entries that must follow."""
-    names = ["rows", "columns", "entries"][: 3 if layout == "coordinate" else 2]
-    if not table.fields:
-        raise ValueError(f"it is truncated: it ends at line {table.line}, before the size.")
-    size = [whole_number(text, table.line, _INTEGER) for text in table.fields]
+    axes = ["rows", "columns"] if kind == "matrix" else ["elements"]
+    names = [*axes, "entries"] if layout == "coordinate" else axes
+    if not heading.rows:
+        raise ValueError("it is truncated: it ends before the size.")
+    size, offset = heading.whole_numbers(0), heading.row(0).offset
     if len(size) != len(names) or min(size) < 0:
-        raise ValueError(f"line {table.line} must give the numbers of {', '.join(names)}.")
-    rows, columns, *count = size
+        raise LineError(offset, f"must give the numbers of {', '.join(names)}.")
+    shape, rows = tuple(size[: len(axes)]), size[0]
     if symmetry == "general":
-        stored = rows * columns
-    elif rows == columns:
+        stored = math.prod(shape)
+    elif rows == shape[1]:
         stored = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
     else:
-        raise ValueError(f"line {table.line} says {rows} x {columns}, but {symmetry} means square.")
-    return (rows, columns), count[0] if count else stored
+        raise LineError(offset, f"says {rows} x {shape[1]}, but {symmetry} means square.")
+    return shape, size[-1] if layout == "coordinate" else stored
 
 
 def _mirrored(values: NDArray[Any], symmetry: str) -> NDArray[Any]:
@@ -130,7 +166,7 @@ def _mirrored(values: NDArray[Any], symmetry: str) -> NDArray[Any]:
     return -values
 
 
-def _array(values: NDArray[Any], shape: tuple[int, int], symmetry: str) -> NDArray[Any]:
+def _array(values: NDArray[Any], shape: tuple[int, ...], symmetry: str) -> NDArray[Any]:
     if symmetry == "general":
         return values.reshape(shape, order="F")
     # The lower triangle by columns is, in the transpose, the upper triangle by rows.
@@ -141,10 +177,11 @@ def _array(values: NDArray[Any], shape: tuple[int, int], symmetry: str) -> NDArr
     return array
 
 
-def _both_triangles(
-    coordinates: tuple[NDArray[Any], ...], values: NDArray[Any], symmetry: str
-) -> tuple[tuple[NDArray[Any], ...], NDArray[Any]]:
-    rows, columns = coordinates
+def _add_mirror_images(
+    coordinates: list[NDArray[Any]], fields: list[NDArray[Any]], symmetry: str
+) -> None:
+    """In these lists, an array at a time, so that each old one is freed as it is replaced."""
+    (rows, columns), (values,) = coordinates, fields
     off = rows != columns
     if symmetry == "skew-symmetric" and (wrong := np.flatnonzero(~off & (values != 0))).size:
         raise ValueError(
@@ -152,8 +189,9 @@ def _both_triangles(
             f"{values[wrong[0]]} there."
         )
     _check_no_mirror_images(rows, columns, symmetry)
-    both = np.concatenate([rows, columns[off]]), np.concatenate([columns, rows[off]])
-    return both, np.concatenate([values, _mirrored(values[off], symmetry)])
+    fields[0] = values = np.concatenate([values, _mirrored(values[off], symmetry)])
+    coordinates[1] = columns = np.concatenate([columns, rows[off]])
+    coordinates[0] = np.concatenate([rows, columns[: len(off)][off]])
 
 
 def _check_no_mirror_images(rows: NDArray[Any], columns: NDArray[Any], symmetry: str) -> None:
