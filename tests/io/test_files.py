@@ -188,6 +188,8 @@ FAULTS = [
     ("tns", "1 1 1,5\n", "line 1 has '1,5'"),
     ("tns", "1;1;1,5\n", "line 1 has '1,5'"),
     ("tns", '"1","1","1,5"\n', "line 1 has '1,5'"),
+    ("tns", "1,1,2\n#N/A,1,3\n", "line 2 has '#N/A'"),
+    ("tns", "1 1 #DIV/0!\n", "line 1 has '#DIV/0!'"),
     ("tns", "0x10 1 1\n", "line 1 has '0x10'"),
     ("tns", "1,2,\n3,4,\n", "line 1 ends in an empty field. Either"),
     ("tns", "1\t2\t\r\n3\t4\t\r\n", "line 1 ends in an empty field"),

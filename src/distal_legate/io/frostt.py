@@ -31,7 +31,7 @@ class Header:
         self._shape = self._declared.shape if shape is None else shape
         self._first = first = heading.row(self._declared.rows)
         if not heading.rows and (not heading.is_ended or (self._is_ours and not self._least_count)):
-            raise ValueError("it is truncated: it ends before its first entry.")
+            raise ValueError("it is empty or truncated: it ends before its first entry.")
         order = _order(first, self._shape)
         # A type is noted only by `write`, whose last column is always the values.
         is_told = self._shape is not None or heading.dtype is not None

@@ -65,10 +65,12 @@ def _of_names(row: Line, entry: Line) -> Declared:
     cells = row.text.split(separator) if is_delimited else row.fields()
     names = [name for cell in cells if (name := cell.replace('"', "").strip().lower())]
     if fields and len(names) != len(fields):
+        advice = "If it is a title, begin it with #. If a column only numbers the rows, delete that."
         raise LineError(
             row.offset,
-            f"has {len(names)} names, for entries of {len(fields)} fields. If it is a title, begin "
-            "it with #. If the first column only numbers the rows, delete that column.",
+            f"has {len(names)} names, for entries of {len(fields)} fields. "
+            + ("The first entry may have an empty cell. " if len(fields) < len(names) else "")
+            + advice,
         )
     if not _VALUE_NAME.fullmatch(names[-1]) and any(map(_VALUE_NAME.fullmatch, names)):
         raise LineError(row.offset, "names the values before a coordinate. They must come last.")

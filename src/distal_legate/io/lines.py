@@ -8,6 +8,8 @@ from typing import IO, NamedTuple
 
 #: Bytes that are read and parsed at once, and the most that one line may have.
 BLOCK, LONGEST_LINE = 1 << 22, 1 << 20
+#: What a spreadsheet puts for a value that it could not compute, such as #N/A, is not a comment.
+COMMENT = re.compile(rb"(?:%|#(?!N/A\b|DIV/0!|(?:VALUE|REF|NUM|NULL)!|NAME\?))[^\r\n]*")
 
 _LINE, _LINE_END = re.compile(rb"[^\r\n]+"), re.compile(rb"[\r\n]|\Z")
 
@@ -68,9 +70,10 @@ def lines_of(offset: int, block: bytes) -> Iterator[Line]:
     """All but the empty ones."""
     for found in _LINE.finditer(block):
         _check_length(offset + found.start(), found.end() - found.start())
+        at = comment.start() if (comment := COMMENT.search(found[0])) else len(found[0])
         # Old files have names in other encodings in their comments.
-        text, _, comment = found[0].decode(errors="replace").replace("#", "%").partition("%")
-        yield Line(offset + found.start(), text, comment.lstrip("%").strip())
+        text, rest = (part.decode(errors="replace") for part in (found[0][:at], found[0][at:]))
+        yield Line(offset + found.start(), text, rest.lstrip("%#").strip())
 
 
 def line_number(stream: IO[bytes], offset: int) -> int:

@@ -4,18 +4,16 @@
 without a word.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal, InvalidOperation
 
 import numpy as np
 
-from distal_legate.io.lines import LineError, lines_of
+from distal_legate.io.lines import COMMENT, LineError, lines_of
 from distal_legate.notation.dtypes import Array, DType
 
 #: Arrow's threads share a block out in pieces of this many bytes.
 _PIECE = 1 << 18
-_COMMENT = re.compile(rb"[%#][^\r\n]*")
 _MINUS = "\N{MINUS SIGN}"
 _REAL = np.dtype(np.float64)
 #: Below this, a float64 that is whole was written as that whole number.
@@ -76,7 +74,7 @@ def _by_arrow(text: bytes, separator: str, dtypes: Sequence[DType]) -> list[Arra
             csv.ReadOptions(
                 column_names=list(types), block_size=_PIECE, use_threads=len(text) > _PIECE
             ),
-            csv.ParseOptions(delimiter=separator),
+            csv.ParseOptions(separator, quote_char='"' if b'"' in text else False),
             csv.ConvertOptions(column_types=types, null_values=[]),
             memory_pool=pool,
         )
@@ -93,7 +91,7 @@ def _by_arrow(text: bytes, separator: str, dtypes: Sequence[DType]) -> list[Arra
 def _respelled(block: bytes, separator: str) -> bytes:
     """Without comments, with single spaces between fields, and with Fortran's D as an e."""
     if b"%" in block or b"#" in block:
-        block = _COMMENT.sub(b"", block)
+        block = COMMENT.sub(b"", block)
     spellings = bytes.maketrans(b"\t\rDd" + separator.encode(), b" \nee ")
     codes = np.frombuffer((b"\n" + block + b"\n").translate(spellings), np.uint8)
     is_padding = (codes[1:] == ord(" ")) & (codes[:-1] <= ord(" "))
