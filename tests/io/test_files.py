@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import tracemalloc
 
 import numpy as np
@@ -351,6 +352,14 @@ def test_a_failed_write_leaves_the_old_file_whole(suffix, tmp_path, monkeypatch)
         dl.write(path, dl.tensor(EXPECTED))
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "old"
+
+
+def test_a_private_file_is_private_while_it_is_rewritten(tmp_path, monkeypatch):
+    modes, path = [], tmp_path / "private.tns"
+    path.touch(0o640)
+    monkeypatch.setattr("os.fsync", lambda descriptor: modes.append(os.fstat(descriptor).st_mode))
+    dl.write(path, dl.tensor(EXPECTED))
+    assert [mode & 0o777 for mode in (*modes, path.stat().st_mode)] == [0o600, 0o640]
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ def draft_of(file: Path) -> Iterator[Path]:
     def begin() -> None:
         if not file.parent.is_dir() or file.is_dir():
             raise FileNotFoundError(f"{file} is not a place for a file: check its folder.")
-        draft.touch()
+        draft.touch(0o600 if file.exists() else 0o666)  # the old file may be private
 
     def finish() -> None:
         if file.exists():

@@ -65,7 +65,9 @@ def _of_names(row: Line, entry: Line) -> Declared:
     cells = row.text.split(separator) if is_delimited else row.fields()
     names = [name for cell in cells if (name := cell.replace('"', "").strip().lower())]
     if fields and len(names) != len(fields):
-        advice = "If it is a title, begin it with #. If a column only numbers the rows, delete that."
+        advice = (
+            "If it is a title, begin it with #. If a column only numbers the rows, delete that."
+        )
         raise LineError(
             row.offset,
             f"has {len(names)} names, for entries of {len(fields)} fields. "

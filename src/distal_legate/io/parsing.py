@@ -6,6 +6,7 @@ without a word.
 
 from collections.abc import Iterator, Sequence
 from decimal import Decimal, InvalidOperation
+from resource import RLIM_INFINITY, RLIMIT_AS, getrlimit
 
 import numpy as np
 
@@ -68,13 +69,13 @@ def _by_arrow(text: bytes, separator: str, dtypes: Sequence[DType]) -> list[Arra
     pool = pa.system_memory_pool()
     owned = pa.allocate_buffer(len(text), pool)
     memoryview(owned).cast("B")[:] = text
+    # Arrow aborts if a limit on address space keeps a thread from starting.
+    in_threads = len(text) > _PIECE and getrlimit(RLIMIT_AS)[0] == RLIM_INFINITY
     try:
         table = csv.read_csv(
             owned,
-            csv.ReadOptions(
-                column_names=list(types), block_size=_PIECE, use_threads=len(text) > _PIECE
-            ),
-            csv.ParseOptions(separator, quote_char='"' if b'"' in text else False),
+            csv.ReadOptions(column_names=list(types), block_size=_PIECE, use_threads=in_threads),
+            csv.ParseOptions(delimiter=separator),
             csv.ConvertOptions(column_types=types, null_values=[]),
             memory_pool=pool,
         )
