@@ -171,7 +171,7 @@ def test_start_refuses_ranks_that_it_cannot_join(variable):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["run"], "--ranks"),
+        (["run", "--ranks"], "--ranks"),
         (["run", "--ranks", 0], "at least 1, got 0"),
         (["run", "--ranks", 2, "absent.py"], "no file absent.py"),
     ],

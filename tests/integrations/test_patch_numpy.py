@@ -3,10 +3,11 @@
 import copy
 import inspect
 import pickle
+import sys
 
 import numpy as np
 import pytest
-from programs import under_python
+from programs import run, under_python
 
 import distal_legate as dl
 from distal_legate.einsum import compiled as compiling
@@ -107,3 +108,18 @@ def test_importing_patching_and_drawing_have_no_side_effects():
         assert repr(dl.draw(dl.Machine(2)))
         assert state() == before
     """)
+
+
+@pytest.mark.slow
+def test_the_flag_patches_a_program_that_knows_nothing_of_it():
+    program = """
+        import sys
+        import numpy as np
+
+        assert "legate.core" not in sys.modules
+        assert (np.einsum("ij,jk", np.eye(3), np.eye(3)) == np.eye(3)).all()
+        assert "legate.core" in sys.modules
+        print("compiled")
+    """
+    command = [sys.executable, "-m", "distal_legate", "run", "--patch-numpy"]
+    assert run(command, program, env={"DISTAL_DELEGATE_BELOW": "0"}).stdout == "compiled\n"

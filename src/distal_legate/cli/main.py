@@ -1,4 +1,4 @@
-"""The command line: `python -m distal_legate [run --ranks N prog.py [ARG...]]`."""
+"""The command line: `python -m distal_legate [run [--ranks N] prog.py [ARG...]]`."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from distal_legate.cli import self_check
+from distal_legate.integrations.numpy_patch import patch_numpy
 from distal_legate.runtime import cluster, config, resources, startup
 from distal_legate.runtime.workarounds import polling
 
@@ -30,11 +31,11 @@ def main(arguments: list[str]) -> None:
     if options.command == "rank":
         if launcher_flags:
             parser.error(f"rank takes no flags, got {shlex.join(launcher_flags)}")
-        _run_as_rank([*program, *options.arguments])
+        _run_as_rank([*program, *options.arguments], patches=options.patch_numpy)
     elif options.ranks < 1:
         parser.error(f"--ranks must be at least 1, got {options.ranks}")
     else:
-        _launch(options.ranks, launcher_flags, program)
+        _launch(options.ranks, launcher_flags, program, patches=options.patch_numpy)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -47,31 +48,38 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser(
         "run",
         prog=f"{parser.prog} run",
-        usage="%(prog)s --ranks N [FLAG...] prog.py [ARG...]",
+        usage="%(prog)s [--ranks N] [--patch-numpy] [FLAG...] prog.py [ARG...]",
         help="run a program on several ranks of this machine",
         epilog="Each FLAG goes to the legate launcher, such as --cpus 2 or --sysmem 4000 (MiB). "
         "Both are for one rank; by default the ranks share the machine evenly.",
         allow_abbrev=False,
     )
-    run.add_argument("--ranks", type=int, required=True, metavar="N", help="how many processes")
+    run.add_argument("--ranks", type=int, default=1, metavar="N", help="how many processes")
     rank = commands.add_parser(
         "rank",
         prog=f"{parser.prog} rank",
-        usage="%(prog)s prog.py [ARG...]",
+        usage="%(prog)s [--patch-numpy] prog.py [ARG...]",
         help="run a program as one rank of a job that mpirun or srun started",
     )
     rank.add_argument("--arguments", type=json.loads, default=[], help=argparse.SUPPRESS)
+    for command in (run, rank):
+        command.add_argument(
+            "--patch-numpy", action="store_true", help="compile numpy.einsum and numpy.tensordot"
+        )
     return parser
 
 
-def _launch(ranks: int, launcher_flags: list[str], program: list[str]) -> NoReturn:
+def _launch(
+    ranks: int, launcher_flags: list[str], program: list[str], *, patches: bool
+) -> NoReturn:
     """Become the `legate` launcher, which starts each rank with the `rank` command."""
     environment = dict(os.environ)
     # The program's arguments travel as one word, since mpirun takes a lone ":" for its own.
     arguments = f"--arguments={json.dumps(program[1:])}"
     # A rank that had to restart itself for the library would import the package twice.
     python = [sys.executable, "-P", polling.__file__] if ranks > 1 else [sys.executable]
-    as_rank = shlex.join([*python, "-P", "-m", "distal_legate", "rank", arguments])
+    options = [arguments, "--patch-numpy"] if patches else [arguments]
+    as_rank = shlex.join([*python, "-P", "-m", "distal_legate", "rank", *options])
     flags = ["--run-mode", "exec", "--wrapper-inner", as_rank]
     launcher = _script("legate")
     if ranks > 1:
@@ -99,11 +107,13 @@ def _script(package: str) -> Path:
     return Path(script.locate()).resolve()
 
 
-def _run_as_rank(program: list[str]) -> None:
+def _run_as_rank(program: list[str], *, patches: bool) -> None:
     """Run the program as `python` would, except that any failure of it ends the whole job."""
     if cluster.job_size()[0] > 1:
         polling.restart_with_gentle_polling()
     path = Path(program[0]).absolute()
+    if patches:
+        patch_numpy()
     sys.argv = program
     sys.path.insert(0, str(path.resolve().parent))
     # This comes now, since the program may start Legate itself by importing cupynumeric.
