@@ -105,9 +105,10 @@ def _check_reads(plan):
     for slot, own in trees.items():
         stored[slot] = np.full(own.forest.extents, -1)
         stored[slot][tuple(own.coordinates(0, own.sizes[-1]))] = np.arange(own.sizes[-1])
-    for row, (term, _, once) in itertools.product(
-        range(len(plan.calls.step)), statement.products()
-    ):
+    walks = [walk for _, walk in frame.walk.stages] if isinstance(frame, SparseFrame) else []
+    made = {use for walk in walks for use in walk.temporaries}.union(getattr(frame, "weights", ()))
+    products = [x for one in [w.statement for w in walks] or [statement] for x in one.products()]
+    for row, (term, _, once) in itertools.product(range(len(plan.calls.step)), products):
         ranges = _ranges(plan, row)
         if statement.is_empty(term) or any(ranges[index].start for index in once):
             continue
@@ -115,13 +116,14 @@ def _check_reads(plan):
         nodes = {
             use: stored[use.slot][tuple(values[index] for index in statement.stored_axes(use))]
             for use in statement.sparse_uses(term)
+            if use not in made
         }
         meets = np.all([at >= 0 for at in nodes.values()], axis=0) if nodes else ...
         for use in term.uses if meets is ... or meets.any() else ():
             flows = [flow for flow in (*plan.reads, *plan.local) if flow.use == use]
             if use in nodes:
                 _check_nodes(plan, flows, row, trees[use.slot], nodes[use][meets])
-            elif use not in getattr(frame, "weights", ()):
+            elif use not in made:
                 own = {index: values[index][meets] for index in use.indices}
                 is_stored, positions = _positions(plan, use, own, False)
                 _assert_held(plan, flows, row, [axis[is_stored] for axis in positions])

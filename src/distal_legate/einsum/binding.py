@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from distal_legate.einsum.ordering import DEFAULT_SEARCH, Search, choose_path
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.subscripts import Equation
 from distal_legate.notation.dtypes import DType, storable
+from distal_legate.scheduling.paths import DEFAULT_SEARCH, Search, choose_path
 
 Shape: TypeAlias = tuple[int, ...]
 #: All that planning needs of an array, as a key for caches.

@@ -5,13 +5,13 @@ from typing import Any
 
 from distal_legate.einsum.binding import volume
 from distal_legate.einsum.operands import OperandKind
-from distal_legate.einsum.ordering import follow
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Matmul
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.notation.dtypes import Array
 from distal_legate.options import delegation_threshold
 from distal_legate.runtime.access import available
+from distal_legate.scheduling.paths import follow
 
 #: By default, in flops: the work at which a launch begins to pay, by what NumPy would do instead.
 BELOW_IF_COPYING, BELOW, BELOW_IF_ONE_BLAS_CALL = 1e8, 2e8, 4e9

@@ -1,6 +1,7 @@
 """Runs an einsum that has sparse operands, a statement at a time."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,18 @@ import numpy as np
 from distal_legate.compiler.automatic.scheduler import automatic
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.einsum.problem import Problem
-from distal_legate.einsum.sparse_order import Factor, factors_of, paired, result_of, steps_of
 from distal_legate.einsum.steps import access_of, in_steps, product_of
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime import config, execution
 from distal_legate.runtime.sparse import Borrowed
+from distal_legate.scheduling.paths import (
+    Factor,
+    most_values,
+    paired,
+    result_of,
+    sampled,
+    sparse_steps,
+)
 from distal_legate.tensor.creation import tensor
 from distal_legate.tensor.sparse import SparseTensor
 from distal_legate.tensor.sparse_arrays import is_sparse_array
@@ -40,15 +48,17 @@ def sparse_schedules(
     problem: Problem, tensors: Sequence[Tensor], out: Tensor | None, machine: Machine | None
 ) -> Iterator[Schedule]:
     """Yields each step's schedule. A step must run before the next is made from its pattern."""
-    factors = factors_of(problem, tensors)
+    sizes, output, factors = problem.sizes, problem.output, _factors(problem, tensors)
     accesses = [access_of(problem, *pair) for pair in zip(tensors, problem.inputs, strict=True)]
     if out is None:  # from the operands, so that its kind does not depend on the order
-        out = _tensor(problem, result_of(problem, factors, problem.output)[0], None)
+        out = _tensor(problem, result_of(sizes, factors, output)[0], None)
     problem = in_steps(problem, tensors)
-    # An intermediate may take half of the memory, with a coordinate beside each value.
-    room = config.hardware().memory / 2 / (problem.dtype.itemsize + 4)
-    for number, pair in enumerate(steps_of(problem, factors, room), start=1):
-        product = paired(problem, factors, pair)[0]
+    room = most_values(config.hardware().memory, problem.dtype)
+    steps = (
+        problem.path[:-1] if problem.is_path_given else sparse_steps(sizes, output, factors, room)
+    )
+    for number, pair in enumerate(steps, start=1):
+        product = paired(sizes, output, factors, pair)[0]
         into = access_of(problem, _tensor(problem, product, f"T{number}"), product.labels)
         yield automatic(product_of(problem, into, [accesses[at] for at in pair]), machine)
         factors = [*(f for at, f in enumerate(factors) if at not in pair), product]
@@ -71,6 +81,17 @@ def contract_sparse(
         execution.wait()
     result: Tensor = schedule.tensors[0]
     return result
+
+
+def _factors(problem: Problem, tensors: Sequence[Any]) -> list[Factor]:
+    factors = [
+        Factor(labels, x.nnz, frozenset(labels if x.format else ()), x.format)
+        for labels, x in zip(problem.inputs, tensors, strict=True)
+    ]
+    summary = cache(lambda pattern: pattern.summary())
+    return sampled(
+        problem.output, factors, lambda at, places: summary(tensors[at].contents.pattern).at(places)
+    )
 
 
 def _tensor(problem: Problem, factor: Factor, name: str | None) -> Tensor:

@@ -12,7 +12,6 @@ import numpy as np
 from distal_legate.compiler.automatic.estimates import Estimator
 from distal_legate.compiler.automatic.scheduler import automatic
 from distal_legate.compiler.schedule import Schedule
-from distal_legate.einsum.ordering import follow
 from distal_legate.einsum.problem import Problem
 from distal_legate.notation.binding import bind
 from distal_legate.notation.distribution import Distribution
@@ -25,6 +24,7 @@ from distal_legate.notation.machine import Machine
 from distal_legate.notation.symmetry import Symmetry
 from distal_legate.runtime import config
 from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.paths import follow
 from distal_legate.scheduling.relations import Split
 from distal_legate.scheduling.temporaries import pair_up, unused_names
 from distal_legate.storage.packed.arrangement import is_arranged

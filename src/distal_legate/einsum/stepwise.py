@@ -11,12 +11,12 @@ from typing import NamedTuple
 from distal_legate.einsum.binding import Shape, result_shape, volume
 from distal_legate.einsum.cuts import Cut
 from distal_legate.einsum.layout import Strides, label_strides, loop_nesting
-from distal_legate.einsum.ordering import Labels, follow
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Arrange, Einsum, Matmul, Multiply, Operation, Recipe
 from distal_legate.einsum.subscripts import LETTERS
 from distal_legate.leaves.accuracy import LONGEST_CHAIN, drifts
 from distal_legate.notation.dtypes import working_dtype
+from distal_legate.scheduling.paths import Labels, follow
 
 #: The multiplications in one matrix-vector product from which a call of BLAS pays.
 SMALLEST_VECTOR_PRODUCT = 32

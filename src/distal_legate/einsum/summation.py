@@ -23,7 +23,7 @@ from distal_legate.einsum.operands import (
     through_numpy,
     with_numpys_type,
 )
-from distal_legate.einsum.ordering import DEFAULT_SEARCH, Search, read_optimize
+from distal_legate.einsum.optimize import read_optimize
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Recipe
 from distal_legate.einsum.stepwise import write_recipe
@@ -32,6 +32,7 @@ from distal_legate.einsum.unreadable import SLAB_BYTES, bytes_to_convert, in_sla
 from distal_legate.leaves.accuracy import drifts
 from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
+from distal_legate.scheduling.paths import DEFAULT_SEARCH, Search
 
 #: Up to this many multiplications, NumPy's single loop ends before a series of calls gets going.
 MOST_FOR_ONE_LOOP = 16_384

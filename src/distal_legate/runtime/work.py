@@ -15,9 +15,8 @@ from distal_legate.leaves.gpu.strided import Library, Strided
 from distal_legate.leaves.leaf import Leaf
 from distal_legate.leaves.packed.blocks import Blocks
 from distal_legate.leaves.packed.transfer import Held, starts_of
-from distal_legate.leaves.sparse.assemble import AssemblyLeaf
 from distal_legate.leaves.sparse.blocks import Block, turns_of
-from distal_legate.leaves.sparse.scatter import ScatterLeaf
+from distal_legate.leaves.sparse.leaf import sparse_leaf
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.identities import identity_of
 from distal_legate.notation.index import Index
@@ -240,19 +239,15 @@ def _tree_calls(calls: TreeCalls, point: int, library: Library | None) -> Action
     windows = {
         key: Window(w, row, xp) for key, w in calls.windows.items() for row in _rows(w, point)
     }
-    turns, memory = turns_of(calls, point), config.hardware().memory
-    leaf = (
-        AssemblyLeaf(walk, assembler, calls.table.assembly, memory)
-        if assembler
-        else ScatterLeaf(walk)
-    )
+    turns = turns_of(calls, point)
+    leaf = sparse_leaf(calls, turns, config.hardware().memory)
 
     def run(tiles: Sequence[Tile], tune: int) -> None:
         if not turns:
             return
         blocks = {key: Block(window.view(tiles), window.lo) for key, window in windows.items()}
         if library is None:
-            leaf.run(turns, blocks)
+            leaf(blocks)
         elif assembler:
             unite(library, calls, turns, blocks, _workspace(calls, tiles))
         else:

@@ -4,14 +4,12 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
-
-import opt_einsum
 
 from distal_legate.notation.index import Index, distinct, listed
 from distal_legate.notation.statement import Factor, Statement, Temporary, Term
 from distal_legate.scheduling.checks import IllegalError
 from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.paths import DEFAULT_SEARCH, Labels, Path, choose_path
 
 
 def precompute(nest: Nest, part: Sequence[Term], name: object = None) -> Nest:
@@ -30,8 +28,7 @@ def precompute(nest: Nest, part: Sequence[Term], name: object = None) -> Nest:
         raise IllegalError(
             f"{statement.text_of(tuple(part))} is not a factor of the right side, {statement}."
         )
-    # A sparse leaf takes each factor out of the loops that it lacks, and needs no temporary.
-    return nest if statement.is_sparse else replace(nest, statement=replace(statement, terms=terms))
+    return replace(nest, statement=replace(statement, terms=terms))
 
 
 def precompute_pairs(nest: Nest) -> Nest:
@@ -59,13 +56,19 @@ def pair_up(
     return replace(term, factors=tuple(factors))
 
 
-def _best_path(statement: Statement, term: Term) -> list[tuple[int, ...]]:
-    # Labels are numbers: sets of text would give each rank of a job its own order.
-    number = {index: at for at, index in enumerate(term.indices)}
-    inputs: Any = [{number[index] for index in f.source.indices} for f in term.factors]
-    output: Any = {number[index] for index in statement.target.indices if index in number}
-    sizes: Any = {number[index]: max(statement.extents[index], 1) for index in number}
-    return list(opt_einsum.paths.auto(inputs, output, sizes))
+def labels_of(statement: Statement, term: Term) -> tuple[list[Labels], Labels, Labels]:
+    """A term as the labels of its factors and of its result, and the labels' sizes."""
+    number = {index: at for at, index in enumerate(distinct(map(statement.loop_of, term.indices)))}
+
+    def labels(indices: Sequence[Index]) -> Labels:
+        return tuple(number[i] for i in distinct(map(statement.loop_of, indices)) if i in number)
+
+    sizes = tuple(max(statement.extents[index], 1) for index in number)
+    return [labels(f.source.indices) for f in term.factors], labels(statement.target.indices), sizes
+
+
+def _best_path(statement: Statement, term: Term) -> Path:
+    return choose_path(*labels_of(statement, term), DEFAULT_SEARCH)
 
 
 def _temporary(

@@ -47,7 +47,7 @@ def _sparse(schedule: Schedule, machine: Machine | None, hardware: Hardware) -> 
     nest, kind = schedule.nest, kind_of(schedule.nest, machine)
     if hardware.gpus and hardware.prefers_gpus(kind):
         points = _points(nest, machine, Device.gpus(hardware).memories) or 1
-        chosen = _of_kind(sparse_schedule(schedule, points, hardware), kind)
+        chosen = _of_kind(sparse_schedule(schedule, points, hardware, on_gpus=True), kind)
         contents = [x.contents if x.format else None for x in chosen.tensors]
         if not planned(chosen.nest, contents, hardware).obstacle:
             return chosen

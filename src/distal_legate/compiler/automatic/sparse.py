@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -15,10 +16,13 @@ from distal_legate.compiler.schedule import Schedule
 from distal_legate.compiler.sparse.patterns import summaries_for
 from distal_legate.notation.distribution import Partitioned, Shared
 from distal_legate.notation.expression import Access
+from distal_legate.notation.index import distinct
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Statement, Use
+from distal_legate.planning.accesses import reads_of
 from distal_legate.planning.network import Network
 from distal_legate.planning.sparse.calls import work_of
+from distal_legate.planning.sparse.chains import with_chains_ordered
 from distal_legate.planning.sparse.frame import sparse_frame
 from distal_legate.planning.sparse.ordering import without_beta
 from distal_legate.scheduling.nest import Nest
@@ -32,13 +36,15 @@ _VALUE_SECONDS, _PRODUCT_SECONDS = 1.5e-9, 2e-10
 _ROWS_ADVANTAGE = 1.05
 
 
-def sparse_schedule(schedule: Schedule, points: int | None, hardware: Hardware) -> Schedule:
+def sparse_schedule(
+    schedule: Schedule, points: int | None, hardware: Hardware, *, on_gpus: bool = False
+) -> Schedule:
     """`points` is the size of a distributed machine, or None for cores that share a memory."""
     statement, tensors = schedule.nest.statement, schedule.tensors
     read = [tensors[use.slot].contents.pattern for use in _sparse_reads(statement)]
-    known = _choices(schedule.nest, points, hardware, tuple(map(weakref.ref, read)))
+    known = _choices(schedule.nest, points, hardware, on_gpus, tuple(map(weakref.ref, read)))
     if not known:
-        known.append(_chosen(schedule, points, hardware).nest)
+        known.append(_chosen(schedule, points, hardware, on_gpus))
     return Schedule(known[0], tensors)
 
 
@@ -49,27 +55,34 @@ def _choices(*key: object) -> list[Nest]:
 
 def _sparse_reads(statement: Statement) -> list[Use]:
     old = [statement.target] if statement.beta and statement.operands[TARGET].format else []
-    return old + [use for term in statement.terms for use in statement.sparse_uses(term)]
+    return old + [use for use in reads_of(statement) if statement.operands[use.slot].format]
 
 
-def _chosen(schedule: Schedule, points: int | None, hardware: Hardware) -> Schedule:
-    is_shared = points is None
+def _chosen(schedule: Schedule, points: int | None, hardware: Hardware, on_gpus: bool) -> Nest:
+    is_shared, nest = points is None, schedule.nest
     points = points or worthwhile_points(_seconds(schedule), hardware.processors)
+    patterns = summaries_for(nest.statement, schedule.tensors)
+    # The leaves of GPUs take no temporaries.
+    ordered = nest if on_gpus else with_chains_ordered(nest, patterns, hardware.memory)
     if points == 1:
-        return schedule
-    first, *others = _options(schedule, points, is_shared and points == hardware.processors)
-    if not others:
-        return first
+        return ordered
+    are_cores = is_shared and points == hardware.processors
+    options = [option.nest for option in _options(schedule, points, are_cores)]
+    if ordered != nest:  # every point repeats a temporary that lacks the index which is cut
+        options += [replace(option, statement=ordered.statement) for option in options]
+        shared = (index for one in ordered.statement.temporaries for index in one.indices)
+        start = Schedule(ordered, schedule.tensors)
+        options += [distributed(start, ((index, points),)).nest for index in distinct(shared)]
+    if len(options) == 1:
+        return options[0]
 
-    patterns = summaries_for(schedule.nest.statement, schedule.tensors)
-
-    def score(option: Schedule) -> float:
+    def score(option: Nest) -> float:
         if is_shared:
-            return _busiest(option.nest, patterns, points)
-        return nest_cost(option.nest, patterns, Network()).seconds
+            return _busiest(option, patterns, points)
+        return nest_cost(option, patterns, Network()).seconds
 
-    scores = [score(first) / _ROWS_ADVANTAGE, *map(score, others)]
-    return [first, *others][scores.index(min(scores))]
+    scores = [score(options[0]) / _ROWS_ADVANTAGE, *map(score, options[1:])]
+    return options[scores.index(min(scores))]
 
 
 def _options(schedule: Schedule, points: int, are_cores: bool) -> Iterator[Schedule]:
@@ -117,9 +130,9 @@ def _seconds(schedule: Schedule) -> float:
     tensors: list[Any] = [*schedule.tensors, schedule.tensors[TARGET]]
     target = statement.operands[TARGET]
     seconds = 0.0 if target.format else math.prod(target.shape) * _PRODUCT_SECONDS
-    for term in statement.terms:
+    for term, into, _ in statement.products():
         uses = statement.sparse_uses(term)
-        free = {*statement.target.indices, *term.indices}.difference(*(u.indices for u in uses))
+        free = {*into.indices, *term.indices}.difference(*(u.indices for u in uses))
         each = len(uses) ** 3 * _VALUE_SECONDS
         each += math.prod(statement.extents[index] for index in free) * _PRODUCT_SECONDS
         seconds += max((tensors[use.slot].nnz for use in uses), default=1) * each

@@ -121,7 +121,8 @@ def _too_large(frame: SparseFrame, calls: TreeIterations, memory: int) -> tuple[
         uses, kept = statement.sparse_uses(term), statement.target.indices
         bound = {index for use in uses for index in use.indices}
         size = math.prod(statement.extents[index] for index in kept if index not in bound)
-        if len(uses) == 1 and (use := uses[0]).axes == use.indices and not bound >= set(kept):
+        is_plain = len(uses) == 1 and (use := uses[0]).axes == use.indices
+        if is_plain and use.slot in frame.patterns and not bound >= set(kept):
             pattern, stored = frame.patterns[use.slot], statement.stored_axes(use)
             size *= statement.operands[TARGET].dtype.itemsize
             if size * pattern.sizes[-1] > memory >= size and bound & set(kept):

@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from distal_legate.leaves.dense.records import address
+from distal_legate.notation.dtypes import DType
 from distal_legate.planning.iterations import as_range
 from distal_legate.planning.launches import Key
 from distal_legate.planning.sparse.calls import TreeCall
@@ -16,6 +19,10 @@ class Block(NamedTuple):
 
     array: Any
     lo: Sequence[int]
+
+    @classmethod
+    def zeros(cls, box: Sequence[range], dtype: DType) -> "Block":
+        return cls(np.zeros([r[-1] + 1 - r.start for r in box], dtype), [r.start for r in box])
 
     @property
     def place(self) -> tuple[int, ...]:

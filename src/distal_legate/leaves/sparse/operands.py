@@ -157,6 +157,7 @@ class Operands:
         if factor not in self._values:
             assert isinstance(factor.source, Use)
             block, dtype = self.blocks.get(factor.source), self.statement.dtype
+            dtype = self.dtype if factor.source in self.walk.temporaries else dtype
             if block and (factor.conjugate or not block.array.dtype == dtype == self.dtype):
                 array = converted(block.array, dtype, factor.conjugate)
                 block = Block(array, block.lo)

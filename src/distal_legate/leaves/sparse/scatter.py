@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from distal_legate.leaves.accuracy import drifts, wide_dtype
 from distal_legate.leaves.dense.conversion import accumulate
 from distal_legate.leaves.dense.records import STREAM_ALIGNMENT, address, words
@@ -16,7 +14,6 @@ from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.sparse.blocks import Block, Blocks, Turn
 from distal_legate.leaves.sparse.operands import Operands
 from distal_legate.leaves.sparse.structure import Product, Scatter
-from distal_legate.notation.dtypes import DType
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.sparse.walk import Walk
 
@@ -42,7 +39,7 @@ class ScatterLeaf:
                 if out.array.dtype == dtype:
                     self._add_terms(turn, out, turn.beta)
                 else:
-                    self._add_terms(turn, wide := _zeros(turn.boxes[None], dtype), 1)
+                    self._add_terms(turn, wide := Block.zeros(turn.boxes[None], dtype), 1)
                     accumulate(out.at(turn.boxes[None]), wide.at(turn.boxes[None]), turn.beta)
 
     def _add_terms(self, turn: Turn, out: Block, beta: complex) -> None:
@@ -62,7 +59,7 @@ class ScatterLeaf:
         if bound is None or bound.places != places:
             bound = self._bound[key] = _Bound(places, *self._bind(turn, term, out, part, beta))
         if bound.run is None:
-            wide = _zeros(box := turn.boxes[None], wide_dtype(self._operands.dtype))
+            wide = Block.zeros(box := turn.boxes[None], wide_dtype(self._operands.dtype))
             self._add(turn, term, wide, wide.at(box), 1)
             accumulate(part, wide.at(box), beta)
             return
@@ -114,16 +111,14 @@ def _covers(product: Product, target: tuple[int, ...]) -> bool:
     return set(product.order[: len(outer)]) == outer and not compressed & outer
 
 
-def _zeros(box: list[range], dtype: DType) -> Block:
-    return Block(np.zeros([r[-1] + 1 - r.start for r in box], dtype), [r.start for r in box])
-
-
 def _add_dense_terms(
     operands: Operands, turn: Turn, numbers: list[int], out: Any, beta: complex
 ) -> None:
     """Terms with no sparse factor go to the dense leaves."""
     whole, call = operands.statement, turn.call
     statement = replace(whole, terms=tuple(whole.terms[number] for number in numbers))
+    if operands.walk.temporaries:  # which must not be rounded
+        statement = replace(statement, dtype=operands.dtype)
     arrays: dict[Use | Temporary, Any] = {whole.target: out if whole.target.axes else out[0, ...]}
     for term, _, _ in statement.products():
         for use in (use for use in term.uses if use in operands.blocks):

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from distal_legate.notation.index import Index
-from distal_legate.notation.statement import Statement, Use
+from distal_legate.notation.statement import Statement, Term, Use
+from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES
 from distal_legate.planning.iterations import Iterations, Ranges, as_range, iterations
 from distal_legate.planning.sparse.walk import Walk
 from distal_legate.scheduling.checks import MAX_EXTENT
@@ -35,13 +36,16 @@ class TreeCall(NamedTuple):
 
     def terms(self, statement: Statement) -> list[int]:
         """Those that may add something here."""
-        return [
-            number
-            for number, term in enumerate(statement.terms)
-            if not statement.is_empty(term)
-            and all(self.ranges[index].start == 0 for index in term.once)
-            and all(range(*self.windows[use].spans[-1]) for use in statement.sparse_uses(term))
-        ]
+        return [n for n, term in enumerate(statement.terms) if self.has(statement, term, term.once)]
+
+    def has(self, statement: Statement, term: Term, once: frozenset[Index]) -> bool:
+        """Whether a term may add something. A temporary has no window until it is computed."""
+        windows = (self.windows.get(use) for use in statement.sparse_uses(term))
+        return (
+            not statement.is_empty(term)
+            and all(self.ranges[index].start == 0 for index in once)
+            and all(range(*window.spans[-1]) for window in windows if window)
+        )
 
 
 def calls_of(
@@ -52,7 +56,8 @@ def calls_of(
     if too_long := [loop for loop in nest.loops if nest.extents[loop] > MAX_EXTENT]:
         raise ScheduleError(f"{too_long[0]} has over {MAX_EXTENT} iterations. Apply pos to it.")
     result = () if walk.ordering.merged is None else walk.stored
-    uses = list(dict.fromkeys(u for term in statement.terms for u in statement.sparse_uses(term)))
+    walks = [one for _, one in walk.stages]
+    uses = [*dict.fromkeys(u for w in walks for t in w.statement.terms for u in w.stored_uses(t))]
     rows = _parallel_rows(nest, uses) if lanes > 1 else None
     table = iterations(
         nest, 1 if rows else processors, lambda r, at: _keys(patterns[r.use.slot], r, at, result)
@@ -85,6 +90,9 @@ def _in_one_tree(walk: Walk, table: Iterations, uses: list[Use]) -> list[TreeCal
         if forest := walk.forests.get(use.slot):
             for index, starts in zip(statement.stored_axes(use), forest.blocks, strict=True):
                 edges[index].update(starts)
+    for index, slices in _slices(walk):
+        _check_count(len(slices))
+        edges[index].update(slices)
     columns = np.array([table.ranges[index] for index in edges]).transpose(2, 0, 1)
     _check_count(len(columns))
     calls: list[TreeCall] = []
@@ -97,6 +105,22 @@ def _in_one_tree(walk: Walk, table: Iterations, uses: list[Use]) -> list[TreeCal
             TreeCall(step, point, dict(zip(edges, box, strict=True)), {}) for box in product(*cuts)
         )
     return calls
+
+
+def _slices(walk: Walk) -> Iterator[tuple[Index, range]]:
+    """Cuts of the dense temporaries that would be large, and larger than any dense tensor."""
+    *made, _ = walk.stages
+    operands, slots = walk.statement.operands, {use.slot for use, _ in made}
+    dense = (o for slot, o in enumerate(operands) if not (o.format or slot in slots))
+    most = max([MAX_TEMPORARY_BYTES, *(math.prod(o.shape) * o.dtype.itemsize for o in dense)])
+    for use, _ in made:
+        operand = operands[use.slot]
+        if (
+            not operand.format
+            and (size := math.prod(operand.shape) * operand.dtype.itemsize) > most
+        ):
+            rows = operand.shape[0]
+            yield use.axes[0], range(0, rows, max(rows * MAX_TEMPORARY_BYTES // size, 1))
 
 
 def _parallel_rows(nest: Nest, uses: list[Use]) -> Index | None:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from distal_legate.notation.index import Index, distinct
-from distal_legate.notation.statement import TARGET, Temporary, Term, Use
+from distal_legate.notation.statement import TARGET, Factor, Temporary, Term, Use
+from distal_legate.planning.accesses import functions_of
 from distal_legate.planning.frame import Copy, Frame, Read, Route, Write
 from distal_legate.planning.iterations import UNIT, Iterations
 from distal_legate.planning.launches import Calls
@@ -94,12 +95,12 @@ class SparseFrame(Frame):
     def reads(self, calls: Iterations, in_one_memory: bool) -> Iterator[Read]:
         assert isinstance(calls, TreeIterations)
         found: dict[Use, list[tuple[Ints, Boxes]]] = {}
-        for term, rows in self._active(calls):
-            sparse, indices = self.statement.sparse_uses(term), self.statement.indices
+        for walk, term, _, rows in self._active(calls):
+            sparse, indices = walk.stored_uses(term), self.statement.indices
             whole = narrow = calls.boxes((*indices, UNIT))[rows]
             if not in_one_memory and any(use.axes for use in term.uses if use not in sparse):
                 narrow = self._narrowed(whole, [calls.each[row] for row in rows], sparse)
-            for use in term.uses:
+            for use in (use for use in term.uses if use not in walk.temporaries):
                 columns = [indices.index(index) for index in use.indices] or [-1]
                 boxes = (whole if use in sparse else narrow)[:, columns]
                 is_used = (boxes.hi > boxes.lo).all(axis=1)
@@ -143,32 +144,42 @@ class SparseFrame(Frame):
         """Exact for one sparse factor. The patterns of several are taken to be independent."""
         assert isinstance(calls, TreeIterations)
         statement = self.statement
-        for term, rows in self._active(calls):
+        for walk, term, into, rows in self._active(calls):
             count, each = np.zeros(len(calls.step)), [calls.each[row] for row in rows]
-            indices = distinct((*statement.target.indices, *term.indices))
-            count[rows] = calls.counts(indices, float)[rows]
-            for use in statement.sparse_uses(term):
+            count[rows] = calls.counts(distinct((*into.indices, *term.indices)), float)[rows]
+            for use in walk.stored_uses(term):
                 stored = statement.stored_axes(use)
                 windows, boxes = [c.windows[use] for c in each], [c.box(stored) for c in each]
                 counts = self.patterns[use.slot].counts(windows, boxes)
                 count[rows] *= counts / calls.counts(stored, float)[rows]
-            yield term, statement.target, count
+            made = (walk.temporaries[use] for use in term.uses if use in walk.temporaries)
+            yield term, into, count * math.prod(one.density for one in made)
+
+    def leaf_bytes(self, calls: Iterations) -> Floats:
+        held, (*made, _) = super().leaf_bytes(calls), self.walk.stages
+        for use, walk in made:
+            held += calls.counts(use.indices, float) * walk.density * _entry_bytes(walk)
+        return held
 
     def uncounted_bytes(self, calls: Iterations) -> Floats:
-        """An entry for each product, with a coordinate beside its value."""
+        """An entry for each product."""
         entries, target = np.zeros(calls.points), self.statement.operands[TARGET]
         for _, into, count in () if self.walk.ordering.merged is None else self.products(calls):
             if into == self.statement.target:
                 entries += totals(calls.point, count, calls.points)
-        return entries.clip(max=math.prod(target.shape) / calls.points) * (
-            target.dtype.itemsize + 4
-        )
+        return entries.clip(max=math.prod(target.shape) / calls.points) * _entry_bytes(self.walk)
 
     def work(self, calls: Iterations, rows: Ints, **fields: Any) -> Calls:
         assert isinstance(calls, TreeIterations)
         return TreeCalls(**fields, walk=self.walk, table=calls, rows=rows)
 
     def obstacle(self) -> str | None:
+        if (
+            self.walk.temporaries
+            or self.statement.temporaries
+            or any(map(functions_of, self.statement.terms))
+        ):
+            return "it has temporaries"
         return devices.obstacle_in_statement(self.statement, self.walk.ordering)
 
     def obstacle_in(self, calls: Iterations) -> str | None:
@@ -193,11 +204,15 @@ class SparseFrame(Frame):
             return 0
         return devices.union_room(max(devices.union_entries(c, self.statement) for c in calls.each))
 
-    def _active(self, calls: TreeIterations) -> Iterator[tuple[Term, Ints]]:
-        """Each term, and the calls in which it may add something."""
-        active = [call.terms(self.statement) for call in calls.each]
-        for number, term in enumerate(self.statement.terms):
-            yield term, np.flatnonzero([number in terms for terms in active])
+    def _active(self, calls: TreeIterations) -> Iterator[tuple[Walk, Term, Use | Temporary, Ints]]:
+        """Each term with its walk, what it adds to, and the calls in which it may add something."""
+        for made, walk in self.walk.stages:
+            for term, into, once in walk.statement.products():
+                is_active = [call.has(walk.statement, term, once) for call in calls.each]
+                yield walk, term, made if isinstance(into, Use) else into, np.flatnonzero(is_active)
+                if walk.function and isinstance(into, Use):  # it reads as a product would
+                    others = tuple(map(Factor, walk.function.uses))
+                    yield walk, Term(1, term.factors + others), made, np.flatnonzero(is_active)
 
     def _narrowed(self, boxes: Boxes, calls: list[TreeCall], sparse: list[Use]) -> Boxes:
         """To the coordinates that a product's sparse factors store."""
@@ -209,6 +224,12 @@ class SparseFrame(Frame):
                 lo[:, at] = np.maximum(lo[:, at], stored.lo[:, depth])
                 hi[:, at] = np.minimum(hi[:, at], stored.hi[:, depth])
         return Boxes(lo, hi)
+
+
+def _entry_bytes(walk: Walk) -> int:
+    """A value of its target, with a coordinate beside it if that is sparse."""
+    target = walk.statement.operands[TARGET]
+    return target.dtype.itemsize + (4 if target.format else 0)
 
 
 def sparse_frame(nest: Nest, patterns: Mapping[int, Summary]) -> SparseFrame:

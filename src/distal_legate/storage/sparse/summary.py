@@ -63,6 +63,11 @@ class Summary:
         every = self._trees.keys(depth, np.arange(self.sizes[depth]))  # the trees' nodes interleave
         return every[np.lexsort(every.T[::-1])[ordinals]]
 
+    def at(self, positions: Ints) -> Ints:
+        """The coordinates of some of the values, with a row for each axis."""
+        levels = self._trees.keys(len(self.sizes) - 1, positions).T
+        return levels[np.argsort(self.forest.format.order)]
+
     def distinct(self, depths: Sequence[int]) -> int:
         """How many different coordinates the values have at these levels."""
         columns = self._trees.coordinates(0, self.sizes[-1])
