@@ -92,8 +92,8 @@ def test_sparse_cp_als_takes_a_file(example, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "counts.tns", "--rank", "3", "--sweeps", "2"])
     module.main()
     assert "in the shape (12, 12, 12)" in capsys.readouterr().out
-    Path("counts.tns").write_text("0 1 1 2.5\n")
-    with pytest.raises(SystemExit, match="zero-based"):
+    Path("counts.tns").write_text("-1 1 1 2.5\n")
+    with pytest.raises(SystemExit, match="out of range"):
         module.main()
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from programs import needs_ranks, on_ranks
+from programs import needs_ranks, on_ranks, under_python
 
 import distal_legate as dl
 from distal_legate.compiler.packed.checking import needs_check
@@ -128,21 +128,27 @@ def test_a_large_element_does_not_excuse_a_diagonal():
 
 @pytest.mark.slow
 def test_integrals_pass():
-    gto, scf = (pytest.importorskip(f"pyscf.{name}") for name in ("gto", "scf"))
-    nitrogen = gto.M(atom="N 0 0 0; N 0 0 1.1", basis="6-31g", verbose=0)
-    field, atomic = scf.RHF(nitrogen).run(), nitrogen.intor("int2e")
-    orbitals, overlap = field.mo_coeff, field.get_ovlp()
-    molecular = np.einsum("pqrs,pi,qj,rk,sl->ijkl", atomic, *[orbitals] * 4, optimize=True)
-    exchanged = molecular.transpose(0, 2, 1, 3) - molecular.transpose(0, 2, 3, 1)
-    for x, groups in (
-        (atomic, [SYMMETRIC, dl.Symmetric(2, 3)]),
-        (molecular, [SYMMETRIC, dl.Symmetric(2, 3)]),
-        (exchanged[:7, :7, 7:, 7:], PAIRS),
-        (nitrogen.intor("int1e_cg_irxp"), dl.Antisymmetric(1, 2)),
-        (orbitals.T @ overlap @ field.make_rdm1() @ overlap @ orbitals, SYMMETRIC),
-    ):
-        for way in ("array", "tensor"):
-            assert_taken(way, x, groups)
+    """In a process of its own, since PySCF loads another BLAS."""
+    under_python("""
+        import numpy as np
+        from pyscf import gto, scf
+        import distal_legate as dl
+
+        nitrogen = gto.M(atom="N 0 0 0; N 0 0 1.1", basis="6-31g", verbose=0)
+        field, atomic = scf.RHF(nitrogen).run(), nitrogen.intor("int2e")
+        orbitals, overlap = field.mo_coeff, field.get_ovlp()
+        molecular = np.einsum("pqrs,pi,qj,rk,sl->ijkl", atomic, *[orbitals] * 4, optimize=True)
+        exchanged = molecular.transpose(0, 2, 1, 3) - molecular.transpose(0, 2, 3, 1)
+        for x, groups in (
+            (atomic, [dl.Symmetric(0, 1), dl.Symmetric(2, 3)]),
+            (molecular, [dl.Symmetric(0, 1), dl.Symmetric(2, 3)]),
+            (exchanged[:7, :7, 7:, 7:], [dl.Antisymmetric(0, 1), dl.Antisymmetric(2, 3)]),
+            (nitrogen.intor("int1e_cg_irxp"), dl.Antisymmetric(1, 2)),
+            (orbitals.T @ overlap @ field.make_rdm1() @ overlap @ orbitals, dl.Symmetric(0, 1)),
+        ):
+            for given in (x, dl.tensor(x)):
+                assert np.allclose(dl.tensor(given, symmetry=groups).numpy(), x, 0, 1e-12)
+    """)
 
 
 @pytest.mark.parametrize("bad", [np.inf, np.nan, 1e200])

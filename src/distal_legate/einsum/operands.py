@@ -102,11 +102,13 @@ def through_numpy(
     return out
 
 
-def with_numpys_type(result: Any, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-    """The result in the subclass that NumPy gives it, as seen on one element of each operand."""
+def with_numpys_type(
+    result: Any, function: Callable[..., Any], operands: Sequence[Any], width: int = 1
+) -> Any:
+    """The result in the subclass that NumPy gives it, as seen on a corner of each operand."""
     if all(type(x) is np.ndarray or not isinstance(x, np.ndarray) for x in operands):
         return result
-    corners = [x[(*[slice(1)] * x.ndim, ...)] for x in map(np.asanyarray, operands)]
+    corners = [x[(*[slice(width)] * x.ndim, ...)] for x in map(np.asanyarray, operands)]
     with np.errstate(all="ignore"):
         sample = function(*corners)
     if type(sample) is np.ndarray or not isinstance(sample, np.ndarray):

@@ -39,6 +39,7 @@ MOST_FOR_ONE_LOOP = 16_384
 
 _MOST_NUMPY_OPERANDS = 63
 _MOST_NUMPY_LABELS = 64
+_MOST_SAMPLED_LABELS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,10 @@ def einsum(
     # NumPy's single loop drops subclasses. What its optimised steps do depends on its version.
     if optimize is False or operands is given or out is not None or kind is not OperandKind.HOST:
         return result
-    return with_numpys_type(result, partial(originals.einsum, text, optimize=optimize), given)
+    width = 2 if len(problem.sizes) <= _MOST_SAMPLED_LABELS else 1  # extents of 1 change the steps
+    return with_numpys_type(
+        result, partial(originals.einsum, text, optimize=optimize), given, width
+    )
 
 
 def einsum_path(*arguments: Any, optimize: Any = "greedy") -> tuple[list[Any], str]:
