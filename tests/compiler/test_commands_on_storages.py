@@ -217,3 +217,19 @@ def test_sums_quotients_and_functions_of_sparse_tensors_stay_sparse(format):
     expected.data = 2 * np.sqrt(abs(expected.data / x[expected.indices]))
     sums = left.tensor.scipy().sum(axis=1) if format else left.tensor.numpy()
     assert_allclose(sums, expected.sum(axis=1))
+
+
+def test_a_diagonal_that_must_be_checked_is_not_merged_away():
+    s = np.stack([np.diag([np.inf, 1, 2])] * 2, axis=2)
+    S, x = dl.tensor(s, symmetry=dl.Symmetric(0, 1)), dl.tensor(np.ones(2))
+    A = dl.zeros((3, 3), symmetry=dl.Antisymmetric(0, 1))
+    with pytest.raises(ValueError, match="nan on a diagonal"):
+        A[i, j] = S[i, j, k] * x[k] - S[j, i, k] * x[k]
+
+
+def test_two_summed_groups_of_one_factor_are_both_weighted():
+    s = np.multiply.outer(*[np.add.outer(array(3), array(3))] * 2)
+    S = dl.tensor(s, symmetry=[dl.Symmetric(0, 1), dl.Symmetric(2, 3)])
+    y = dl.zeros(2)
+    y[io] = S[i, j, k, l] * dl.tensor(np.ones(2))[io]
+    assert_allclose(y.numpy(), s.sum())

@@ -1,6 +1,7 @@
 """One planner serves dense, packed and sparse tensors, so the same checks apply to all."""
 
 import random
+from contextlib import suppress
 
 import pytest
 import random_cases
@@ -24,12 +25,17 @@ def scheduled_case(storage, rng):
     if storage == "sparse":
         case = random_cases.random_case(rng, machine, sparse_cases.DTYPES, sparse_cases.any_tensor)
         schedule = sparse_cases.random_sparse_schedule(rng, case, machine, 12)
+        for part in case.parts:
+            with suppress(dl.ScheduleError):
+                schedule = rng.choice([schedule, schedule.precompute(part)])
     else:
         if storage == "dense":
             case = random_cases.random_case(rng, machine)
         else:
             case, _ = symmetric_cases.random_case(rng, machine)
-        schedule = random_cases.random_schedule(rng, case, machine, 12)
+        start = dl.schedule(case.left, case.right)
+        start = rng.choice([start, start.merge_groups(), start.balance()])
+        schedule = random_cases.random_schedule(rng, case, machine, 12, start)
     if rng.random() < 0.25:
         schedule = dl.automatic(dl.schedule(case.left, case.right), machine)
     return case, schedule

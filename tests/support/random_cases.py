@@ -159,8 +159,8 @@ def random_command(rng, schedule, case, machine, names):
     )
 
 
-def random_schedule(rng, case, machine, most_calls=200):
-    schedule = dl.schedule(case.left, case.right)
+def random_schedule(rng, case, machine, most_calls=200, start=None):
+    schedule = start or dl.schedule(case.left, case.right)
     names = (Index(f"v{n}") for n in itertools.count())
     for _ in range(rng.randint(0, 14)):
         command, *arguments = random_command(rng, schedule, case, machine, names)

@@ -16,6 +16,7 @@ from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
 from distal_legate.notation.symmetry import Symmetric, Symmetry, images
 from distal_legate.planning.cost import Cost, in_sequence
+from distal_legate.planning.packed.cancelling import cancelling
 from distal_legate.planning.packed.frames import with_bundles
 from distal_legate.runtime.contents import Contents
 from distal_legate.scheduling.machine_commands import divide_and_distribute
@@ -63,7 +64,7 @@ def needs_check(statement: Statement, method: Method | None = None) -> bool:
     """Whether the statement may be refused for its values, so that it must run at once."""
     if not statement.operands[TARGET].symmetry:
         return False
-    return bool(_compared_groups(statement, method) or diagonals.cancelling(statement))
+    return bool(_compared_groups(statement, method) or cancelling(statement))
 
 
 def checked_cost(nest: Nest, cost: Callable[[Nest], Cost]) -> Cost:
@@ -107,7 +108,7 @@ def check_of(nest: Nest) -> Check:
     statement = (nest := with_bundles(nest)).statement
     target, *operands = statement.operands
     compared = _compared_groups(statement, nest.method)
-    groups = tuple(dict.fromkeys(compared + diagonals.cancelling(statement)))
+    groups = tuple(dict.fromkeys(compared + cancelling(statement)))
     # An image keeps the diagonal of an antisymmetric group, which must turn out to be zero.
     weakened = tuple(Symmetric(*g.axes) if g in groups else g for g in target.symmetry)
     holder, points = replace(target, symmetry=weakened), math.prod(nest.grid)

@@ -20,6 +20,7 @@ from distal_legate.notation.statement import (
 )
 from distal_legate.notation.symmetry import parity
 from distal_legate.planning.frame import Frame
+from distal_legate.planning.packed.cancelling import cancelling
 from distal_legate.planning.packed.frame import PackedFrame
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.relations import Rotate
@@ -64,10 +65,11 @@ def _framed(nest: Nest) -> Frame:
 def with_bundles(nest: Nest) -> Nest:
     """Of the loops that the schedule leaves whole, those of a group walk only its unique part."""
     statement = nest.statement
-    if statement.bundles or statement.temporaries or callable(nest.method):
+    if statement.bundles or statement.temporaries or statement.is_sparse or callable(nest.method):
         return nest
     rotating = (by for r in nest.relations if isinstance(r, Rotate) for by in r.by)
     whole = {*nest.loops} - {*nest.distributed, *nest.step_loops, nest.parallel, *rotating}
+    whole -= {statement.target.axes[axis] for group in cancelling(statement) for axis in group.axes}
     fused = bundled(
         statement, [index for index in statement.indices if index in whole], nest.extents
     )
@@ -186,27 +188,27 @@ class _Framer:
             source, sign = self._source(factor.source)
             coefficient *= sign
             factors.append(replace(factor, source=source))
+        weights = []
         for bundle in self.statement.bundles:
             if bundle.members[0] in set(term.indices) - set(kept):
                 if bundle.sign < 0:
                     coefficient *= math.factorial(len(bundle.members))
                 else:
-                    factors = self._weighted(factors, bundle.index, kept)
+                    like = Operand("weight", (), self.statement.dtype)
+                    weights.append(use := self._added(like, (bundle.index,)))
+                    self.weights[use] = self.orders[bundle.index]
         once = frozenset(map(self.statement.loop_of, term.once))
-        return Term(coefficient, tuple(factors), once, tuple(self.use(x)[0] for x in term.scales))
+        scales = tuple(self.use(scale)[0] for scale in term.scales)
+        framed = Term(coefficient, (*factors, *map(Factor, weights)), once, scales)
+        for use in weights if len(factors) > 1 else ():
+            framed = self._folded(framed, use, tuple(map(self.statement.loop_of, kept)))
+        return framed
 
-    def _weighted(
-        self, factors: list[Factor], index: Index, kept: tuple[Index, ...]
-    ) -> list[Factor]:
+    def _folded(self, term: Term, weights: Use, kept: tuple[Index, ...]) -> Term:
         """The weights go into the smallest factor, so that a product of two stays one of two."""
-        weights = self._added(Operand("weight", (), self.statement.dtype), (index,))
-        self.weights[weights] = self.orders[index]
-        if len(factors) == 1:
-            return [*factors, Factor(weights)]
+        sources, extents = [factor.source for factor in term.factors], self.statement.extents
         at = min(
-            (at for at, factor in enumerate(factors) if index in factor.source.indices),
-            key=lambda at: math.prod(self.statement.extents[i] for i in factors[at].source.indices),
+            (n for n, x in enumerate(sources) if x != weights and weights.axes[0] in x.indices),
+            key=lambda n: math.prod(extents[index] for index in sources[n].indices),
         )
-        product, path = Term(1, (*factors, Factor(weights))), [(at, len(factors)), ()]
-        kept = tuple(map(self.statement.loop_of, kept))
-        return list(pair_up(product, kept, path, self._names).factors)
+        return pair_up(term, kept, [(at, sources.index(weights)), ()], self._names)
