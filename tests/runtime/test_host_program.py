@@ -172,3 +172,21 @@ def test_the_package_works_without_numba():
         with dl.options(delegate_below=0):
             assert dl.einsum("ij,kj->", dl.tensor(x).map(np.abs), x) == (x @ x.T).sum()
     """)
+
+
+@needs_ranks
+@pytest.mark.slow
+def test_legion_does_not_warn_of_boxes_that_overlap_much():
+    program = """
+        import numpy as np
+        import distal_legate as dl
+        from distal_legate.planning.launches import Launch, Mode
+        from distal_legate.runtime import execution
+        from distal_legate.storage.boxes import Boxes
+
+        launch, lo = Launch((40,)), np.arange(40)[:, None] % 3 * np.ones(2, int)
+        launch.add(0, Boxes(lo, lo + 50), Mode.READ)
+        T = dl.from_function(np.add, (64, 64), distribution=dl.Distribution("xy->x", dl.Machine(2)))
+        execution.launch([launch], [T.contents.store()])
+    """
+    assert not on_ranks(2, program).stderr

@@ -80,3 +80,19 @@ def test_a_flush_runs_in_a_wait_and_after_the_exit_handlers():
 def test_a_batch_scripts_own_process_is_one_rank():
     program = "import distal_legate as dl; dl.start(); print(dl.rank_count(), dl.random(3).size)"
     assert under_python(program, env={"SLURM_NTASKS": "8", "SLURM_JOB_ID": "1"}).stdout == "1 3\n"
+
+
+@needs_ranks
+@pytest.mark.slow
+def test_a_rank_that_fails_keeps_what_it_has_written_to_an_open_file(tmp_path):
+    program = """
+        import sys
+        import distal_legate as dl
+
+        if dl.rank():
+            (log := open(sys.argv[1], "w")).write("so far")
+            sys.exit(3)
+        dl.wait()
+    """
+    assert on_ranks(2, program, args=[tmp_path / "log"], check=False).returncode == 3
+    assert (tmp_path / "log").read_text() == "so far"

@@ -21,6 +21,7 @@ from distal_legate.runtime import (
     failures,
     lockstep,
     pool,
+    room,
     shutdown,
     stores,
     tasks,
@@ -42,7 +43,7 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
     """Legion orders launches by their stores. It cannot see host arrays, so those block."""
     access.legate()
     pool.collect()
-    purpose = _check_in_step(launches, bindings) if lockstep.has_peers() else ""
+    purpose = _agree_on(launches, bindings) if lockstep.has_peers() else ""
     try:
         _issue(launches, bindings, tune)
     except BaseException as error:
@@ -168,8 +169,8 @@ def gather(value: int) -> list[int]:
     return collectives.all_gather("gathering a number", value)
 
 
-def _check_in_step(launches: Sequence[Launch], bindings: Sequence[Binding]) -> str:
-    """Raise unless all ranks are about to issue these launches. Returns what they are doing."""
+def _agree_on(launches: Sequence[Launch], bindings: Sequence[Binding]) -> str:
+    """Raise unless all ranks are about to issue these, and have room. Returns their purpose."""
     for one in launches:
         if one not in _labels:
             _labels[one] = one.purpose
@@ -182,7 +183,13 @@ def _check_in_step(launches: Sequence[Launch], bindings: Sequence[Binding]) -> s
     else:
         purpose = "filling or moving a tensor"
     numbers = [one.number if isinstance(one, Store) else None for one in bindings]
-    collectives.check_in_step(purpose, (labels, [one.grid for one in launches], numbers))
+    key, claim = (
+        (labels, [one.grid for one in launches], numbers),
+        room.claim_of(launches, bindings),
+    )
+    if not all(collectives.all_gather(purpose, claim.surely_fits, key)):
+        claim = room.make(launches, bindings)
+    claim.take()
     return purpose
 
 

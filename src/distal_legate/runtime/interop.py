@@ -17,6 +17,7 @@ class Foreign:
 
     def __init__(self, source: Any) -> None:
         access.legate()
+        pool.has_had_company = True
         self._values: Any = None
         self._is_cupynumerics = type(source).__module__.startswith("cupynumeric.")
         # cuPyNumeric 26.1 aborts if it is asked for the store of a scalar that it has on the host.
@@ -81,6 +82,7 @@ def logical_store(contents: Contents, *, is_kept: bool) -> Any:
         return core.get_legate_runtime().create_store(type_of(contents.dtype), contents.shape)
     store = contents.store()
     store.allocation.is_shared |= is_kept
+    pool.has_had_company |= is_kept
     # Another library would not know that a task had failed, so wait until that is known.
     if store.allocation.is_scattered:  # a visit would fetch the values from the GPUs
         tasks.finish()

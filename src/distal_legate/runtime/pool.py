@@ -1,14 +1,21 @@
 """Makes stores, and keeps account of Legate's memory: running out of it aborts the process."""
 
 import gc
-import itertools
-import sys
-from typing import Any, NoReturn
+from typing import Any
 
-from distal_legate.runtime import access, config, instances, stores, tasks
-from distal_legate.runtime.stores import Allocation, Instance, Store, folded
+from distal_legate.runtime import (
+    access,
+    collectives,
+    config,
+    gaps,
+    instances,
+    locating,
+    stores,
+    tasks,
+)
+from distal_legate.runtime.stores import Allocation, Store, folded
 from distal_legate.runtime.threads import on_main_thread
-from distal_legate.runtime.workarounds import neighbours
+from distal_legate.runtime.workarounds import collector, neighbours
 
 _MIB = 1 << 20
 #: Smaller stores are left to Legate when they are dropped.
@@ -18,11 +25,11 @@ _MARGIN = 16 * _MIB
 
 #: How often the stores have been laid out afresh, which loses the partitions that they had.
 generation = 0
+#: Whether a store has come from another library, or gone to one.
+has_had_company = False
 _held = 0
 #: Large stores that were dropped, whose pages a new store of their shape can use again.
 _spare: list[Allocation] = []
-#: The first instance of all, which was put at the start of the pool.
-_first: list[Instance] = []
 
 
 def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
@@ -40,19 +47,36 @@ def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
 
 @on_main_thread
 def check_room(need: int, purpose: str) -> None:
+    """Raise `MemoryError` unless each rank has this many bytes free. Every rank must ask."""
     collect()
-    if _held + _share(sum(neighbours.upper_bounds())) + need <= _usable():
+    neighbours.update()
+    is_sure = _held + share(neighbours.alive["bytes"]) + need <= usable()
+    if not need or all(collectives.all_gather("counting its memory", is_sure)):
         return
-    if _taken() + need > _usable():
-        gc.collect()
-        collect()
-    if _taken() + need > _usable() and (copied := [one for one in _allocations() if one.copies]):
-        for allocation in copied:
-            bring_home(allocation)
+    if _most_taken()[0] + need > usable():
+        collect_garbage()
+    if _most_taken()[0] + need > usable():
+        for store in on_all_ranks(dict(stores.live)):
+            if store.allocation.copies:
+                bring_home(store.allocation)
         tasks.fence()
-    if (taken := _taken()) + need > _usable():
-        holders = "tensors" + " and cuPyNumeric's arrays" * (taken > _held)
-        _refuse(need, purpose, f"{holders} already take {taken / _MIB:,.0f} MiB of")
+    taken, has_others = _most_taken()
+    if taken + need > usable():
+        holders = "tensors and cuPyNumeric's arrays" if has_others else "tensors"
+        raise refusal(need, purpose, f"{holders} already take {taken / _MIB:,.0f} MiB of")
+
+
+def on_all_ranks(numbered: dict[int, Any]) -> list[Any]:
+    """Those that no rank has dropped, in order."""
+    everyones = collectives.all_gather("listing its stores", set(numbered))
+    return [numbered[number] for number in sorted(set.intersection(*everyones))]
+
+
+def collect_garbage() -> None:
+    """Also destroy the stores that only cycles hold."""
+    collector.free_garbage()
+    gc.collect()
+    collect()
 
 
 def note_copy(allocation: Allocation, key: int, size: int) -> None:
@@ -74,11 +98,11 @@ def bring_home(allocation: Allocation) -> None:
 def check_result(size: int, purpose: str = "The result") -> None:
     """A new NumPy result is outside the pool, but the budget is all that the process may take."""
     if size > config.memory_budget():
-        _refuse(size, purpose, "that is more than")
+        raise refusal(size, purpose, "that is more than")
 
 
-def _refuse(need: int, purpose: str, reason: str) -> NoReturn:
-    raise MemoryError(
+def refusal(need: int, purpose: str, reason: str) -> MemoryError:
+    return MemoryError(
         f"{purpose} needs {need / _MIB:,.0f} MiB on a rank, and {reason} the "
         f"{config.memory_budget() / _MIB:,.0f} MiB that Legate has. Raise that with the flag "
         '--sysmem, as in LEGATE_CONFIG="--sysmem MIB".'
@@ -95,13 +119,13 @@ def collect() -> None:
         if is_reusable and config.hardware().ranks == 1:
             _spare.append(allocation)
         else:
-            neighbours.leaving.update(bytes=allocation.size, stores=1)
+            neighbours.leaving.update(bytes=allocation.size, pieces=1)
 
 
 def release_spare() -> None:
     collect()
     while _spare:
-        neighbours.leaving.update(bytes=_spare[-1].size, stores=1)
+        neighbours.leaving.update(bytes=_spare[-1].size, pieces=1)
         instances.give_back(_spare.pop())
 
 
@@ -111,17 +135,25 @@ def release_all() -> None:
         allocation.logical = None
 
 
-def _usable() -> int:
+def usable() -> int:
+    """The bytes of the pool that stores may take."""
     budget = config.memory_budget()
     return budget - min(_MARGIN, budget // 8)
 
 
-def _taken() -> int:
+def _most_taken() -> tuple[int, bool]:
+    """The bytes in the fullest rank's pool, and whether cuPyNumeric has some of them."""
+    of_others = share(sum(one.size for one in others()))
+    return max(collectives.all_gather("counting its memory", (_held + of_others, of_others > 0)))
+
+
+def others() -> list[neighbours.Storage]:
+    """cuPyNumeric's own storages. With GPUs they lie in the framebuffers."""
     shared = (allocation.logical for allocation in _allocations() if allocation.is_shared)
-    return _held + _share(neighbours.bytes_beside(shared))
+    return [] if config.hardware().gpus else neighbours.storages_beside(shared)
 
 
-def _share(size: int) -> int:
+def share(size: int) -> int:
     """A rank's part of cuPyNumeric's arrays. With GPUs they lie in the framebuffers."""
     hardware = config.hardware()
     return 0 if hardware.gpus else size // hardware.ranks
@@ -150,35 +182,42 @@ def _allocated(shape: tuple[int, ...], kind: Any, size: int) -> Allocation:
         # Legion may map a new store before it has seen an old one go.
         tasks.fence()
         neighbours.leaving.clear()
-        if _largest_gap() < size:
+        if _largest_gap() < size and (
+            not neighbours.alive["pieces"] or _largest_gap_after_gc() < size
+        ):
             _compact(size)
     allocation = Allocation(_logical(shape, kind), size)
     instances.instantiate(allocation)
-    _first[:] = _first or [allocation.instance]
     return allocation
 
 
 def _surely_fits(size: int) -> bool:
     """However the other instances lie, a gap between them is at least their mean gap."""
-    others = [*neighbours.upper_bounds(), *(allocation.size for allocation in _spare)]
-    gaps = len(stores.live) + neighbours.leaving["stores"] + len(others) + 1
-    return _usable() - _held - neighbours.leaving["bytes"] - sum(others) >= size * gaps
+    neighbours.update()
+    rest = neighbours.alive + neighbours.leaving
+    rest.update(bytes=sum(allocation.size for allocation in _spare), pieces=len(_spare))
+    return usable() - _held - rest["bytes"] >= size * (len(stores.live) + rest["pieces"] + 1)
 
 
 def _largest_gap() -> int:
     held = [allocation.instance for allocation in _allocations() if allocation.size]
-    spans = sorted((one.start, one.end) for one in held)
-    start = min((one.start for one in (*_first, *held)), default=0)
-    edges = [(start, start), *spans, (start + _usable(), 0)]
-    return max(after[0] - before[1] for before, after in itertools.pairwise(edges))
+    spans = [(one.start, one.end) for one in held]
+    return max(gaps.between([*spans, *locating.spans_of(others())], usable()))
+
+
+def _largest_gap_after_gc() -> int:
+    collect_garbage()
+    release_spare()
+    tasks.fence()
+    return _largest_gap()
 
 
 def _compact(need: int) -> None:
     """Legion never moves an instance, so a small store can split the pool. Lay them out afresh."""
     held = [allocation for allocation in _allocations() if allocation.size]
-    if "cupynumeric" in sys.modules or any(allocation.is_shared for allocation in held):
+    if neighbours.alive["pieces"] or any(allocation.is_shared for allocation in held):
         # The pool has other users, whose instances cannot be moved from here.
-        _refuse(need, "A tensor", "there is no gap that large in")
+        raise refusal(need, "A tensor", "there is no gap that large in")
     global generation  # noqa: PLW0603
     generation += 1
     moved = []
@@ -189,7 +228,7 @@ def _compact(need: int) -> None:
         allocation.logical = None
     # Legion collects dead instances only when it must, and one store as large as the pool makes it.
     tasks.fence()
-    instances.instantiate(Allocation(_logical((_usable(),), access.legate().int8), 0))
+    instances.instantiate(Allocation(_logical((usable(),), access.legate().int8), 0))
     tasks.fence()
     while moved:
         allocation, shape, kind, values = moved.pop()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from distal_legate.leaves.forking import no_forks
-from distal_legate.runtime import cluster, config, driver, lockstep, shutdown
+from distal_legate.runtime import cluster, config, driver, gaps, lockstep, shutdown
 from distal_legate.runtime.threads import on_main_thread
 from distal_legate.runtime.workarounds import (
     exit_handler,
@@ -97,6 +97,7 @@ def _start_once() -> None:
             with seeds.random_state_kept(), signals.handlers_kept():
                 import legate.core  # noqa: F401
             config.record_running()
+            gaps.note_pool_start()
     elif max(config.rank_count(), cluster.job_size()[0]) > 1:
         _join()
     exit_handler.take()

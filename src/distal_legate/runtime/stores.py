@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from distal_legate.notation.dtypes import DType
 from distal_legate.runtime import access
 from distal_legate.runtime.failures import Health
+from distal_legate.runtime.residents import Residents
 from distal_legate.runtime.workarounds import forks
 
 MAX_DIMENSIONS = 6
@@ -42,6 +43,9 @@ class Allocation:
     copies: dict[int, int] = field(default_factory=dict)
     in_framebuffers: dict[int, int] = field(default_factory=dict)
     last_on_gpus: int = 0
+    #: On several ranks: this rank's instances, and where those of a small store were last seen.
+    residents: Residents = field(default_factory=Residents)
+    spans: list[tuple[int, int]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         forks.holders.add(self)

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -15,6 +15,8 @@ from distal_legate.storage.hardware import respace
 _MOST_PENDING = 128
 _numbers = itertools.count(1)
 _jobs: dict[int, "Job"] = {}
+#: The bodies of launches whose number of points Legate chooses.
+_uncounted: dict[int, Callable[[Any], None]] = {}
 
 
 class Job:
@@ -73,6 +75,20 @@ def create(grid: tuple[int, ...] | None, on_gpus: bool = False) -> Any:
     return runtime.create_manual_task(runtime.core_library, _task_id(on_gpus), grid)
 
 
+def run_automatically(reads: Sequence[tuple[Any, Callable[[Any], None]]]) -> None:
+    """Call each body on the tiles of its logical store, however Legate cuts that, and fence."""
+    try:
+        for logical, body in reads:
+            _uncounted[number := next(_numbers)] = body
+            task = create(None)
+            task.add_input(logical)
+            task.add_scalar_arg(number, access.legate().int64)
+            task.execute()
+    finally:
+        _runtime_fence()
+        _uncounted.clear()
+
+
 def processor_of(point: int, points: int, on_gpus: bool) -> Any:
     """The machine of the one processor that a launch would give this point."""
     processors = access.legate().get_machine().only(_target(on_gpus))
@@ -123,7 +139,8 @@ def _task_id(on_gpus: bool) -> Any:
 
 def _run(context: Any) -> None:
     threads.local.is_task = True
-    _jobs[context.scalars[0].value()].run(context)
+    number = context.scalars[0].value()
+    (_uncounted.get(number) or _jobs[number].run)(context)
 
 
 def _target(on_gpus: bool) -> Any:

@@ -3,12 +3,16 @@
 A rank that fails leaves at once instead, and the launcher then stops the others.
 """
 
+import gc
+import io
 import os
 import sys
 from contextlib import suppress
 from functools import cache
 from types import TracebackType
 from typing import NoReturn
+
+_BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 def abort(code: object) -> NoReturn:
@@ -19,8 +23,10 @@ def abort(code: object) -> NoReturn:
     if not isinstance(code, int):
         print(code, file=sys.stderr)
         code = 1
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
+    # An orderly exit would have closed the files that the program left open.
+    files = (one for one in gc.get_objects() if type(one) in _BUFFERED)
+    for stream in (sys.stdout, sys.stderr, *files):
+        with suppress(OSError, ValueError, RuntimeError):
             stream.flush()
     os._exit(code % 256 or 1)
 
