@@ -235,3 +235,14 @@ def _compact(need: int) -> None:
         allocation.logical = _logical(shape, kind)
         instances.instantiate(allocation, values)
         tasks.finish()
+
+
+def _give_way(size: int) -> None:
+    """The stores that have been dropped must not keep cuPyNumeric from its room."""
+    collect()
+    if _spare and not config.hardware().gpus and not _surely_fits(size):
+        release_spare()
+        tasks.fence()
+
+
+neighbours.on_new_array.append(_give_way)

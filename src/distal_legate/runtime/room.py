@@ -92,7 +92,7 @@ def claim_of(launches: Sequence[Launch], bindings: Sequence[object]) -> Claim:
 
 def make(launches: Sequence[Launch], bindings: Sequence[object]) -> Claim:
     """Collective. Raises `MemoryError` on all ranks if the launches do not fit on one."""
-    global _credit, _largest  # noqa: PLW0603
+    global _credit, _largest
     own, is_exact = _free_stretches()
     claim = claim_of(launches, bindings)
     everyones = collectives.all_gather("looking for room", (own, is_exact, claim.pieces))

@@ -9,7 +9,7 @@ import re
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -23,6 +23,8 @@ alive: Counter[str] = Counter()
 made: Counter[str] = Counter()
 #: Those of everything that has been destroyed since the last fence, and so may still take room.
 leaving: Counter[str] = Counter()
+#: Each is called with the bytes of an array that cuPyNumeric has just made, and has yet to use.
+on_new_array: list[Callable[[int], None]] = []
 
 _numbers = itertools.count()
 _storages: "weakref.WeakValueDictionary[int, Storage]" = weakref.WeakValueDictionary()
@@ -118,6 +120,8 @@ def _storage_of(store: Any, *, is_new: bool) -> Storage | None:
         if store.transformed and re.search("Promote|Broadcast", repr(store)):
             return None
     size = store.volume * store.type.size
+    for listener in on_new_array if is_new else ():
+        listener(size)
     # One that is larger than the pool can only be attached, or untouched.
     return Storage(store, size) if 0 < size <= config.hardware().memory else None
 
