@@ -38,7 +38,8 @@ def collector():
 
 
 def blas_threads():
-    return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+    """Of NumPy's BLAS. Other tests load libraries that have no threads."""
+    return {one["num_threads"] for one in threadpool_info() if "/numpy" in one["filepath"]}
 
 
 def test_the_collectors_settings_are_the_programs_during_and_after_a_launch():
