@@ -17,6 +17,7 @@ from distal_legate.compiler.automatic.scheduler import _sparse
 from distal_legate.compiler.processors import described
 from distal_legate.compiler.sparse.kernel import planned
 from distal_legate.einsum.sparse import held
+from distal_legate.planning.devices import Device
 from distal_legate.planning.launches import Routine
 from distal_legate.runtime import config
 from distal_legate.storage.hardware import Hardware
@@ -98,6 +99,13 @@ def check_random_statement(seed):
 
 @needs_cxx
 def test_any_formats_and_schedules():
+    assert sum(map(check_random_statement, range(50))) >= 30
+
+
+@needs_cxx
+def test_any_formats_and_schedules_streamed(monkeypatch):
+    device = Device.gpus
+    monkeypatch.setattr(Device, "gpus", lambda hardware, streams: device(hardware, True))
     assert sum(map(check_random_statement, range(50))) >= 30
 
 

@@ -93,9 +93,10 @@ class Writer:
         return first & (totals == {math.prod(flow.shape)})
 
     def _first_in_epoch(self) -> Mask:
-        """Each point's first call in an epoch, if every call fills its box."""
+        """Each point's first call in an epoch, if each box has calls and every one fills it."""
         flow, calls, needs = self.flow, self._plan.calls, self.flow.needs
         keys = (calls.step // flow.period * calls.points + calls.point)[flow.rows]
         need = np.searchsorted(needs.epoch * calls.points + needs.point, keys)
         fills_its_box = calls.counts(flow.indices)[flow.rows] == needs.boxes.volumes[need]
-        return first_rows(keys) & fills_its_box.all()
+        first = first_rows(keys)
+        return first & (fills_its_box.all() and first.sum() == len(needs.point))

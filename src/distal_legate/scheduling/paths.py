@@ -90,7 +90,7 @@ def choose_path(inputs: Sequence[Labels], output: Labels, sizes: Labels, search:
             path.append((position,))
             del terms[position]
             terms.append(shared)
-    path += _pairings(terms, output, sizes, search)
+    path += pairings(terms, output, sizes, search)
 
     remaining = len(inputs)
     for done, step in enumerate(follow(inputs, output, path)):
@@ -119,7 +119,8 @@ def _fits(labels: set[int] | frozenset[int], sizes: Labels, search: Search) -> b
     return limit is None or _volume(sizes, labels) <= limit
 
 
-def _pairings(terms: list[set[int]], output: Labels, sizes: Labels, search: Search) -> Path:
+def pairings(terms: list[set[int]], output: Labels, sizes: Labels, search: Search) -> Path:
+    """The order of the products alone, with no step that only sums."""
     if len(terms) == 2:
         return ((0, 1),)
     from opt_einsum import paths

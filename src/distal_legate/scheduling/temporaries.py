@@ -9,7 +9,7 @@ from distal_legate.notation.index import Index, distinct, listed
 from distal_legate.notation.statement import Factor, Statement, Temporary, Term
 from distal_legate.scheduling.checks import IllegalError
 from distal_legate.scheduling.nest import Nest
-from distal_legate.scheduling.paths import DEFAULT_SEARCH, Labels, Path, choose_path
+from distal_legate.scheduling.paths import DEFAULT_SEARCH, Path, pairings
 
 
 def precompute(nest: Nest, part: Sequence[Term], name: object = None) -> Nest:
@@ -56,19 +56,16 @@ def pair_up(
     return replace(term, factors=tuple(factors))
 
 
-def labels_of(statement: Statement, term: Term) -> tuple[list[Labels], Labels, Labels]:
-    """A term as the labels of its factors and of its result, and the labels' sizes."""
+def _best_path(statement: Statement, term: Term) -> Path:
+    """A leaf first sums any index that one factor alone has, so that needs no temporary."""
     number = {index: at for at, index in enumerate(distinct(map(statement.loop_of, term.indices)))}
 
-    def labels(indices: Sequence[Index]) -> Labels:
-        return tuple(number[i] for i in distinct(map(statement.loop_of, indices)) if i in number)
+    def labels(indices: Sequence[Index]) -> set[int]:
+        return {number[i] for i in map(statement.loop_of, indices) if i in number}
 
+    inputs = [labels(factor.source.indices) for factor in term.factors]
     sizes = tuple(max(statement.extents[index], 1) for index in number)
-    return [labels(f.source.indices) for f in term.factors], labels(statement.target.indices), sizes
-
-
-def _best_path(statement: Statement, term: Term) -> Path:
-    return choose_path(*labels_of(statement, term), DEFAULT_SEARCH)
+    return pairings(inputs, tuple(labels(statement.target.indices)), sizes, DEFAULT_SEARCH)
 
 
 def _temporary(
