@@ -19,6 +19,7 @@ from distal_legate.leaves import leaf
 from distal_legate.leaves.dense import methods, product
 from distal_legate.leaves.dense.contraction import Scalars
 from distal_legate.leaves.dense.records import STREAM_ALIGNMENT, address
+from distal_legate.leaves.llvm.tape import Recorder
 from distal_legate.runtime.config import processor_count
 
 
@@ -54,8 +55,11 @@ def compare(case, count, pool):
     kernels = {candidate.description: candidate.build() for candidate in chosen}
 
     def time_of(name):
-        run = lambda at: kernels[name](Scalars(0, 0, address(one)), at)  # noqa: E731
-        return seconds(lambda: list(pool.map(run, addresses)))
+        tapes = []
+        for at in addresses:
+            kernels[name](recorder := Recorder(), Scalars(0, 0, address(one)), at)
+            tapes.append(recorder.finish())
+        return seconds(lambda: list(pool.map(lambda tape: tape.play(()), tapes)))
 
     first = ranked[0].description
     repeats = max(1, min(3, int(0.2 / time_of(first))))

@@ -2,13 +2,13 @@
 
 from distal_legate import algorithms, linalg
 from distal_legate.compiler.automatic.scheduler import automatic
+from distal_legate.compiler.graph.recording import wait
 from distal_legate.compiler.schedule import Schedule, schedule
 from distal_legate.display import compare, draw, timeline
 from distal_legate.einsum import einsum, einsum_path, explain, matmul, tensordot, transpose
 from distal_legate.integrations.numpy_patch import patch_numpy
 from distal_legate.io import read, write
 from distal_legate.notation.distribution import Distribution
-from distal_legate.notation.expression import conj
 from distal_legate.notation.formats import COO, CSC, CSF, CSR, DCSR, Format
 from distal_legate.notation.index import indices
 from distal_legate.notation.levels import Compressed, Dense, Singleton
@@ -17,10 +17,10 @@ from distal_legate.notation.symmetry import Antisymmetric, Symmetric
 from distal_legate.options import options
 from distal_legate.planning.network import Network
 from distal_legate.runtime.exchange import rank, rank_count
-from distal_legate.runtime.execution import wait
 from distal_legate.runtime.startup import start
 from distal_legate.scheduling.nest import ScheduleError
 from distal_legate.tensor.creation import from_coordinates, from_function, random, tensor, zeros
+from distal_legate.tensor.functions import conj, where
 from distal_legate.tensor.projection import antisymmetrize, symmetrize
 from distal_legate.tensor.tensor import Tensor
 
@@ -72,6 +72,7 @@ __all__ = [
     "timeline",
     "transpose",
     "wait",
+    "where",
     "write",
     "zeros",
 ]

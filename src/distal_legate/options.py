@@ -7,45 +7,55 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from numbers import Real
+from typing import Any, NamedTuple
 
 _VARIABLE = "DISTAL_DELEGATE_BELOW"
-_chosen_threshold: ContextVar[float | None] = ContextVar("delegate_below", default=None)
-_chosen_tf32: ContextVar[bool] = ContextVar("tf32", default=False)
+
+
+class Settings(NamedTuple):
+    delegate_below: float | None = None
+    tf32: bool = False
+
+
+#: Recorded work runs under the settings that it was recorded with.
+chosen: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039 (it is frozen)
 
 
 @contextmanager
 def options(*, delegate_below: float | None = None, tf32: bool | None = None) -> Iterator[None]:
     """Change settings inside a `with` block, for this thread or asyncio task alone.
 
-    Calls on host arrays with less work than `delegate_below` flops go to NumPy. 0 sends everything
-    that Legate can hold through the compiler, and None leaves the setting as it is.
+    Args:
+        delegate_below: Calls with less work than this many flops go to NumPy, if their operands are
+            arrays or small tensors. 0 sends everything that Legate can hold through the compiler,
+            and makes even small tensors stores, on which tasks are launched.
+        tf32: Whether the GEMMs of float32 and complex64 that are launched on GPUs may round their
+            factors to TF32's 10 bits of fraction.
 
-    With `tf32`, the GEMMs of float32 and complex64 that are launched on GPUs may round their
-    factors to TF32's 10 bits of fraction.
+    None leaves a setting as it is.
+
+    Example:
+        >>> with dl.options(delegate_below=0):
+        ...     dl.einsum("i,i", np.ones(3), np.ones(3))
+        np.float64(3.0)
     """
     if not isinstance(tf32, bool | None):
         raise TypeError(f"tf32 must be True or False, not {tf32!r}.")
-    threshold = _chosen_threshold.get() if delegate_below is None else _checked(delegate_below)
-    token = _chosen_threshold.set(threshold)
-    tf32_token = _chosen_tf32.set(allows_tf32() if tf32 is None else tf32)
+    threshold = None if delegate_below is None else _checked(delegate_below)
+    given: dict[str, Any] = {"delegate_below": threshold, "tf32": tf32}
+    token = chosen.set(chosen.get()._replace(**{k: x for k, x in given.items() if x is not None}))
     try:
         yield
     finally:
-        _chosen_threshold.reset(token)
-        _chosen_tf32.reset(tf32_token)
+        chosen.reset(token)
 
 
-def allows_tf32() -> bool:
-    return _chosen_tf32.get()
-
-
-def delegation_threshold() -> float | None:
-    """`delegate_below` from the innermost `options`, else from the environment, if it is set."""
-    chosen = _chosen_threshold.get()
-    if chosen is not None:
-        return chosen
-    text = os.environ.get(_VARIABLE)
-    return _parsed(text) if text else None
+def settings() -> Settings:
+    """Those of the innermost `options`. The environment may fill in `delegate_below`."""
+    own = chosen.get()
+    if own.delegate_below is None and (text := os.environ.get(_VARIABLE)):
+        return _with_variable(own, text)
+    return own
 
 
 def _checked(flops: object) -> float:
@@ -56,10 +66,10 @@ def _checked(flops: object) -> float:
     return float(flops)
 
 
-@lru_cache(maxsize=1)
-def _parsed(text: str) -> float:
+@lru_cache(maxsize=4)
+def _with_variable(own: Settings, text: str) -> Settings:
     try:
-        return _checked(float(text))
+        return own._replace(delegate_below=_checked(float(text)))
     except ValueError:
         raise ValueError(
             f"{_VARIABLE} must be a number of flops, 0 or more (such as 0 or 1e9), not {text!r}."

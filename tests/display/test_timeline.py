@@ -31,6 +31,7 @@ def test_a_sparse_or_packed_statement_is_known_by_its_text(storage):
     B = dl.tensor(np.ones((6, 6)), name="B", **storage)
     with recording() as spans:
         y[i] = B[i, k] * x[k]
+        dl.wait()
     assert "y[i] = B[i, k] * x[k]" in {span.label for span in spans}
 
 
@@ -40,11 +41,11 @@ def test_legate_knows_a_task_by_its_statement_when_it_tracks_provenance():
         from distal_legate.runtime import tasks
 
         i, = dl.indices("i")
-        y, x = dl.zeros(4, name='"y"'), dl.random(4, name="x")
+        y, x = dl.zeros(10**6, name='"y"'), dl.random(10**6, name="x")
         run = tasks.Job.run
         tasks.Job.run = lambda job, context: (print(context.provenance), run(job, context))
         y[i] = 2 * x[i]
         dl.wait()
     """
     lines = under_python(program, env={"LEGATE_CONFIG": "--provenance"}).stdout.splitlines()
-    assert lines[-1] == '"y"[i] = 2 * x[i]'
+    assert lines[-1] == '"y"[i] = c1 * x[i]'

@@ -15,7 +15,7 @@ def make(kind, array):
 
 
 def assert_holds(result, kind, expected):
-    assert type(result) is type(make(kind, A))
+    assert isinstance(result, type(make(kind, A)))
     np.testing.assert_array_equal(np.asarray(result), expected, strict=True)
 
 

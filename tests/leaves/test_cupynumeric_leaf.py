@@ -43,6 +43,7 @@ def test_summa_in_one_process_is_one_product_a_point_and_no_task_of_ours():
     schedule, (A, B, C) = summa(96, dl.Machine(2, 2))
     (launch,) = lowered(schedule.nest, Hardware(1, 4)).program.launches
     assert launch.work[0].point.tolist() == [0, 1, 2, 3]
+    schedule.compile()()  # which makes stores of small tensors
     with recording() as spans:
         schedule.compile()()
     assert not spans

@@ -24,6 +24,9 @@ PROGRAM = """
             return function(*arguments)
         return call
 
+    # Every leaf needs these two, and they are no part of what is counted.
+    for module in ("llvm.player", "llvm.clear"):
+        jit.native(module, np.dtype(np.uint8), product.host())
     jit._compile = counted("compiled", jit._compile)
     methods.seconds_of = counted("timed", methods.seconds_of)
     if "other" in sys.argv:
@@ -50,12 +53,12 @@ def test_a_kernel_is_compiled_once_for_all_sizes_and_processes(tmp_path):
         assert max(pool.map(counts, [tmp_path] * 3)) == (1, 0)
     assert counts(tmp_path) == (0, 0)
     assert counts(tmp_path, "other") == (1, 0)
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.iterdir())) == 4
 
 
 def test_a_damaged_entry_is_replaced(tmp_path):
     counts(tmp_path)
-    (entry,) = tmp_path.iterdir()
+    entry = max(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
     whole = entry.read_bytes()
     for damaged in (whole[:1000], whole[:2000] + bytes(64) + whole[2064:]):
         entry.write_bytes(damaged)

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import random
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,11 +16,13 @@ from random_cases import random_array
 
 import distal_legate as dl
 from distal_legate.leaves import leaf
-from distal_legate.leaves.dense import block_search, methods, native_kernel, realigned
+from distal_legate.leaves.dense import block_search, methods
 from distal_legate.leaves.dense.contraction import Scalars
 from distal_legate.leaves.dense.product import Labelled, contraction_of_layouts, multiply
 from distal_legate.leaves.dense.records import Tables, address
+from distal_legate.leaves.llvm import tape
 from distal_legate.leaves.llvm.processor import host
+from distal_legate.leaves.llvm.tape import Recorder
 
 EXTENTS = (1, 2, 3, 5, 8, 9, 16, 17, 24, 33, 48, 70)
 
@@ -77,14 +80,13 @@ def guarded_tables_and_workspace():
         tables._arrays[-1][:] = words
         return address(tables._arrays[-1])
 
-    def workspace(size, cleared):
+    def workspace(size):
         held.memory = before_a_guard_page(size)
-        return address(held.memory)
+        return nullcontext(address(held.memory))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Tables, "add", add)
-        patch.setattr(native_kernel, "workspace", workspace)
-        patch.setattr(realigned, "workspace", workspace)
+        patch.setattr(tape, "workspace", workspace)
         yield
 
 
@@ -106,7 +108,8 @@ def check_candidates(rng, processor, terms, arrays, out, pick):
     for method in (None, "gett", "loops", "log", "ttgt"):
         for candidate in pick(methods.ranked(replace(contraction, processor=processor), method, 4)):
             out[...] = np.nan if beta == 0 and dtype.kind in "fc" else old
-            candidate.build()(scalars, [address(x) for x in (out, *arrays)])
+            candidate.build()(recorder := Recorder(), scalars, [address(x) for x in (out, *arrays)])
+            recorder.finish().play(())
             expected = np.add(np.multiply(values[0], product), np.multiply(values[1], old))
             assert_array_equal(out, expected, err_msg=f"{terms} by {candidate.description}")
 
@@ -225,7 +228,7 @@ def test_temporaries_and_conversions_in_slices(subscripts, dtypes, monkeypatch):
 
 def test_a_temporary_lies_as_its_factors_do(monkeypatch):
     results = []
-    monkeypatch.setattr(leaf, "multiply", lambda out, *rest: results.append(out.array))
+    monkeypatch.setattr(leaf, "record_product", lambda _, out, *x, **y: results.append(out.array))
     x, b, c = np.ones((50, 6, 7)), np.ones((6, 5)), np.ones((7, 5))
     path = ["einsum_path", (1, 2), (0, 1)]
     dl.einsum("ijk,jl,kl->il", x, b, c, optimize=path, machine=dl.Machine(1))

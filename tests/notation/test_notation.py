@@ -1,5 +1,8 @@
 """What statements mean, and the errors of machines, distributions and expressions."""
 
+import functools
+import operator
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -116,12 +119,14 @@ def test_a_bad_statement_names_its_fault_and_writes_nothing(make, error, words):
     assert_array_equal(A.numpy(), np.ones((3, 4)))
 
 
-def test_an_expression_that_expands_without_bound_is_refused():
-    x = dl.zeros(2)[i]
-    product = x
-    with pytest.raises(ValueError, match="8192 products, and the limit is 4096"):  # noqa: PT012
-        for _ in range(100):
-            product = product * (x + 1)
+def test_brackets_are_not_multiplied_out_and_their_depth_is_limited():
+    x, y = dl.tensor([0.01, -0.01]), dl.zeros(2)
+    y[i] = functools.reduce(operator.mul, [x[i] + 1] * 100)
+    np.testing.assert_allclose(y.numpy(), np.array([1.01, 0.99]) ** 100)
+    with pytest.raises(ValueError, match="nests over 100 brackets"):
+        y[i] = functools.reduce(lambda inner, _: (inner + 1) * x[i], range(100), x[i])
+    with pytest.raises(ValueError, match="the limit is 65536"):
+        functools.reduce(lambda half, _: half + half, range(100), x[i])
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from apart import contents_of
 from random_cases import random_case, random_machine, random_schedule
 
 import distal_legate as dl
@@ -37,7 +38,7 @@ def run_on_cpus(schedule, program):
     for launch in program.launches:
         launch.on_gpus = False
     program.demand = None
-    stores = [tensor.contents.store() for tensor in schedule.tensors]
+    stores = [contents.store() for contents in contents_of(schedule)]
     execution.run_on_stores(program, stores, 0)
 
 

@@ -14,7 +14,7 @@ from distal_legate.compiler.kernel import lowered
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.notation.statement import Call, Factor, Operand, Statement, Term, Use
 from distal_legate.planning.plan import lower
-from distal_legate.runtime import work
+from distal_legate.runtime import config, work
 from distal_legate.scheduling.nest import Nest
 from distal_legate.storage.hardware import Hardware
 
@@ -33,7 +33,7 @@ class StandIn:
 def run(monkeypatch, schedule, function):
     monkeypatch.setattr(work, "Leaf", partial(StandIn, function))
     verify(lower(schedule.nest))
-    kernel_of(schedule.nest)(*(tensor.contents for tensor in schedule.tensors))
+    kernel_of(schedule.nest, config.hardware())(*(tensor.contents for tensor in schedule.tensors))
 
 
 def schedule_of(arrays, terms, local=(), **fields):

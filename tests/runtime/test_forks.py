@@ -47,14 +47,14 @@ def test_a_child_of_a_busy_parent_computes_on_arrays_and_refuses_what_needs_lega
         x = np.ones((4, 4))
         print(dl.einsum("ik,kj->", x, x), settings() == before)
         on_numpy = lambda: dl.einsum("i,i", c, c, dtype=np.longdouble)
-        for call in (A.numpy, B.numpy, dl.wait, lambda: B + B, on_numpy):
+        for call in (A.numpy, B.numpy, dl.wait, lambda: (B + B).numpy(), on_numpy):
             try:
                 call()
             except RuntimeError as error:
                 print(str(error)[:51])
         """,
     )
-    refusal = "Tensors cannot be used in a process that was forked\n"
+    refusal = "Tensors that live in Legate cannot be used in a pro\n"
     assert (result.returncode, result.stdout) == (0, "64.0 True\n" + 5 * refusal)
 
 
@@ -71,7 +71,7 @@ def test_another_threads_fork_waits_until_legate_has_started():
                 os.waitpid(child, 0)
                 return
             try:
-                dl.random(3)
+                dl.random(3).cupynumeric()
             except RuntimeError as error:
                 print(error, flush=True)
             os._exit(0)
@@ -131,7 +131,7 @@ def test_a_call_for_another_thread_ends_while_a_fork_waits_for_a_lock_of_the_mai
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release)
         os.register_at_fork(before=is_waiting.set)
         import distal_legate as dl
-        from distal_legate.runtime.threads import on_main_thread
+        from distal_legate.runtime.threads import one_at_a_time
 
         def fork():
             is_due.wait()
@@ -142,7 +142,7 @@ def test_a_call_for_another_thread_ends_while_a_fork_waits_for_a_lock_of_the_mai
             is_waiting.wait()
             out += values + 1
 
-        @on_main_thread
+        @one_at_a_time
         def call():
             dl.schedule(A[i], B[i]).substitute([i], late).compile()()
             print(A.numpy())
@@ -156,16 +156,35 @@ def test_a_call_for_another_thread_ends_while_a_fork_waits_for_a_lock_of_the_mai
     assert under_python(program, timeout=40).stdout == "[1. 1.]\n"
 
 
+def test_a_child_computes_on_small_tensors_and_multiplies_sparse_arrays():
+    result = forked(
+        """
+        import os, scipy.sparse
+        import distal_legate as dl
+
+        del os.environ["DISTAL_DELEGATE_BELOW"]
+        dl.start()
+        x, a = dl.tensor(np.ones(100_000)), scipy.sparse.eye_array(3_000_000, format="csr")
+        pending = x * 2
+        """,
+        """
+        print((pending + x).sum(), dl.einsum("ij,j", a, np.ones(a.shape[1])).sum())
+        """,
+    )
+    assert result.stdout == "300000.0 3000000.0\n"
+
+
 def test_a_fork_still_waits_after_ctrl_c():
     program = """
         import os, signal, threading, time
-        from distal_legate.leaves.forking import is_forking, no_forks
+        from distal_legate.leaves.forking import no_forks
+
+        os.register_at_fork(before=(is_forking := threading.Event()).set)
 
         @no_forks()
         def section():
             entered.set()
-            while not is_forking():
-                time.sleep(0.01)
+            is_forking.wait()
             time.sleep(0.1)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             time.sleep(0.3)
@@ -225,9 +244,10 @@ def test_a_child_that_is_the_first_to_import_the_package_is_cut_off_too():
         import distal_legate as dl
 
         print(dl.einsum("i,i", np.ones(3), np.ones(3)))
-        dl.random(5).numpy()
+        print(dl.tensor([2.0]).sum())
+        dl.random(5).cupynumeric()
         """,
         flags="--cpus 1 --gpus 0 --sysmem 100",
     )
-    assert "3.0" in result.stdout.splitlines()
+    assert {"3.0", "2.0"} <= set(result.stdout.splitlines())
     assert "forked after Legate started" in result.stderr

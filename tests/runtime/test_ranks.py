@@ -76,15 +76,16 @@ def test_what_differs_between_ranks_is_refused_and_a_failure_reaches_them_all():
         A, B, m = dl.zeros(8), dl.random(8), dl.Machine(2)
         with pytest.raises(ValueError, match="not the same on rank 1"):
             dl.einsum("ij->i", np.random.rand(8, 8), machine=m)
-        with pytest.raises(ValueError, match="not the same on rank 1"):
-            A[i] = (rank + 1) * B[i]
+        for x in (B, dl.random(8, distribution=dl.Distribution("x->x", m))):
+            with pytest.raises(ValueError, match="not the same on rank 1"):
+                ((rank + 1) * x).numpy()
         with pytest.raises(ValueError, match="seed is not the same"):
             dl.random(8, seed=rank)
         with pytest.raises(FileNotFoundError if rank == 0 else RuntimeError):
             dl.write("no/such/folder.npy", B)
 
         def leaf(out, values):
-            1 / (1 - rank)
+            1 / (1 - dl.rank())
 
         dl.schedule(A[i], B[i]).distribute([i], [io], [ii], m).substitute([ii], leaf).compile()()
         with pytest.raises(ZeroDivisionError if rank == 1 else RuntimeError):
@@ -126,6 +127,6 @@ def test_fetched_boxes_are_let_go_and_a_move_that_cannot_fit_is_refused():
         kept = [copy.copy(T) for _ in range(2)]
         with pytest.raises(MemoryError):
             T.redistribute(dl.Distribution("xy->*", m))
-        assert float(dl.einsum("ij->", T)) == float(dl.einsum("ij->", kept[1]))
+        assert (T == kept[1]).all()
     """
     on_ranks(2, program, "--sysmem", 140)

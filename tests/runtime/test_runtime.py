@@ -64,7 +64,9 @@ def test_a_program_that_caught_a_tasks_exception_exits_cleanly():
         import distal_legate as dl
 
         try:
-            dl.from_function(lambda i: 1 / 0, 4)
+            (i,), A = dl.indices("i"), dl.zeros(4)
+            dl.schedule(A[i], dl.random(4)[i]).substitute([i], lambda *_: 1 / 0).compile()()
+            dl.wait()
         except ZeroDivisionError as error:
             kept = error
         assert "In a task" in kept.__notes__[0]
@@ -100,9 +102,9 @@ def test_an_exception_in_a_leaf_reaches_the_caller_and_the_next_call_works():
 
 
 def test_an_exception_in_an_einsum_leaf_reaches_the_caller(monkeypatch, compiled):
-    x = np.ones((4, 4))
+    x = np.ones((4, 4), np.int16)  # for which no leaf has been recorded
     with monkeypatch.context() as patch:
-        patch.setattr("distal_legate.leaves.leaf.multiply", lambda *_: 1 / 0)
+        patch.setattr("distal_legate.leaves.leaf.record_product", lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             dl.einsum("ik,kj->ij", x, x, machine=m)
     assert_array_equal(dl.einsum("ik,kj->ij", x, x), 4 * x)
@@ -155,7 +157,9 @@ def test_running_out_of_memory_is_foreseen_and_dropped_tensors_give_theirs_back(
         S, M = dl.zeros((3, 3)), dl.tensor(np.ones((3, 3)))
         x = dl.tensor(np.ones(40_000))
         with pytest.raises(MemoryError, match="needs 12,207 MiB.*300 MiB.*--sysmem"):
-            dl.einsum("i,j->ij", x, x)
+            dl.einsum("i,j->ij", x, x).numpy()
+        with pytest.raises(MemoryError, match="needs 12,207 MiB.*300 MiB.*--sysmem"):
+            dl.einsum("i,j->ij", x, x, out=dl.zeros((40_000, 40_000)))
         with pytest.raises(MemoryError, match="needs 12,207 MiB.*300 MiB.*--sysmem"):
             dl.einsum("i,j->ij", x.numpy(), x.numpy())
         for n in range(85):

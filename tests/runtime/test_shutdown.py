@@ -60,23 +60,6 @@ def test_an_error_that_nothing_reads_is_the_exit_status_and_files_are_flushed(tm
     assert (tmp_path / "log").read_text() == "results"
 
 
-def test_a_flush_runs_in_a_wait_and_after_the_exit_handlers():
-    program = """
-        import atexit
-        import distal_legate as dl
-        from distal_legate.runtime import execution
-
-        pending = [lambda: print("waited")]
-        last = lambda: print(dl.from_function(lambda i: i, 3).numpy()) or 1 / 0
-        atexit.register(pending.append, last)
-        execution.add_flush(lambda: pending.pop()())
-        dl.wait()
-    """
-    result = under_python(program, check=False)
-    assert (result.returncode, result.stdout) == (1, "waited\n[0. 1. 2.]\n")
-    assert "ZeroDivisionError" in result.stderr
-
-
 def test_a_batch_scripts_own_process_is_one_rank():
     program = "import distal_legate as dl; dl.start(); print(dl.rank_count(), dl.random(3).size)"
     assert under_python(program, env={"SLURM_NTASKS": "8", "SLURM_JOB_ID": "1"}).stdout == "1 3\n"

@@ -1,4 +1,4 @@
-"""Other threads' calls, which the main thread makes for them."""
+"""Tensors in other threads, which compute by themselves."""
 
 import asyncio
 import threading
@@ -76,22 +76,16 @@ def test_a_task_cannot_use_tensors():
         dl.from_function(lambda i: T.numpy()[i], 4)
 
 
-def test_a_signals_exception_reaches_the_main_thread_while_it_serves_another():
-    under_python("""
-        import signal, time
-        from concurrent.futures import ThreadPoolExecutor
+def test_a_thread_works_on_large_tensors_and_schedules_while_the_main_one_is_blocked():
+    a = np.arange(3e6)
+    A, B = dl.tensor(a), dl.zeros(a.shape)
+    dl.schedule(B[i], 2 * A[i]).compile()()
 
-        import pytest
+    def work():
+        A[1:] += B[1:]
+        dl.schedule(B[i], A[i] + B[i]).compile()()
+        return (B - A).numpy()
 
-        import distal_legate as dl
-        from distal_legate.runtime.threads import on_main_thread
-
-        def expire(number, frame):
-            raise TimeoutError
-
-        signal.signal(signal.SIGALRM, expire)
-        dl.start()
-        with ThreadPoolExecutor() as pool, pytest.raises(TimeoutError):
-            pool.submit(on_main_thread(signal.raise_signal), signal.SIGALRM)
-            time.sleep(30)
-    """)
+    with ThreadPoolExecutor(1) as threads:
+        assert_allclose(threads.submit(work).result(), 2 * a)
+    assert_allclose((B + A).numpy(), 8 * a)

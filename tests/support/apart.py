@@ -10,12 +10,21 @@ import numpy as np
 from distal_legate.compiler.kernel import Lowered
 from distal_legate.compiler.sparse.patterns import summaries_for
 from distal_legate.compiler.sparse.results import Planned
+from distal_legate.notation.binding import Number
 from distal_legate.planning.launches import Mode, Routine
 from distal_legate.planning.lowering import lowering_of
 from distal_legate.runtime import execution
+from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.work import Tile, actions_of
 
 RUBBISH = 0x7F
+
+
+def contents_of(schedule):
+    return [
+        Contents.holding(x.numpy()) if isinstance(x, Number) else x.contents
+        for x in schedule.tensors
+    ]
 
 
 def as_on(schedule, hardware):
@@ -23,7 +32,7 @@ def as_on(schedule, hardware):
 
     Each point has only its own boxes. The statement must need no check and no dense copy.
     """
-    nest, contents = schedule.nest, [tensor.contents for tensor in schedule.tensors]
+    nest, contents = schedule.nest, contents_of(schedule)
     if nest.statement.is_sparse:
         found = Planned(nest, summaries_for(nest.statement, schedule.tensors), hardware)
         launch = partial(found.run, contents, contents[0])

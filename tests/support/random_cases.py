@@ -95,14 +95,18 @@ def random_case(rng, machine, dtypes=("f8", "f8", "f8", "i8", "c16"), make=dense
 
     def product():
         scale = rng.choice((1, 1, 1, -1, 2, -3))
-        expression, expanded = scale, [(scale, [])]
+        expression, expanded, seen = scale, [(scale, [])], set()
         for count in range(rng.choice((0, 1, 2, 2, 2, 3)), 0, -1):
             other, others = factor()
             if rng.random() < 0.15:
                 addend, addends = factor()
                 other, others = other + addend, others + addends
                 parts.append(other)
-            expression = expression * other
+            # A sum stops at a product that has its index on both sides, whichever terms have it.
+            own = {letter for _, factors in others for _, text in factors for letter in text}
+            shared = [(np.ones(extents[letter], dtype), letter) for letter in sorted(own & seen)]
+            seen |= own
+            expression, others = expression * other, [(b, y + shared) for b, y in others]
             expanded = [(a * b, x + y) for a, x in expanded for b, y in others]
             parts.extend([expression] * (count > 1))
         return expression, expanded

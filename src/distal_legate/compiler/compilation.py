@@ -1,4 +1,4 @@
-"""Costs and runs a schedule, however its tensors are stored at the time."""
+"""Costs and compiles a nest, however its tensors are stored."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -17,9 +17,8 @@ from distal_legate.planning.network import Network
 from distal_legate.planning.plan import lower
 from distal_legate.runtime import config, gpus
 from distal_legate.runtime.contents import Contents
-from distal_legate.runtime.threads import on_main_thread
 from distal_legate.scheduling.nest import Nest
-from distal_legate.scheduling.printing import schedule_text
+from distal_legate.storage.hardware import Hardware
 from distal_legate.storage.packed.arrangement import arrangement_of
 from distal_legate.storage.sparse.summary import Summary
 
@@ -40,47 +39,31 @@ def nest_cost(nest: Nest, patterns: Mapping[int, Summary], network: Network) -> 
     return cost_of(lower(nest, 1, patterns), network)
 
 
-class Compiled:
-    """Call it to run the statement on the values that its tensors then have."""
-
-    def __init__(self, nest: Nest, tensors: Sequence[Any], tune: int) -> None:
-        self._tensors, self._tune = tensors, tune
-        self._nest = current(nest, tensors)
-        self._run = kernel_of(self._nest, tune)
-
-    @on_main_thread
-    def __call__(self) -> None:
-        """Launches and returns, unless a symmetry must be checked or a new pattern counted."""
-        if (nest := current(self._nest, self._tensors)) is not self._nest:
-            self._nest, self._run = nest, kernel_of(nest, self._tune)
-        self._run(*(tensor.contents for tensor in self._tensors))
-
-    def __repr__(self) -> str:
-        return schedule_text(self._nest)
-
-
-def kernel_of(nest: Nest, tune: int = 0) -> Kernel:
-    """The compiled nest. Call it on the main thread, as `kernel(*contents)`, one for each slot."""
+def kernel_of(nest: Nest, hardware: Hardware, tune: int = 0) -> Kernel:
+    """The compiled nest. Call it as `kernel(*contents)`, one for each slot."""
     gpus.check(kind_of(nest), config.hardware(), nest.method)
     if copies := unpacked(nest):
-        return _OnDenseCopies(copies, tune)
+        return _OnDenseCopies(copies, hardware, tune)
     if needs_check(nest.statement, nest.method):
-        return partial(_run_checked, nest, tune)
-    return SparseKernel(nest) if nest.statement.is_sparse else FixedKernel(nest, tune)
+        return partial(_run_checked, nest, hardware, tune)
+    if nest.statement.is_sparse:
+        return SparseKernel(nest, hardware)
+    return FixedKernel(nest, hardware, tune)
 
 
-def _run_checked(nest: Nest, tune: int, *contents: Contents) -> None:
+def _run_checked(nest: Nest, hardware: Hardware, tune: int, *contents: Contents) -> None:
     def run(part: Nest, tensors: Sequence[Any]) -> None:
-        FixedKernel(part, tune)(*(tensor.contents for tensor in tensors))
+        FixedKernel(part, hardware, tune)(*(tensor.contents for tensor in tensors))
 
     run_checked(nest, [SimpleNamespace(contents=one) for one in contents], run)
 
 
 class _OnDenseCopies:
-    def __init__(self, copies: Unpacked, tune: int) -> None:
-        self._statement, self._main = copies.nest.statement, kernel_of(copies.nest, tune)
-        self._before = {slot: one and kernel_of(one, tune) for slot, one in copies.before.items()}
-        self._after = copies.after and kernel_of(copies.after, tune)
+    def __init__(self, copies: Unpacked, hardware: Hardware, tune: int) -> None:
+        compiled = partial(kernel_of, hardware=hardware, tune=tune)
+        self._statement, self._main = copies.nest.statement, compiled(copies.nest)
+        self._before = {slot: one and compiled(one) for slot, one in copies.before.items()}
+        self._after = copies.after and compiled(copies.after)
 
     def __call__(self, *contents: Contents) -> None:
         plain = list(contents)

@@ -1,17 +1,22 @@
 """The schedule that users hold. Each command returns a new one."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral
 from textwrap import indent
 from typing import Any, TypeAlias
 
-from distal_legate.compiler.compilation import Compiled, cost
-from distal_legate.notation.binding import bind, term_of
+import numpy as np
+
+from distal_legate.compiler.compilation import cost
+from distal_legate.compiler.compiled import Compiled
+from distal_legate.notation.binding import bind, with_values
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.expression import Access, Expression
 from distal_legate.notation.index import Index, listed
 from distal_legate.notation.machine import Machine
+from distal_legate.notation.parsing import Node, parsed
 from distal_legate.notation.statement import Use
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
@@ -140,10 +145,19 @@ class Schedule:
         def precompute(nest: Nest, part: object) -> Nest:
             if not isinstance(part, Expression):
                 raise IllegalError("it takes a part of the right side, such as B[i, k] * C[k, j].")
-            read = [access.tensor for product in part.products for access, _ in product.factors]
-            slots = {id(tensor): self._slots(tensor)[-1] for tensor in read}
-            terms = [term_of(product, slots, nest.statement.dtype) for product in part.products]
-            return temporaries.precompute(nest, terms, name)
+            root = parsed(part)
+
+            def reads(node: Node) -> temporaries.Wanted:
+                if node.axes is None:
+                    return sum(map(reads, node.children), Counter())
+                return Counter([Use(self._slots(part.operands[node.position])[-1], node.axes)])
+
+            products = root.children if root.token is np.add else [root]
+            if found := temporaries.precompute(nest, list(map(reads, products)), name):
+                return found
+            raise IllegalError(
+                f"{part} is not a factor of the right side, {self._shown_nest.statement}."
+            )
 
         return self._apply(precompute, expression)
 
@@ -167,14 +181,18 @@ class Schedule:
         return Compiled(self.nest, self.tensors, int(tune))
 
     def __repr__(self) -> str:
-        return schedule_text(self.nest)
+        return schedule_text(self._shown_nest)
+
+    @property
+    def _shown_nest(self) -> Nest:
+        return replace(self.nest, statement=with_values(self.nest.statement, self.tensors))
 
     def _apply(self, command: Callable[..., Nest], *arguments: object) -> "Schedule":
         try:
             return Schedule(command(self.nest, *arguments), self.tensors)
         except IllegalError as error:
             call = f"{command.__name__}({listed(map(self._shown, arguments))})"
-            lines = [f"{call}: {error.rule}", indent(nest_text(self.nest), "  "), error.hint]
+            lines = [f"{call}: {error.rule}", indent(nest_text(self._shown_nest), "  "), error.hint]
             raise ScheduleError("\n".join(filter(None, lines))) from None
 
     def _slots(self, tensors: object) -> list[int]:
@@ -182,7 +200,9 @@ class Schedule:
         for tensor in as_tuple(tensors):
             found = [slot for slot, own in enumerate(self.tensors) if own is tensor]
             if not found:
-                names = dict.fromkeys(operand.name for operand in self.nest.statement.operands)
+                names = dict.fromkeys(
+                    o.name for o in self.nest.statement.operands if not o.is_local
+                )
                 rule = f"{self._shown(tensor)} is not a tensor of this statement."
                 raise IllegalError(rule, f"Tensors: {listed(names)}.")
             slots += found

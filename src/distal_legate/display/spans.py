@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.compiler.graph.recording import flush
 from distal_legate.display import canvas
 from distal_legate.display.picture import Content, Picture, Table
 from distal_legate.display.text import counted, label, seconds_text
@@ -22,8 +23,10 @@ def timeline() -> Iterator[Picture]:
 
     It waits for pending work on entry and on exit. On several ranks, each records its own tasks.
     """
+    flush()
     with recording() as spans:
         yield Picture(lambda: spans_content(list(spans)))
+        flush()
 
 
 def spans_content(spans: Sequence[TaskSpan]) -> Content:

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from distal_legate.compiler.graph.eager import FLOPS_PER_ELEMENT
 from distal_legate.einsum.binding import volume
 from distal_legate.einsum.operands import OperandKind
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Matmul
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.notation.dtypes import Array
-from distal_legate.options import delegation_threshold
+from distal_legate.options import settings
 from distal_legate.runtime.access import available
 from distal_legate.scheduling.paths import follow
 
@@ -20,8 +21,6 @@ BELOW_IF_DOT = 2e10
 #: The BLAS does not compute while it packs, which matters with few flops for each element.
 BELOW_FOR_EACH_REUSE = 1e7
 _REUSE_OF_A_VECTOR = 2
-#: The flops that take as long as moving one element to or from memory.
-FLOPS_PER_ELEMENT = 40
 
 
 def work(problem: Problem) -> int:
@@ -51,7 +50,7 @@ def is_delegated(
     if kind is not OperandKind.HOST:
         return False
     if machine is None:
-        threshold = delegation_threshold()
+        threshold = settings().delegate_below
         if threshold is None:
             is_near = BELOW_IF_COPYING <= work < BELOW_IF_DOT
             threshold = _default_threshold(problem, arrays, out) if is_near else BELOW

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from distal_legate.compiler import processors
+from distal_legate.compiler.graph.templates import Placeholder
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.operands import is_sparse
 from distal_legate.einsum.problem import Problem
-from distal_legate.einsum.sparse import held, sparse_schedules
-from distal_legate.einsum.steps import Placeholder, schedules_of, symmetry_of
+from distal_legate.einsum.sparse import held, sparse_products
+from distal_legate.einsum.steps import schedules_of, symmetry_of
 from distal_legate.leaves.dense.methods import ranked
 from distal_legate.leaves.dense.product import contraction_of_layouts
 from distal_legate.leaves.gpu.gemms import described
@@ -21,7 +22,7 @@ from distal_legate.leaves.leaf import memory_order
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.index import printable
 from distal_legate.notation.machine import Machine
-from distal_legate.notation.statement import TARGET, Temporary, Use
+from distal_legate.notation.statement import TARGET, Use
 from distal_legate.planning import devices
 from distal_legate.planning.cost import Cost, in_sequence
 from distal_legate.planning.iterations import iterations
@@ -65,7 +66,10 @@ class Explanation:
         """To edit, and to compile and run in order. Operands that are not tensors are copied."""
         tensors = held(self._operands, may_borrow=False)
         if any(tensor is not None and tensor.format for tensor in (*tensors, self._out)):
-            return list(sparse_schedules(self._problem, tensors, self._out, self._machine))
+            return [
+                x.schedule(self._machine)
+                for x in sparse_products(self._problem, tensors, self._out)
+            ]
         return schedules_of(self._problem, tensors, self.result, self._machine, zeros)
 
     def cost(self, network: Network | None = None) -> Cost:
@@ -115,7 +119,7 @@ def _leaves(schedule: Schedule) -> list[str]:
     dtype = working_dtype(statement.dtype)
     on_gpus = devices.uses_gpus(schedule.nest, config.hardware())
 
-    def layout(source: Use | Temporary) -> tuple[tuple[Any, ...], ...]:
+    def layout(source: Any) -> tuple[tuple[Any, ...], ...]:
         axes, stored = source.indices, block
         if isinstance(source, Use):
             axes, stored = source.axes, statement.extents

@@ -1,6 +1,7 @@
 """An einsum with NumPy's conveniences resolved: what the front end hands to the compiler."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,3 +26,10 @@ class Problem:
     path: tuple[tuple[int, ...], ...]
     #: If not, the order of sparse operands is chosen again, from their patterns.
     is_path_given: bool
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.inputs, self.output, self.sizes, self.dtype, self.path))

@@ -1,5 +1,6 @@
 """`tensordot`, `matmul` and `transpose`, each written as an equation."""
 
+import math
 import operator
 from collections.abc import Iterable
 from functools import lru_cache
@@ -9,8 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distal_legate.einsum import originals
-from distal_legate.einsum.binding import Form, Shape, bind, volume
+from distal_legate.einsum.binding import Form, Shape, bind
 from distal_legate.einsum.casting import read_keywords
+from distal_legate.einsum.chain import tiny_arrays
 from distal_legate.einsum.compiled import contract, delivered_on_host
 from distal_legate.einsum.delegation import is_delegated, work
 from distal_legate.einsum.layout import allocate
@@ -27,8 +29,11 @@ from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.einsum.subscripts import LETTERS, Equation, batch_names
 from distal_legate.leaves.accuracy import LONGEST_CHAIN, drifts
+from distal_legate.leaves.elementwise.interpreted import quietly
 from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
+from distal_legate.tensor.base import holding
+from distal_legate.tensor.views import relabelled
 
 _Axes = tuple[int, ...]
 
@@ -44,6 +49,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, machine: Machine | None = None) 
     found = _tensordot_problem((a.shape, a.dtype), (b.shape, b.dtype), *paired)
     if found is None:
         return through_numpy(originals.tensordot, (a, b), axes=paired)
+    if arrays := _for_numpy(kind, *found, (a, b), None, machine):
+        return holding(quietly(originals.tensordot, *arrays, paired))
     if not is_delegated(kind, *found, (a, b), None, machine):
         result = contract(found[0], kind, (a, b), None, machine)
     elif _would_drift(found[0]):
@@ -74,6 +81,8 @@ def matmul(
     if found is None:
         return through_numpy(originals.matmul, given, out, **keywords)
     problem, effort, order = found
+    if not keywords and (arrays := _for_numpy(kind, problem, effort, (a, b), out, machine)):
+        return holding(quietly(originals.matmul, *arrays))
     core_axes = (a.ndim > 1) + (b.ndim > 1)
     if not is_delegated(kind, problem, effort, (a, b), out, machine):
         result = contract(problem, kind, (a, b), out, machine, order, core_axes)
@@ -87,7 +96,9 @@ def matmul(
 
 
 def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> Any:
-    """Permute axes, as `numpy.transpose` does. A Tensor is copied; an array gives a view."""
+    """Permute axes, as `numpy.transpose` does. It gives a view, unless the tensor is sparse,
+    packed or cyclic.
+    """
     kind, _ = gather((a,), None, machine)
     if kind not in (OperandKind.SPARSE, *IN_LEGATE):
         return originals.transpose(a, axes)
@@ -97,15 +108,25 @@ def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> An
     order = normalize_axis_tuple(order, a.ndim, "axes")
     if kind is OperandKind.CUPYNUMERIC:
         return a.transpose(order)
+    if kind is OperandKind.TENSOR and a.signature.is_plain and machine is None:
+        return relabelled(a, [order.index(axis) for axis in range(a.ndim)])
     names = _axis_names(a.ndim)
     equation = Equation((names,), tuple(names[axis] for axis in order))
     return contract(bind(equation, [a.shape], a.dtype), kind, (a,), None, machine)
 
 
+def _for_numpy(
+    kind: OperandKind, problem: Problem, work: int, operands: Any, out: Any, machine: object
+) -> list[Array] | None:
+    """The values of tiny tensors, if NumPy's own function can take the call."""
+    is_plain = kind is OperandKind.TENSOR and out is None and machine is None
+    return tiny_arrays(operands, work) if is_plain and not _would_drift(problem) else None
+
+
 def _would_drift(problem: Problem) -> bool:
     """Whether the sum is too long for NumPy's own call, which is much quicker to make."""
-    summed = range(len(problem.output), len(problem.sizes))
-    return drifts(problem.dtype) and volume(problem, summed) > 4 * LONGEST_CHAIN
+    summed = problem.sizes[len(problem.output) :]
+    return math.prod(summed) > 4 * LONGEST_CHAIN and drifts(problem.dtype)
 
 
 def _in_pieces(

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.compiler.automatic.scheduler import automatic
-from distal_legate.compiler.schedule import Schedule
+from distal_legate.compiler.graph.recording import values_of
 from distal_legate.einsum.problem import Problem
-from distal_legate.einsum.steps import access_of, in_steps, product_of
+from distal_legate.einsum.steps import Product, access_of, in_steps, product_of
 from distal_legate.notation.machine import Machine
-from distal_legate.runtime import config, execution
+from distal_legate.runtime import config, tasks
 from distal_legate.runtime.sparse import Borrowed
 from distal_legate.scheduling.paths import (
     Factor,
@@ -21,6 +20,7 @@ from distal_legate.scheduling.paths import (
     sampled,
     sparse_steps,
 )
+from distal_legate.tensor import statements
 from distal_legate.tensor.creation import tensor
 from distal_legate.tensor.sparse import SparseTensor
 from distal_legate.tensor.sparse_arrays import is_sparse_array
@@ -44,10 +44,10 @@ def held(operands: Sequence[Any], may_borrow: bool) -> list[Tensor]:
     return [tensors[id(x)] for x in operands]
 
 
-def sparse_schedules(
-    problem: Problem, tensors: Sequence[Tensor], out: Tensor | None, machine: Machine | None
-) -> Iterator[Schedule]:
-    """Yields each step's schedule. A step must run before the next is made from its pattern."""
+def sparse_products(
+    problem: Problem, tensors: Sequence[Tensor], out: Tensor | None
+) -> Iterator[Product]:
+    """Its statements, in order."""
     sizes, output, factors = problem.sizes, problem.output, _factors(problem, tensors)
     accesses = [access_of(problem, *pair) for pair in zip(tensors, problem.inputs, strict=True)]
     if out is None:  # from the operands, so that its kind does not depend on the order
@@ -60,10 +60,10 @@ def sparse_schedules(
     for number, pair in enumerate(steps, start=1):
         product = paired(sizes, output, factors, pair)[0]
         into = access_of(problem, _tensor(problem, product, f"T{number}"), product.labels)
-        yield automatic(product_of(problem, into, [accesses[at] for at in pair]), machine)
+        yield product_of(problem, into, [accesses[at] for at in pair])
         factors = [*(f for at, f in enumerate(factors) if at not in pair), product]
         accesses = [*(a for at, a in enumerate(accesses) if at not in pair), into]
-    yield automatic(product_of(problem, access_of(problem, out, problem.output), accesses), machine)
+    yield product_of(problem, access_of(problem, out, problem.output), accesses)
 
 
 def contract_sparse(
@@ -75,12 +75,17 @@ def contract_sparse(
     may_borrow: bool = False,
 ) -> Tensor:
     """With `may_borrow` it blocks, and the result may share an operand's own arrays."""
-    for schedule in sparse_schedules(problem, held(operands, may_borrow), out, machine):
-        schedule.compile()()
+    for product in sparse_products(problem, held(operands, may_borrow), out):
+        if machine is None:
+            statements.assign(*product[:3])
+        else:  # a schedule follows the patterns, so each step runs before the next has one
+            product.schedule(machine).compile()()
+    result: Any = product.left.tensor
     if may_borrow:
-        execution.wait()
-    result: Tensor = schedule.tensors[0]
-    return result
+        values_of(result.variable)
+        if tasks.is_busy():
+            tasks.finish()
+    return result  # type: ignore[no-any-return]
 
 
 def _factors(problem: Problem, tensors: Sequence[Any]) -> list[Factor]:
@@ -90,7 +95,9 @@ def _factors(problem: Problem, tensors: Sequence[Any]) -> list[Factor]:
     ]
     summary = cache(lambda pattern: pattern.summary())
     return sampled(
-        problem.output, factors, lambda at, places: summary(tensors[at].contents.pattern).at(places)
+        problem.output,
+        factors,
+        lambda at, places: summary(tensors[at].operand().pattern).at(places),
     )
 
 

@@ -2,29 +2,29 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from operator import mul
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distal_legate.compiler.automatic.estimates import Estimator
 from distal_legate.compiler.automatic.scheduler import automatic
+from distal_legate.compiler.graph.templates import Placeholder
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.einsum.problem import Problem
 from distal_legate.notation.binding import bind
-from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType, working_dtype
-from distal_legate.notation.expression import Access
-from distal_legate.notation.formats import Format
+from distal_legate.notation.expression import Access, Expression
 from distal_legate.notation.index import Index
 from distal_legate.notation.inheritance import product_symmetry
 from distal_legate.notation.machine import Machine
+from distal_legate.notation.statement import Statement
 from distal_legate.notation.symmetry import Symmetry
 from distal_legate.runtime import config
 from distal_legate.scheduling.nest import Nest
-from distal_legate.scheduling.paths import follow
+from distal_legate.scheduling.paths import Path, follow
 from distal_legate.scheduling.relations import Split
 from distal_legate.scheduling.temporaries import pair_up, unused_names
 from distal_legate.storage.packed.arrangement import is_arranged
@@ -38,16 +38,25 @@ _MOST_FUSED, _MOST_SLICED = 3, 64
 _REPEATED_WORK = 1.1
 
 
-@dataclass(frozen=True, eq=False)
-class Placeholder:
-    """A tensor as far as planning goes."""
+class Product(NamedTuple):
+    """A statement of one term."""
 
-    shape: tuple[int, ...]
+    left: Access
+    right: Expression
     dtype: DType
-    distribution: Distribution | None = None
-    name: str | None = None
-    format: Format | None = None
-    symmetry: Symmetry = ()
+    #: The order of its factors, if their intermediates are temporaries that stay in the cache.
+    path: Path | None = None
+
+    def paired(self, statement: Statement) -> Statement:
+        if self.path is None:
+            return statement
+        names, kept = unused_names(statement), statement.target.indices
+        terms = tuple(pair_up(term, kept, self.path, names) for term in statement.terms)
+        return replace(statement, terms=terms)
+
+    def schedule(self, machine: Machine | None) -> Schedule:
+        statement, tensors = bind(self.left, self.right, self.dtype)
+        return automatic(Schedule(Nest.of(self.paired(statement)), tensors), machine)
 
 
 def schedules_of(
@@ -57,11 +66,22 @@ def schedules_of(
     machine: Machine | None,
     intermediate: Callable[..., Any],
 ) -> list[Schedule]:
+    products = products_of(problem, operands, result, machine, intermediate)
+    return [product.schedule(machine) for product in products]
+
+
+def products_of(
+    problem: Problem,
+    operands: Sequence[Any],
+    result: Any,
+    machine: Machine | None,
+    intermediate: Callable[..., Any],
+) -> list[Product]:
     """In order. `intermediate(shape, dtype, name=)` makes the tensors that pass between them."""
     accesses = [access_of(problem, *pair) for pair in zip(operands, problem.inputs, strict=True)]
     target = access_of(problem, result, problem.output)
     if len(problem.path) == 1:
-        return [automatic(product_of(problem, target, accesses), machine)]
+        return [product_of(problem, target, accesses)]
     steps = list(follow(problem.inputs, problem.output, problem.path))
     largest = max(math.prod(problem.sizes[n] for n in step.kept) for step in steps[:-1])
     stepwise = in_steps(problem, operands)
@@ -69,14 +89,13 @@ def schedules_of(
     if any(map(is_arranged, (*operands, result))):
         # One statement shows the whole of the result's symmetry, and keeps intermediates in blocks.
         if must_slice or result.symmetry:
-            return [automatic(product_of(problem, target, accesses), machine)]
+            return [product_of(problem, target, accesses)]
     elif len(operands) <= (_MOST_SLICED if must_slice else _MOST_FUSED):
-        fused = automatic(_fused(problem, target, accesses), machine)
-        estimator = Estimator(fused.nest.statement)
-        if must_slice or _flops(fused, estimator) <= _REPEATED_WORK * estimator.flops({}):
+        fused = product_of(problem, target, accesses)._replace(path=problem.path)
+        if must_slice or _repetition(fused.schedule(machine).nest) <= _REPEATED_WORK:
             return [fused]
 
-    labels, schedules = list(problem.inputs), []
+    labels, products = list(problem.inputs), []
     for number, step in enumerate(steps, start=1):
         factors = [accesses.pop(at) for at in step.positions][::-1]
         sources = [labels.pop(at) for at in step.positions]
@@ -92,8 +111,8 @@ def schedules_of(
                 problem, intermediate(shape, stepwise.dtype, name=f"T{number}"), labels[-1]
             )
             accesses.append(into)
-        schedules.append(automatic(product_of(stepwise, into, factors), machine))
-    return schedules
+        products.append(product_of(stepwise, into, factors))
+    return products
 
 
 def in_steps(problem: Problem, operands: Sequence[Any]) -> Problem:
@@ -109,33 +128,23 @@ def symmetry_of(problem: Problem, operands: Sequence[Any]) -> Symmetry:
     result = Placeholder(tuple(problem.sizes[label] for label in problem.output), problem.dtype)
     accesses = [access_of(problem, *pair) for pair in zip(operands, problem.inputs, strict=True)]
     product = product_of(problem, access_of(problem, result, problem.output), accesses)
-    return product_symmetry(product.nest.statement)
+    return product_symmetry(bind(*product[:3])[0])
 
 
 def access_of(problem: Problem, tensor: Any, labels: Labels) -> Access:
     return Access(tensor, tuple(Index(problem.names[label]) for label in labels))
 
 
-def product_of(problem: Problem, target: Access, factors: Sequence[Any]) -> Schedule:
-    statement, tensors = bind(target, reduce(mul, factors), problem.dtype)
-    return Schedule(Nest.of(statement), tensors)
+def product_of(problem: Problem, target: Access, factors: Sequence[Any]) -> Product:
+    return Product(target, reduce(mul, factors), problem.dtype)
 
 
-def _fused(problem: Problem, target: Access, factors: Sequence[Access]) -> Schedule:
-    """The whole chain with its intermediates as temporaries, which then stay in the cache."""
-    whole = product_of(problem, target, factors)
-    statement = whole.nest.statement
-    names, kept = unused_names(statement), statement.target.indices
-    terms = tuple(pair_up(term, kept, problem.path, names) for term in statement.terms)
-    return Schedule(Nest.of(replace(statement, terms=terms)), whole.tensors)
-
-
-def _flops(schedule: Schedule, estimator: Estimator) -> int:
-    """Over all points, if each were as busy as the busiest."""
-    nest = schedule.nest
+def _repetition(nest: Nest) -> float:
+    """The flops over all points, if each were as busy as the busiest, for each that is needed."""
+    estimator = Estimator(nest.statement)
     splits = [r for r in nest.relations if isinstance(r, Split) and r.outer in nest.distributed]
     cuts = {
         index: math.prod(r.pieces for r in splits if r.outer in nest.descendants(index))
         for index in nest.statement.indices
     }
-    return estimator.flops(cuts) * math.prod(nest.grid)
+    return estimator.flops(cuts) * math.prod(nest.grid) / estimator.flops({})

@@ -10,6 +10,7 @@ import numpy as np
 from distal_legate.einsum import originals
 from distal_legate.einsum.binding import Form, bind, volume
 from distal_legate.einsum.casting import checked_dtype, read_keywords
+from distal_legate.einsum.chain import tiny_arrays
 from distal_legate.einsum.compiled import contract, delivered_on_host
 from distal_legate.einsum.delegation import is_delegated, work
 from distal_legate.einsum.explanation import Explanation
@@ -33,6 +34,8 @@ from distal_legate.leaves.accuracy import drifts
 from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
 from distal_legate.scheduling.paths import DEFAULT_SEARCH, Search
+from distal_legate.tensor.base import holding
+from distal_legate.tensor.views import relabelled
 
 #: Up to this many multiplications, NumPy's single loop ends before a series of calls gets going.
 MOST_FOR_ONE_LOOP = 16_384
@@ -79,6 +82,11 @@ def einsum(
     problem = call.problem
     if call.is_view and kind is OperandKind.CUPYNUMERIC and len(problem.output) == operands[0].ndim:
         return operands[0].transpose([problem.inputs[0].index(n) for n in problem.output])
+    if kind is OperandKind.TENSOR and out is None and machine is None:
+        if call.is_view and operands[0].signature.is_plain:
+            return relabelled(operands[0], problem.inputs[0])
+        if arrays := tiny_arrays(operands, call.work):
+            return holding(_on_numpy(call, arrays, None, keywords))
     if (call.is_view and kind is OperandKind.HOST) or is_delegated(
         kind, problem, call.work, operands, out, machine
     ):

@@ -32,10 +32,6 @@ def no_forks() -> Iterator[None]:
         _inside.pop(section, None)
 
 
-def is_forking() -> bool:
-    return bool(_forking)
-
-
 def _before() -> None:
     _forking.add(threading.get_ident())
     try:

@@ -1,240 +1,278 @@
-"""Evaluates a statement on one box: its terms and their temporaries, in slices if need be."""
+"""The leaf of a dense statement on a CPU. It is recorded on a tape, once for each layout."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from distal_legate.leaves.dense.blas_threads import one_thread
-from distal_legate.leaves.dense.conversion import accumulate, converted
-from distal_legate.leaves.dense.model import RUN_OVERHEAD
-from distal_legate.leaves.dense.product import Labelled, multiply
+from distal_legate.leaves import own_kernels
+from distal_legate.leaves.dense.product import Labelled, record_product
+from distal_legate.leaves.elementwise import interpreted
+from distal_legate.leaves.elementwise.accumulation import record_accumulation
+from distal_legate.leaves.elementwise.kernel import record_elementwise
+from distal_legate.leaves.elementwise.structure import COSTLY, converts, is_generated, steps_of
+from distal_legate.leaves.llvm.located import Located
+from distal_legate.leaves.llvm.playing import play, tape_of
 from distal_legate.leaves.llvm.processor import host
-from distal_legate.notation.dtypes import Array, DType, working_dtype
+from distal_legate.leaves.llvm.tape import Recorder
+from distal_legate.leaves.terms import Terms
+from distal_legate.notation.calls import call, spelled_out, tree_of
+from distal_legate.notation.dtypes import DType
 from distal_legate.notation.index import Index
-from distal_legate.notation.statement import Factor, Statement, Temporary, Term, Use
+from distal_legate.notation.statement import (
+    Call,
+    Constant,
+    Factor,
+    Source,
+    Statement,
+    Temporary,
+    Term,
+    parts_of,
+)
 from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES
-from distal_legate.scheduling.nest import Method
-from distal_legate.scheduling.substitution import UfuncLeaf
+from distal_legate.scheduling.nest import Body, Method
 
-Source = Use | Temporary
+#: The most values in one generated loop. A larger tree is computed in parts.
+_MOST_FUSED = 128
+#: A factor is worth a copy if each of its values is used this often.
+_REUSE = 4
 
 
-@dataclass(frozen=True)
-class Leaf:
+class Leaf(NamedTuple):
+    """A statement on one box of NumPy arrays. The fields are those of `Terms`."""
+
     statement: Statement
     method: Method | None
     tune: int
-    #: Each use's values in this box, with an axis for each of its different indices.
-    arrays: Mapping[Source, Array]
+    arrays: Mapping[Any, Any]
     extents: Mapping[Index, int]
-    #: The indices whose value 0 is in this box.
     at_origin: frozenset[Index]
 
-    @property
-    def dtype(self) -> DType:
-        return working_dtype(self.statement.dtype)
-
     def run(self, beta: complex) -> None:
-        target, terms = self.statement.target, self.statement.terms
-        out = Labelled(self.arrays[target], target.indices)
-        if out.array.dtype == self.dtype:
-            self._add_terms(terms, out, beta)
-        elif (pieces := self._pieces(target, self._limit())) > 1:
-            index = next(index for index in target.indices if self.extents[index] > 1)
-            for part, _ in self._slices(index, pieces, out):
-                part.run(beta)
-        else:
-            result = Labelled(self._empty(out.array.shape), target.indices)
-            self._add_terms(terms, result, 0)
-            self._accumulate(out, result, beta)
+        arrays, settings = self._call(beta)
+        play(record_leaf, arrays, settings, is_kept=self.tune < 2)
 
-    def _limit(self, *, is_cached: bool = False) -> int:
-        """The most bytes in one copy."""
+    def record(self, tape: Recorder, beta: complex, *, may_stream: bool) -> None:
+        """Its arrays are stand-ins."""
+        arrays, settings = self._call(beta)
+        layouts = tuple((x.shape, x.strides, x.dtype) for x in arrays)
+        find = tape_of if self.tune < 2 else tape_of.__wrapped__
+        tape.include(find(record_leaf, layouts, may_stream, settings), [x.address for x in arrays])
+
+    def _call(self, beta: complex) -> tuple[list[Any], tuple[Any, ...]]:
+        target = self.statement.target
+        uses = (target, *(use for use in self.arrays if use != target))
+        extents = tuple(self.extents.items())
+        settings = (self.statement, self.method, self.tune, uses, extents, self.at_origin, beta)
+        return [self.arrays[use] for use in uses], settings
+
+
+def record_leaf(
+    tape: Recorder, located: Sequence[Located], may_stream: bool, *settings: Any
+) -> None:
+    statement, method, tune, uses, extents, at_origin, beta = settings
+    arrays = dict(zip(uses, located, strict=True))
+    if isinstance(method, Body):
+        method.record(tape, arrays, dict(extents), at_origin)
+    else:
+        streamed = located[0].address if may_stream else None
+        RecordedTerms(
+            statement, method, tune, arrays, dict(extents), at_origin, tape, streamed
+        ).run(beta)
+
+
+@dataclass(frozen=True)
+class RecordedTerms(Terms):
+    """Contractions go to the dense kernels, and all else to generated elementwise loops."""
+
+    tape: Recorder
+    #: The target's address, if that is aligned and may be written past the cache.
+    streamed: int | None = None
+
+    def _limit(self, *, is_cached: bool) -> int:
         return host().l3 // 2 if is_cached else MAX_TEMPORARY_BYTES
 
-    def _may_keep(self, temporary: Temporary) -> bool:
-        """Whether a temporary that all slices share may be held whole."""
-        return True
+    def _frame(self) -> AbstractContextManager[None]:
+        return self.tape.frame()
 
-    def _empty(self, shape: Sequence[int]) -> Array:
-        return np.empty(shape, self.dtype)
+    def _empty(self, shape: Sequence[int], dtype: DType) -> Located:
+        return self.tape.empty(shape, dtype)
 
-    def _room_for(self, temporary: Temporary) -> Array:
-        order = memory_order(temporary, {s: array.strides for s, array in self.arrays.items()})
-        values = self._empty([self.extents[index] for index in order])
-        return values.transpose([order.index(index) for index in temporary.indices])
+    def _room_for(self, source: Source) -> Located:
+        order = memory_order(source, {s: array.strides for s, array in self.arrays.items()})
+        values = self._empty([self.extents[index] for index in order], self._dtype_of(source))
+        return values.transpose([order.index(index) for index in source.indices])
+
+    def _values(self, source: Source) -> Labelled:
+        if isinstance(source, Constant):
+            return Labelled(self.tape.constant(source.value, source.dtype), ())
+        return super()._values(source)
 
     def _accumulate(self, out: Labelled, values: Labelled | None, beta: complex) -> None:
-        accumulate(out.array, values.array if values else None, beta)
+        operator = self.statement.operator
+        record_accumulation(self.tape, out.array, values and values.array, beta, operator)
 
-    def _converted(self, values: Array, conjugate: bool) -> Array:
-        return converted(values, self.statement.dtype, conjugate)
+    def _writes_directly(self, out: Labelled, beta: complex) -> bool:
+        """One pass converts as it stores."""
+        if out.array.dtype == self.dtype:
+            return True
+        terms = self._active(self.statement.terms, out.labels)
+        is_one_pass = beta == 0 and len(terms) == 1 and not self._has_sum(terms[0], out.labels)
+        return is_one_pass and not callable(self.method) and converts(self.dtype, out.array.dtype)
 
-    def _add_terms(self, terms: tuple[Term, ...], out: Labelled, beta: complex) -> None:
-        for term in terms:
-            if term.once <= self.at_origin and not self.statement.is_empty(term):
-                self._add_in_slices(term, out, beta)
-                beta = 1
-        if beta != 1:
-            self._accumulate(out, None, beta)
+    def _merged(self, terms: list[Term], out: Sequence[Any]) -> list[Term]:
+        plain = [term for term in terms if not self._has_sum(term, out)]
+        if len(plain) < 2 or callable(self.method):
+            return terms
+        whole = Term(1, (Factor(self._tree(plain)),))
+        return [whole, *(term for term in terms if self._has_sum(term, out))]
 
-    def _add_in_slices(self, term: Term, out: Labelled, beta: complex) -> None:
-        cut = self._cut(term)
-        if cut is None:
-            self._add(term, out, beta)
-            return
-        index, whole = cut[0], self
-        for temporary in _temporaries(term):
-            if index not in _all_indices(temporary) and self._may_keep(temporary):
-                whole = replace(whole, arrays={**whole.arrays, temporary: whole._values(temporary)})
-        for part, part_of_out in whole._slices(*cut, out):
-            part._add_in_slices(term, part_of_out, beta)
-            beta = beta if index in out.labels else 1
-
-    def _cut(self, term: Term) -> tuple[Index, int] | None:
-        """An index to slice and the number of slices, if the term's largest copy is too large.
-
-        A temporary is kept in the cache if that repeats no work, as slicing an index would that
-        another temporary sums.
-        """
-        factors = _all_factors(term)
-        copied = [factor.source for factor in factors if self._is_copied(factor)]
-        if not copied:
-            return None
-        largest = max(copied, key=lambda source: self._pieces(source, 1))
-        summed = {i for t in _temporaries(term) for i in _all_indices(t) if i not in t.indices}
-        long = [index for index in largest.indices if self.extents[index] > 1]
-        free = [index for index in long if index not in summed]
-        is_cached = bool(free) and isinstance(largest, Temporary)
-        pieces = self._pieces(largest, self._limit(is_cached=is_cached))
-        if pieces < 2:
-            return None
-        held = [
-            s for s in (self.statement.target, *(f.source for f in factors)) if s in self.arrays
-        ]
-        return min(free or long, key=lambda index: self._traffic(held, index, pieces)), pieces
-
-    def _traffic(self, sources: list[Source], index: Index, pieces: int) -> float:
-        """Arrays that lack the index are walked for every slice, and the others in shorter runs."""
-        total = 0.0
-        for source in sources:
-            array = self.arrays[source]
-            stride = dict(zip(source.indices, array.strides, strict=True)).get(index, 0)
-            run = abs(stride) * self.extents[index] / pieces
-            total += array.nbytes * (1 + RUN_OVERHEAD / run if run else pieces)
-        return total
-
-    def _pieces(self, source: Source, limit: int) -> int:
-        """Into how many pieces of this many bytes a copy of the source would fall."""
-        if callable(self.method):  # it is promised whole boxes
-            return 1
-        size = math.prod(self.extents[index] for index in source.indices) * self.dtype.itemsize
-        return -(-size // limit)
-
-    def _slices(
-        self, index: Index, pieces: int, out: Labelled
-    ) -> Iterator[tuple["Leaf", Labelled]]:
-        extent = self.extents[index]
-        size = -(-extent // pieces)
-        for start in range(0, extent, size):
-            key = {index: slice(start, start + size)}
-            part = replace(
-                self,
-                arrays={s: _sliced(array, s.indices, key) for s, array in self.arrays.items()},
-                extents={**self.extents, index: min(size, extent - start)},
-                at_origin=self.at_origin - {index} if start else self.at_origin,
-            )
-            yield part, Labelled(_sliced(*out, key), out.labels)
+    def _needs(self, term: Term, out: Sequence[Any]) -> list[Source]:
+        if self._is_product(term, out):
+            return [self._in_working_type(factor) for factor in term.factors]
+        tree = self._tree([term])
+        return self._inputs(tree) if self._is_fused(tree) else [tree]
 
     def _add(self, term: Term, out: Labelled, beta: complex) -> None:
-        factors = [Labelled(self._factor(f), f.source.indices) for f in term.factors]
-        if not callable(self.method):
-            multiply(out, factors, term.coefficient, beta, self.method, self.tune)
+        if self._is_product(term, out.labels) and out.array.dtype == self.dtype:
+            self._multiply(term, out, beta)
             return
-        is_plain = term.coefficient == 1
-        total = out.array if is_plain else np.empty_like(out.array)
-        accumulate(total, None, beta * is_plain)
-        if isinstance(self.method, UfuncLeaf):
-            self.method(total, *(_lined_up(factor, out.labels) for factor in factors))
+        tree, operator = self._tree([term]), self.statement.operator
+        if self._has_sum(term, out.labels) or operator is not np.add:
+            if beta not in (0, 1):
+                self._accumulate(out, None, beta)
+            self._generate(tree, out, operator, continues=beta != 0)
+        elif beta != 0:
+            old = Temporary("", out.labels, ())  # type: ignore[arg-type]
+            total = call(
+                np.add, self.dtype, spelled_out([Term(beta, (Factor(old),))], self.dtype), tree
+            )
+            self._generate(total, out, known={old: out})
+        elif isinstance(tree, Call):
+            self._evaluate(tree, out)
         else:
-            _call(self.method, total, [x for x, _ in factors])
-        if not is_plain:
-            multiply(out, [Labelled(total, out.labels)], term.coefficient, beta)
+            self._generate(tree, out)
 
-    def _is_copied(self, factor: Factor) -> bool:
-        if isinstance(factor.source, Temporary):
-            return factor.source not in self.arrays
-        dtypes = {self.statement.operands[factor.source.slot].dtype, self.statement.dtype}
-        return factor.source in self.arrays and (factor.conjugate or dtypes != {self.dtype})
+    def _has_sum(self, term: Term, kept: Sequence[Any]) -> bool:
+        return any(index not in kept and self.extents[index] > 1 for index in term.indices)
 
-    def _factor(self, factor: Factor) -> Array:
-        values = self._values(factor.source)
-        if isinstance(factor.source, Use) and self._is_copied(factor):
-            return self._converted(values, factor.conjugate)
-        return values
+    def _tree(self, terms: Sequence[Term]) -> Source:
+        return tree_of(terms, self.statement.dtype, self._dtype_of)
 
-    def _values(self, source: Source) -> Array:
-        if isinstance(source, Use) or source in self.arrays:
-            return self.arrays[source]
-        result = self._room_for(source)
-        self._add_terms(source.terms, Labelled(result, source.indices), 0)
-        return result
+    def _is_product(self, term: Term, out: Sequence[Any]) -> bool:
+        """Whether the dense kernels take the term, with copies of the factors that need them."""
+        if callable(self.method):
+            return True
+        factors = [factor for factor in term.factors if factor.source.indices]
+        if not factors or self.statement.operator is not np.add:
+            return False
+        sources = [self._in_working_type(factor) for factor in factors]
+        is_plain = not any(isinstance(x, Call) and x not in self.arrays for x in sources)
+        if not self._has_sum(term, out):
+            return is_plain and self._is_transposition(sources, out)
+        largest = max(self._volume(source.indices) for source in sources)
+        is_named = self.method not in (None, "loops") and len(sources) == 2
+        return is_plain or is_named or self._volume(term.indices) >= _REUSE * largest
+
+    def _is_transposition(self, sources: Sequence[Source], out: Sequence[Any]) -> bool:
+        target = self.statement.target
+        if tuple(out) != target.indices or any({*x.indices} != {*out} for x in sources):
+            return False
+        strides = {source: array.strides for source, array in self.arrays.items()}
+        return len({tuple(memory_order(x, strides)) for x in (target, *sources)}) > 1
+
+    def _multiply(self, term: Term, out: Labelled, beta: complex) -> None:
+        is_own = callable(self.method)
+        kept = [factor for factor in term.factors if factor.source.indices or is_own]
+        scale = Term(
+            term.coefficient, tuple(f for f in term.factors if f not in kept), scales=term.scales
+        )
+        alpha = None if scale == Term(1, ()) else self._values(self._tree([scale])).array
+        factors = [self._values(self._in_working_type(factor)) for factor in kept]
+        if callable(self.method):
+            own_kernels.record(self.tape, self.method, out, factors, alpha, beta)
+            return
+        method: Any = self.method
+        settings = {"method": method, "tune": self.tune, "may_stream": self._may_stream(out)}
+        record_product(self.tape, out, factors, alpha, beta, **settings)
+
+    def _may_stream(self, out: Labelled) -> bool:
+        return bool(out.array.address == self.streamed)
+
+    def _is_fused(self, source: Source) -> bool:
+        """Whether it is computed inside the loop that uses it."""
+        is_call = isinstance(source, Call) and source not in self.arrays
+        return is_call and is_generated(source, self._dtype_of)  # type: ignore[arg-type]
+
+    def _frontier(self, tree: Source) -> set[Source]:
+        """The parts of a tree that its loop reads from memory."""
+        volume, sizes, costly = self._volume(tree.indices), dict[Source, int](), set[Source]()
+        read: set[Source] = set()
+        for part in parts_of(tree, lambda part: not self._is_fused(part)):
+            sizes[part] = 1
+            if not isinstance(part, Call) or not self._is_fused(part):
+                read.add(part)
+                continue
+            if part.function in COSTLY or costly.intersection(part.arguments):
+                costly.add(part)
+            is_reused = part.indices and _REUSE * self._volume(part.indices) <= volume
+            size = 1 + sum(sizes[argument] for argument in part.arguments)
+            if part is not tree and (size > _MOST_FUSED // 2 or (is_reused and part in costly)):
+                read.add(part)
+            else:
+                sizes[part] = size
+        return read
+
+    def _inputs(self, source: Any) -> list[Source]:
+        if self._is_fused(source):
+            return steps_of(source, self._frontier(source))[0]
+        return list(source.arguments)
+
+    def _evaluate(self, source: Call, out: Labelled) -> None:
+        if self._is_fused(source) or source in self.arrays:
+            self._generate(source, out)
+            return
+        arguments = [self._values(argument) for argument in source.arguments]
+        located = (_lined_up(argument, out.labels) for argument in arguments)
+        self.tape.python(
+            partial(interpreted.quietly, interpreted.apply, source), out.array, *located
+        )
+
+    def _generate(
+        self,
+        tree: Source,
+        out: Labelled,
+        operator: np.ufunc = np.add,
+        *,
+        continues: bool = False,
+        known: Mapping[Source, Labelled] | None = None,
+    ) -> None:
+        inputs, steps = steps_of(tree, self._frontier(tree))
+        arrays = [known[x] if known and x in known else self._values(x) for x in inputs]
+        streams = self._may_stream(out) and not known
+        record_elementwise(
+            self.tape, out, arrays, steps, operator, continues=continues, may_stream=streams
+        )
 
 
-def memory_order(temporary: Temporary, strides: Mapping[Source, Sequence[int]]) -> list[Index]:
-    """As its factors lie, so that computing it transposes nothing."""
-    longest = dict.fromkeys(temporary.indices, 0)
-    for source in (factor.source for term in temporary.terms for factor in term.factors):
-        for index, stride in zip(source.indices, strides.get(source, ()), strict=False):
+def memory_order(source: Source, strides: Mapping[Source, Sequence[int]]) -> list[Index]:
+    """As it lies, or as what it is made of does, so that computing it transposes nothing."""
+    parts = parts_of(source)
+    if isinstance(source, Temporary) and source not in strides:
+        parts = [x for term in source.terms for f in term.factors for x in parts_of(f.source)]
+    longest = dict.fromkeys(source.indices, 0)
+    for part in parts:
+        for index, stride in zip(part.indices, strides.get(part, ()), strict=False):
             longest[index] = max(abs(stride), longest.get(index, 0))
-    return sorted(temporary.indices, key=lambda index: -longest[index])
+    return sorted(source.indices, key=lambda index: -longest[index])
 
 
-def _call(kernel: Callable[..., object], out: Array, factors: list[Array]) -> None:
-    """Numba's written signatures take no read-only array, and may take no strided one."""
-    if getattr(kernel, "_can_compile", True):
-        into, factors = out, [np.broadcast_to(x, x.shape) for x in factors]
-    else:
-        into, factors = np.asarray(out, order="C"), [x.copy() for x in factors]
-    with one_thread():
-        returned = kernel(into, *factors)
-    if isinstance(returned, np.ndarray) and not np.may_share_memory(returned, into):
-        raise TypeError("The kernel returned a new array. It must add its product to `out`.")
-    if into is not out:
-        out[...] = into
-
-
-def _lined_up(factor: Labelled, labels: tuple[Any, ...]) -> Array:
-    """With an axis for each label, so that it broadcasts. Its other axes have extent 1."""
-    array = factor.array[(*(slice(None) if n in labels else 0 for n in factor.labels), ...)]
-    own = [label for label in factor.labels if label in labels]
-    array = array.transpose([own.index(label) for label in labels if label in own])
-    return np.expand_dims(array, [at for at, label in enumerate(labels) if label not in own])
-
-
-def _sliced(array: Array, labels: tuple[Any, ...], key: Mapping[Index, slice]) -> Array:
-    axes: list[Any] = [key.get(label, slice(None)) for label in labels]
-    return array[(*axes, ...)]
-
-
-def _temporaries(term: Term) -> list[Temporary]:
-    """All that a term needs, inner ones first."""
-    inner = (t for outer in term.temporaries for part in outer.terms for t in _temporaries(part))
-    return [*inner, *term.temporaries]
-
-
-def _all_factors(term: Term) -> list[Factor]:
-    inner = (
-        f for temporary in _temporaries(term) for part in temporary.terms for f in part.factors
-    )
-    return [*term.factors, *inner]
-
-
-def _all_indices(temporary: Temporary) -> set[Index]:
-    found = set(temporary.indices)
-    for term in temporary.terms:
-        found.update(term.indices, term.once, *map(_all_indices, term.temporaries))
-    return found
+def _lined_up(values: Labelled, labels: Sequence[Any]) -> Located:
+    """With an axis for each label, so that it broadcasts."""
+    array, own = values.array, {label: axis for axis, label in enumerate(values.labels)}
+    shape = tuple(array.shape[own[label]] if label in own else 1 for label in labels)
+    strides = tuple(array.strides[own[label]] if label in own else 0 for label in labels)
+    return Located(array.address, shape, strides, array.dtype)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from distal_legate.leaves.dense.blas_threads import one_thread
-from distal_legate.leaves.dense.conversion import accumulate
 from distal_legate.leaves.dense.fortran import PREFIX, routine_address
 from distal_legate.leaves.dense.product import Labelled, multiply
+from distal_legate.leaves.elementwise.accumulation import accumulate
 from distal_legate.notation.dtypes import Array
 from distal_legate.storage.boxes import Ints
 

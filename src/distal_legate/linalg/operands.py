@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.notation.dtypes import DType
+from distal_legate.planning.launches import Mode
 from distal_legate.runtime import agreement, config
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.launcher import Binding, HostBuffer
@@ -22,12 +23,15 @@ class HeldOperand:
 
 
 def in_natural_order(operand: Any) -> Any:
-    return operand.dense() if isinstance(operand, Tensor) else operand
+    if not isinstance(operand, Tensor):
+        return operand
+    return operand.copy() if operand.signature.view else operand.dense()
 
 
 def for_reading(operand: Any) -> HeldOperand:
     if isinstance(operand, Tensor):
-        return HeldOperand(operand.contents.store(), operand.contents.home())
+        contents = operand.contents
+        return HeldOperand(contents.binding(Mode.READ), contents.home())
     what = f"An array of shape {operand.shape}"
     agreement.check_same(what, (operand.shape, operand.dtype), operand)
     return _on_host(operand)
@@ -35,7 +39,7 @@ def for_reading(operand: Any) -> HeldOperand:
 
 def for_writing(result: Any) -> HeldOperand:
     if isinstance(result, Tensor):
-        return HeldOperand(result.contents.store(overwritten=True), result.contents.home())
+        return HeldOperand(result.contents.binding(Mode.WRITE), result.contents.home())
     return _on_host(result)
 
 

@@ -14,10 +14,10 @@ from distal_legate.linalg.step import Exchange, Step
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning import placement
 from distal_legate.planning.launches import Buffer, Mode
-from distal_legate.runtime import access, agreement, config, execution, pool
+from distal_legate.runtime import agreement, config, execution, pool
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import type_of
-from distal_legate.runtime.threads import on_main_thread
+from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.storage.boxes import Boxes, Ints
 
 
@@ -29,7 +29,7 @@ class Columns(NamedTuple):
     triangle: str | None = None
 
 
-@on_main_thread
+@one_at_a_time
 def run(
     layers: Layers,
     given: Sequence[Columns],
@@ -39,7 +39,6 @@ def run(
     solves: bool,
 ) -> Ints:
     """Blocks until the results are written, and returns the order of the rows."""
-    access.legate()
     agreement.check_same("The factorization", (layers, pivots, solves))
     given = [one._replace(values=operands.in_natural_order(one.values)) for one in given]
     _check_room(layers, [one.values for one in given], [one.values for one in results])

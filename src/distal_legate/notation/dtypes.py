@@ -33,6 +33,18 @@ def storable(dtype: DTypeLike) -> DType:
     return np.dtype(wanted.name)
 
 
+def element(number: complex, dtype: DType) -> Array:
+    """A number as an array with no axes. Integers wrap, as the products of an integer tensor do."""
+    if dtype.char in "dD":
+        return np.array(number, dtype)
+    if dtype.kind in "iu" and isinstance(number, int):
+        return np.array(number % 2**64, np.uint64).astype(dtype)
+    if dtype.kind == "b" and number not in (0, 1):
+        raise TypeError(f"A statement of booleans cannot take the number {number}.")
+    with np.errstate(all="ignore"):
+        return np.array(number, dtype)
+
+
 def given_dtype(value: object, array: Array, target: DType) -> DType:
     """The type of `array`, made from `value`. Python's integers have a kind but no size."""
     is_weak = not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "iu"

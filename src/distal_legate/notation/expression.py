@@ -1,18 +1,20 @@
-"""Index expressions as users write them, kept expanded into a sum of products."""
+"""Index expressions, kept exactly as users write them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from numbers import Complex, Integral, Real
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.formats import Format
+from distal_legate.notation.functions import LITERAL_POWERS, OPERATORS, arity, call_text
 from distal_legate.notation.index import Index, listed
 from distal_legate.notation.symmetry import Symmetry
 
-MAX_PRODUCTS = 4096
+#: Tensors, numbers and operations, in all.
+MAX_SIZE = 1 << 16
 
 
 class Indexable(Protocol):
@@ -32,129 +34,184 @@ class Indexable(Protocol):
     def symmetry(self) -> Symmetry: ...
 
 
-@dataclass(frozen=True, eq=False)
-class Product:
-    coefficient: complex
-    #: Each access, and whether it is conjugated.
-    factors: "tuple[tuple[Access, bool], ...]"
+class Reduction(NamedTuple):
+    """What combines a whole right side along the indices that the left side lacks."""
+
+    name: str
+    operator: np.ufunc
+    #: Whether the values count only as true or false.
+    is_logical: bool = False
+
+
+REDUCTIONS = {
+    "sum": Reduction("sum", np.add),
+    "prod": Reduction("prod", np.multiply),
+    "min": Reduction("min", np.minimum),
+    "max": Reduction("max", np.maximum),
+    "any": Reduction("any", np.add, is_logical=True),
+    "all": Reduction("all", np.multiply, is_logical=True),
+}
+
+
+def _operator(function: Any) -> Callable[["Expression", Any], "Expression"]:
+    def method(self: "Expression", other: Any) -> "Expression":
+        kind = type(other)
+        if kind is float or kind is int:
+            return Expression((*self.tokens, kind, function), (*self.operands, other))
+        other = as_expression(other)
+        return Expression((*self.tokens, *other.tokens, function), self.operands + other.operands)
+
+    return method
+
+
+def _reflected(function: Any) -> Callable[["Expression", Any], "Expression"]:
+    def method(self: "Expression", other: Any) -> "Expression":
+        number = other if type(other) is float else _number(other)
+        return Expression((type(number), *self.tokens, function), (number, *self.operands))
+
+    return method
+
+
+def _unary(token: Any) -> Callable[["Expression"], "Expression"]:
+    return lambda self: Expression((*self.tokens, token), self.operands)
 
 
 class Expression:
-    """A sum of products of accesses and scalars."""
+    """Indexed tensors and numbers, joined by operators and by NumPy's elementwise functions.
 
-    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the methods below
+    `tokens` is its structure, in postfix order: the names of a tensor's indices, a number's type, a
+    function, a literal power or a reduction. Expressions with equal tokens share their plans.
+    """
 
-    def __init__(self, products: tuple[Product, ...]) -> None:
-        _check_count(len(products))
-        self._products = products
+    __slots__ = ("operands", "tokens")
 
-    @property
-    def products(self) -> tuple[Product, ...]:
-        return self._products
-
-    def __add__(self, other: "Expression | complex") -> "Expression":
-        return Expression(self.products + as_expression(other).products)
-
-    def __radd__(self, other: complex) -> "Expression":
-        return as_expression(other) + self
-
-    def __sub__(self, other: "Expression | complex") -> "Expression":
-        return self + -as_expression(other)
-
-    def __rsub__(self, other: complex) -> "Expression":
-        return as_expression(other) - self
-
-    def __neg__(self) -> "Expression":
-        return self * -1
-
-    def __pos__(self) -> "Expression":
-        return self
-
-    def __mul__(self, other: "Expression | complex") -> "Expression":
-        right = as_expression(other).products
-        _check_count(len(self.products) * len(right))
-        return Expression(
-            tuple(
-                Product(a.coefficient * b.coefficient, a.factors + b.factors)
-                for a in self.products
-                for b in right
+    def __init__(self, tokens: tuple[Any, ...], operands: tuple[Any, ...]) -> None:
+        if len(tokens) > MAX_SIZE:
+            raise ValueError(
+                f"The expression has {len(tokens)} tensors, numbers and operations, and the limit "
+                f"is {MAX_SIZE}. Assign some of its parts to tensors first."
             )
-        )
+        self.tokens = tokens
+        #: The tensors and the numbers, in the order of their tokens.
+        self.operands = operands
 
-    def __rmul__(self, other: complex) -> "Expression":
-        return as_expression(other) * self
+    __add__, __radd__ = _operator(np.add), _reflected(np.add)
+    __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
+    __mul__, __rmul__ = _operator(np.multiply), _reflected(np.multiply)
+    __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _reflected(np.floor_divide)
+    __mod__, __rmod__ = _operator(np.remainder), _reflected(np.remainder)
+    __and__, __rand__ = _operator(np.bitwise_and), _reflected(np.bitwise_and)
+    __or__, __ror__ = _operator(np.bitwise_or), _reflected(np.bitwise_or)
+    __xor__, __rxor__ = _operator(np.bitwise_xor), _reflected(np.bitwise_xor)
+    __lshift__, __rlshift__ = _operator(np.left_shift), _reflected(np.left_shift)
+    __rshift__, __rrshift__ = _operator(np.right_shift), _reflected(np.right_shift)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+    __rpow__ = _reflected(np.power)
+    __hash__ = object.__hash__
+    conj = _unary(np.conjugate)
+    real, imag = property(_unary(np.real)), property(_unary(np.imag))
+    sum, prod, min, max, any, all = map(_unary, REDUCTIONS.values())
 
-    def __truediv__(self, other: complex) -> "Expression":
-        if isinstance(other, Expression):
-            raise TypeError(f"An index expression can be divided by a number, but not by {other}.")
-        return self * (1 / _scalar(other))
+    def __pow__(self, exponent: Any) -> "Expression":
+        return applied(np.power, self, exponent)
 
-    def conj(self) -> "Expression":
-        """The complex conjugate."""
-        return Expression(
-            tuple(
-                Product(p.coefficient.conjugate(), tuple((a, not conj) for a, conj in p.factors))
-                for p in self.products
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self} is neither true nor false. Use where, & or |.")
+
+    def __array_ufunc__(
+        self, function: np.ufunc, method: str, *inputs: Any, **keywords: Any
+    ) -> Any:
+        if method != "__call__" or keywords or function.nout != 1 or function.signature:
+            raise TypeError(
+                f"An index expression takes {function.__name__} only as a plain call, which gives "
+                "one value for each element."
             )
-        )
+        return applied(function, *inputs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        name = {"amin": "min", "amax": "max"}.get(function.__name__, function.__name__)
+        if keywords:
+            return NotImplemented
+        if name in REDUCTIONS and len(args) == 1:
+            return getattr(self, name)()
+        if function is np.clip and len(args) == 3:
+            return applied(np.minimum, applied(np.maximum, *args[:2]), args[2])
+        if function in OPERATORS and len(args) == arity(function):
+            return applied(function, *args)
+        return NotImplemented
 
     def __repr__(self) -> str:
-        return sum_text(
-            [
-                (p.coefficient, [f"conj({a})" if conj else str(a) for a, conj in p.factors])
-                for p in self.products
-            ]
-        )
+        texts: list[tuple[str, int]] = []
+        operands = iter(self.operands)
+        for token in self.tokens:
+            if type(token) is tuple:
+                texts.append((_access_text(next(operands), token), 0))
+            elif isinstance(token, type):
+                texts.append((str(next(operands)), 0))
+            elif isinstance(token, str):
+                texts.append(call_text(np.power, [texts.pop(), (token, 0)]))
+            elif isinstance(token, Reduction):
+                texts.append((f"{token.name}({texts.pop()[0]})", 0))
+            else:
+                texts[-arity(token) :] = [call_text(token, texts[-arity(token) :])]
+        return texts[0][0]
 
 
 class Access(Expression):
     """A tensor with an index on each dimension, such as `B[i, k]`."""
 
-    def __init__(self, tensor: Indexable, key: object) -> None:
-        self.tensor = tensor
-        self.indices: tuple[Index, ...] = key if isinstance(key, tuple) else (key,)
+    __slots__ = ("indices", "tensor")
+
+    def __init__(self, tensor: Indexable, key: Any) -> None:
+        indices: tuple[Index, ...] = key if type(key) is tuple else (key,)
+        self.tensor, self.indices, self.operands = tensor, indices, (tensor,)
+        names = [index.name for index in indices if type(index) is Index]
+        self.tokens = (tuple(names),)
+        if not len(names) == len(indices) == len(tensor.shape):
+            self._refuse()
+
+    def _refuse(self) -> None:
+        text = _access_text(self.tensor, tuple(map(repr, self.indices)))
         if strays := [one for one in self.indices if not isinstance(one, Index)]:
             raise TypeError(
-                f"{self}: {strays[0]!r} is not an index. Make indices with "
-                'i, j = indices("i j") or (i,) = indices("i"), or read values with .numpy().'
+                f"{text}: {strays[0]!r} is not an index. Make indices with "
+                'i, j = indices("i j") or (i,) = indices("i"). To slice as well, write T[1:][i, j].'
             )
-        if len(self.indices) != len(tensor.shape):
-            raise ValueError(
-                f"{self} has {len(self.indices)} index(es), but the tensor has "
-                f"{len(tensor.shape)} dimension(s): its shape is {tensor.shape}."
-            )
-
-    @property
-    def products(self) -> tuple[Product, ...]:
-        # Built on demand: storing it would put the tensor, and its memory, in a reference cycle.
-        return (Product(1, ((self, False),)),)
-
-    def __repr__(self) -> str:
-        return f"{self.tensor.name or 'tensor'}[{listed(map(repr, self.indices)) or '()'}]"
+        raise ValueError(
+            f"{text} has {len(self.indices)} index(es), but the tensor has "
+            f"{len(self.tensor.shape)} dimension(s): its shape is {self.tensor.shape}."
+        )
 
 
-def conj(expression: Expression) -> Expression:
-    """The complex conjugate of an index expression."""
-    return as_expression(expression).conj()
+def applied(function: Any, *arguments: Any) -> Expression:
+    """A function of expressions and numbers."""
+    if function is np.power and (literal := literal_power(arguments[1])):
+        return _unary(literal)(as_expression(arguments[0]))
+    parts = list(map(as_expression, arguments))
+    tokens = (token for part in parts for token in part.tokens)
+    return Expression((*tokens, function), tuple(x for part in parts for x in part.operands))
 
 
-def as_expression(value: object) -> Expression:
-    return value if isinstance(value, Expression) else Expression((Product(_scalar(value), ()),))
+def literal_power(exponent: Any) -> str | None:
+    """The token of an exponent for which there is something quicker than `pow`."""
+    return (
+        LITERAL_POWERS.get((type(exponent), exponent)) if type(exponent) in (int, float) else None
+    )
 
 
-def sum_text(products: list[tuple[complex, list[str]]]) -> str:
-    """Coefficients and their factors, written as a user would."""
-    text = ""
-    for coefficient, factors in products:
-        negative = not isinstance(coefficient, complex) and coefficient < 0
-        size = -coefficient if negative else coefficient
-        words = factors if factors and size == 1 else [str(size), *factors]
-        text += (" - " if negative else " + ") if text else "-" * negative
-        text += " * ".join(words)
-    return text or "0"
+def as_expression(value: Any) -> Expression:
+    if isinstance(value, Expression):
+        return value
+    number = _number(value)
+    return Expression((type(number),), (number,))
 
 
-def _scalar(value: Any) -> complex:
+def _number(value: Any) -> complex:
     """`value` as a Python number, which never widens the type of a statement."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
@@ -170,9 +227,5 @@ def _scalar(value: Any) -> complex:
     )
 
 
-def _check_count(products: int) -> None:
-    if products > MAX_PRODUCTS:
-        raise ValueError(
-            f"The expression expands to {products} products, and the limit is {MAX_PRODUCTS}. "
-            "Assign some of its sums to tensors first."
-        )
+def _access_text(tensor: Indexable, names: tuple[str, ...]) -> str:
+    return f"{tensor.name or 'tensor'}[{listed(names) or '()'}]"

@@ -1,4 +1,4 @@
-"""What the declared symmetry of its operands says about a statement that has no temporaries."""
+"""What the declared symmetry of its operands says about a statement."""
 
 import itertools
 import math
@@ -8,9 +8,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
+from distal_legate.notation.forms import Forms
 from distal_legate.notation.index import Index
-from distal_legate.notation.statement import TARGET, Bundle, Statement, Term, Use
-from distal_legate.notation.symmetry import Group, Symmetry, keeps_sign, parity, symmetry_as
+from distal_legate.notation.statement import TARGET, Bundle, Statement, Use
+from distal_legate.notation.symmetry import Group, Symmetry, keeps_sign, symmetry_as
 
 #: With more summed indices in a term, its other namings are not tried.
 _MOST_RENAMED = 6
@@ -24,7 +27,8 @@ def unproven(statement: Statement) -> Symmetry:
 
 def holds(statement: Statement, group: Group) -> bool:
     """Whether exchanging the target's indices in this group gives the same sum, up to its sign."""
-    if group.sign < 0 and not keeps_sign(statement.dtype, statement.operands[TARGET].dtype):
+    keeps_signs = keeps_sign(statement.dtype, statement.operands[TARGET].dtype)
+    if group.sign < 0 and not (keeps_signs and statement.operator is np.add):
         return False
     axes = statement.target.axes
     members = [axes[axis] for axis in group.axes]
@@ -40,7 +44,7 @@ def holds(statement: Statement, group: Group) -> bool:
 
 def bundled(statement: Statement, among: Iterable[Index], taken: Iterable[Index]) -> Statement:
     """Of these indices, those that share a group wherever they are become one, with a new name."""
-    uses = list(dict.fromkeys([statement.target, *_uses(statement.terms)]))
+    uses = list(dict.fromkeys([statement.target, *(u for t in statement.terms for u in t.uses)]))
     alike: dict[tuple[Group | None, ...], list[Index]] = defaultdict(list)
     for index in among:
         groups = tuple(_group_of(statement, use, index) for use in uses)
@@ -49,7 +53,7 @@ def bundled(statement: Statement, among: Iterable[Index], taken: Iterable[Index]
             alike[groups].append(index)
     sizes, bundles = dict(statement.sizes), []
     for groups, members in alike.items():
-        if len(members) < 2 or not (sign := _bundle_sign(statement, groups[0], members[0])):
+        if len(members) < 2 or not (sign := _bundle_sign(statement, groups[0], members)):
             continue
         name = "".join(index.name for index in members)
         while Index(name) in {*taken, *sizes}:
@@ -63,64 +67,48 @@ def bundled(statement: Statement, among: Iterable[Index], taken: Iterable[Index]
     return replace(statement, sizes=tuple(sizes.items()), bundles=tuple(bundles))
 
 
-def _bundle_sign(statement: Statement, in_target: Group | None, index: Index) -> int:
+def _bundle_sign(statement: Statement, in_target: Group | None, members: list[Index]) -> int:
     """-1 if the part with equal coordinates can be left out too, and 0 if none of it can."""
     if in_target is not None:
         return in_target.sign * (in_target not in statement.unproven)
-    odd = [
-        sum(g.sign < 0 for use in _uses([term]) if (g := _group_of(statement, use, index)))
-        for term in statement.terms
-        if index in term.indices
-    ]
-    if statement.dtype.kind == "b" or any(count % 2 for count in odd):
+    if statement.dtype.kind == "b" or statement.operator is not np.add:
         return 0
-    return -1 if all(odd) else 1
-
-
-def _uses(terms: Iterable[Term]) -> list[Use]:
-    return [f.source for term in terms for f in term.factors if isinstance(f.source, Use)]
-
-
-def _groups(statement: Statement, use: Use) -> Symmetry:
-    """Those that a factor still has in the type that the statement is computed in."""
-    operand = statement.operands[use.slot]
-    if use.slot == TARGET:
-        return operand.symmetry
-    return symmetry_as(operand.symmetry, operand.dtype, statement.dtype)
+    forms, (a, b, *_) = Forms(statement), members
+    numbers = {index: at for at, index in enumerate(statement.indices)}
+    swapped, vanishes = numbers | {a: numbers[b], b: numbers[a]}, True
+    for term in (term for term in statement.terms if a in term.indices):
+        if forms.of_term(term, numbers) != forms.of_term(term, swapped):
+            return 0
+        vanishes &= any(
+            isinstance(f.source, Use) and (g := _group_of(statement, f.source, a)) and g.sign < 0
+            for f in term.factors
+        )
+    return -1 if vanishes else 1
 
 
 def _group_of(statement: Statement, use: Use, index: Index) -> Group | None:
-    groups = _groups(statement, use)
+    """Of those that a use still has in the type that the statement is computed in."""
+    operand = statement.operands[use.slot]
+    groups = operand.symmetry
+    if use.slot != TARGET:
+        groups = symmetry_as(groups, operand.dtype, statement.dtype)
     return next((g for g in groups if any(use.axes[axis] == index for axis in g.axes)), None)
 
 
 def _normal_sum(statement: Statement, kept: Mapping[Index, int]) -> dict[Any, complex]:
     """The coefficient of each term's normal form, with these numbers for the target's indices."""
     total: dict[Any, complex] = defaultdict(int)
+    normal = Forms(statement)
     for term in statement.terms:
-        summed = [index for index in term.indices if index not in kept]
+        summed = [i for i in statement.indices if i not in kept and i not in term.once]
         numbers = range(len(kept), len(kept) + len(summed))
         namings = itertools.permutations(numbers) if len(summed) <= _MOST_RENAMED else [numbers]
         forms = {
-            _form(statement, term, {**kept, **dict(zip(summed, naming, strict=True))})
+            normal.of_term(term, {**kept, **dict(zip(summed, naming, strict=True))})
             for naming in namings
         }
         form, sign = min(forms)
-        if (form, -sign) not in forms:  # else the term is its own negative, and so zero
+        # A term that is its own negative adds up to zero.
+        if (form, -sign) not in forms or statement.operator is not np.add:
             total[form] += sign * term.coefficient
     return {form: coefficient for form, coefficient in total.items() if coefficient}
-
-
-def _form(statement: Statement, term: Term, numbers: Mapping[Index, int]) -> tuple[Any, int]:
-    """The factors in order, each with its groups' indices in order, and the sign that takes."""
-    factors, sign = [], 1
-    for use, factor in zip(_uses([term]), term.factors, strict=True):
-        axes = [numbers[index] for index in use.axes]
-        for group in _groups(statement, use):
-            values = [axes[axis] for axis in group.axes]
-            if group.sign < 0:
-                sign *= parity(values) * (len(set(values)) == len(values))
-            for axis, value in zip(group.axes, sorted(values), strict=True):
-                axes[axis] = value
-        factors.append((use.slot, factor.conjugate, tuple(axes)))
-    return tuple(sorted(factors)), sign

@@ -1,20 +1,22 @@
 """A checked assignment in index notation: a hashable value that holds no data."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
-from distal_legate.notation.expression import sum_text
 from distal_legate.notation.formats import Format
+from distal_legate.notation.functions import SUM, call_text, converted
 from distal_legate.notation.index import Index, distinct, listed
 from distal_legate.notation.symmetry import Symmetry
 
 TARGET = 0
+_REDUCTIONS: dict[np.ufunc, str] = {np.multiply: "prod", np.minimum: "min", np.maximum: "max"}
 
 
 @dataclass(frozen=True)
@@ -70,35 +72,74 @@ class Temporary:
 
 
 @dataclass(frozen=True)
-class Call:
-    """A function of single elements: a ufunc, `np.where`, `np.real`, `np.imag` or `converted`."""
+class Constant:
+    """A number that is part of a statement's structure."""
 
-    function: Callable[..., Any]
+    value: complex
+    dtype: DType
+    indices: ClassVar[tuple[Index, ...]] = ()
+
+
+class Call:
+    """A function of single elements: a ufunc, `np.where`, `np.real`, `np.imag` or `converted`.
+
+    Equal calls are one object, so a tree that repeats a part holds it, and computes it, once.
+    """
+
+    _made: ClassVar["WeakValueDictionary[object, Call]"] = WeakValueDictionary()
+
+    function: Any
     arguments: "tuple[Source, ...]"
     #: What each argument is converted to.
     types: tuple[DType, ...]
     dtype: DType
+    indices: tuple[Index, ...]
 
-    @cached_property
-    def indices(self) -> tuple[Index, ...]:
-        return distinct(index for argument in self.arguments for index in argument.indices)
+    def __new__(
+        cls, function: Any, arguments: "tuple[Source, ...]", types: tuple[DType, ...], dtype: DType
+    ) -> "Call":
+        new = super().__new__(cls)
+        new.function, new.arguments, new.types, new.dtype = function, arguments, types, dtype
+        new.indices = distinct(index for argument in arguments for index in argument.indices)
+        return cls._made.setdefault((function, arguments, types, dtype), new)
+
+    def of(self, arguments: "Iterable[Source]") -> "Call":
+        """The same function of other arguments."""
+        return Call(self.function, tuple(arguments), self.types, self.dtype)
+
+    def __repr__(self) -> str:
+        return _text(self, repr)[0]
 
 
-Source: TypeAlias = Use | Temporary | Call
+Source: TypeAlias = Use | Temporary | Call | Constant
 
 
-def converted(values: Any) -> Any:
-    """The function of a `Call` that only changes the type."""
-    return values
+def parts_of(source: Source, is_opaque: Callable[[Any], bool] = lambda _: False) -> list[Source]:
+    """A source, and all that lies under its functions: each once, and arguments first.
+
+    What lies under an opaque function is left out.
+    """
+    found: dict[Source, None] = {}
+    stack = [(source, False)]
+    while stack:
+        top, is_ready = stack.pop()
+        if is_ready or not isinstance(top, Call) or is_opaque(top):
+            found[top] = None
+        elif top not in found:
+            stack += [(top, True), *((argument, False) for argument in reversed(top.arguments))]
+    return list(found)
 
 
-def operands_of(source: Source) -> Iterator[Use | Temporary]:
-    """The source itself, or if it is a function, what lies under that and its inner functions."""
-    if isinstance(source, Call):
-        for argument in source.arguments:
-            yield from operands_of(argument)
-    else:
-        yield source
+def _text(source: Source, name: Callable[[Any], str]) -> tuple[str, int]:
+    texts: dict[Source, tuple[str, int]] = {}
+    for part in parts_of(source):
+        if not isinstance(part, Call):
+            texts[part] = str(part.value) if isinstance(part, Constant) else name(part), 0
+        elif part.function is converted:
+            texts[part] = f"{part.dtype}({texts[part.arguments[0]][0]})", 0
+        else:
+            texts[part] = call_text(part.function, [texts[x] for x in part.arguments])
+    return texts[source]
 
 
 @dataclass(frozen=True)
@@ -122,12 +163,12 @@ class Term:
 
     @property
     def temporaries(self) -> list[Temporary]:
-        return [x for f in self.factors for x in operands_of(f.source) if isinstance(x, Temporary)]
+        return [x for f in self.factors for x in parts_of(f.source) if isinstance(x, Temporary)]
 
     @property
     def uses(self) -> list[Use]:
         """All that it reads, other than through its temporaries."""
-        found = (x for f in self.factors for x in operands_of(f.source) if isinstance(x, Use))
+        found = (x for f in self.factors for x in parts_of(f.source) if isinstance(x, Use))
         return [*found, *self.scales]
 
 
@@ -201,22 +242,51 @@ class Statement:
         return any(self.extents[index] == 0 for index in term.indices)
 
     def name_of(self, source: Source) -> str:
-        if isinstance(source, Call):
-            return f"{source.function.__name__}({listed(map(self.name_of, source.arguments))})"
         if isinstance(source, Temporary):
             return f"{source.name}[{listed(source.indices) or '()'}]"
-        return f"{self.operands[source.slot].name}[{listed(source.axes) or '()'}]"
+        if not isinstance(source, Use):
+            return _text(source, self.name_of)[0]
+        operand = self.operands[source.slot]
+        if operand.is_local and not source.axes:
+            return operand.name
+        return f"{operand.name}[{listed(source.axes) or '()'}]"
 
     def text_of(self, terms: tuple[Term, ...]) -> str:
-        def factor_text(factor: Factor) -> str:
-            name = self.name_of(factor.source)
-            return f"conj({name})" if factor.conjugate else name
-
-        return sum_text([(t.coefficient, list(map(factor_text, t.factors))) for t in terms])
+        """As a user would write them."""
+        text = ""
+        for term in terms:
+            words = [self.name_of(scale) for scale in term.scales]
+            is_alone = len(term.factors) == len(terms) == term.coefficient == 1 and not words
+            for factor in term.factors:
+                word, level = _text(factor.source, self.name_of)
+                needs_brackets = factor.conjugate or (level >= SUM - bool(words) and not is_alone)
+                words.append(
+                    f"{'conj' if factor.conjugate else ''}({word})" if needs_brackets else word
+                )
+            if term.coefficient not in (1, -1) or not words:
+                words.insert(0, str(term.coefficient))
+            elif term.coefficient == -1:
+                words[0] = words[0][1:] if words[0].startswith("-") else f"-{words[0]}"
+            product = " * ".join(words)
+            if text:
+                product = f" - {product[1:]}" if product.startswith("-") else f" + {product}"
+            text += product
+        return text or "0"
 
     def __str__(self) -> str:
         old = (Term(self.beta, (Factor(self.target),)),) if self.beta else ()
-        return f"{self.name_of(self.target)} = {self.text_of(old + self.terms)}"
+        right = self.text_of(old + self.terms)
+        if self.operator is not np.add:
+            right = f"{_REDUCTIONS[self.operator]}({right})"
+        return f"{self.name_of(self.target)} = {right}"
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Statements are the keys of many caches."""
+        return hash((self.operands, self.target, self.beta, self.terms, self.sizes, self.dtype))
 
 
 def _products(

@@ -1,12 +1,11 @@
 """What a statement reads, writes and calls, as the planner needs to know it."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from distal_legate.notation.dtypes import DType, working_dtype
-from distal_legate.notation.statement import Call, Source, Statement, Term, Use
+from distal_legate.notation.statement import Call, Statement, Term, Use, parts_of
 from distal_legate.storage.packed.arrangement import Arrangement
 
 
@@ -44,11 +43,5 @@ def reads_of(statement: Statement) -> list[Use]:
 
 def functions_of(term: Term) -> list[Call]:
     """Each different function that a term calls, other than through its temporaries."""
-    return list(dict.fromkeys(call for f in term.factors for call in _functions(f.source)))
-
-
-def _functions(source: Source) -> Iterator[Call]:
-    if isinstance(source, Call):
-        yield source
-        for argument in source.arguments:
-            yield from _functions(argument)
+    parts = (part for factor in term.factors for part in parts_of(factor.source))
+    return [part for part in dict.fromkeys(parts) if isinstance(part, Call)]

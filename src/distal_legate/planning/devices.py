@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from distal_legate.notation.machine import Kind, Machine
 from distal_legate.scheduling.nest import Nest
-from distal_legate.scheduling.substitution import CUPYNUMERIC
+from distal_legate.scheduling.substitution import CUPYNUMERIC, beyond_array_libraries
 from distal_legate.storage.hardware import Hardware
 
 #: The most bytes that an array library's temporaries take on a CPU, and on a GPU.
@@ -42,8 +42,13 @@ def kind_of(nest: Nest, machine: Machine | None = None) -> Kind | None:
     return next((m.kind for m in (machine, *machines_of(nest)) if m and m.kind), None)
 
 
+def may_use_gpus(nest: Nest) -> bool:
+    """A statement of scalars has no loop to distribute, and so no machine to say its kind."""
+    has_leaf = isinstance(nest.method, str | None) and not beyond_array_libraries(nest.statement)
+    return has_leaf and bool(nest.loops)
+
+
 def uses_gpus(nest: Nest, hardware: Hardware) -> bool:
-    # A statement of scalars has no loop to distribute, and so no machine to say its kind.
-    if callable(nest.method) or not nest.loops:
-        return False
-    return hardware.prefers_gpus(kind_of(nest), needs_cupy=nest.method != CUPYNUMERIC)
+    return may_use_gpus(nest) and hardware.prefers_gpus(
+        kind_of(nest), needs_cupy=nest.method != CUPYNUMERIC
+    )

@@ -9,16 +9,21 @@ from distal_legate.runtime.workarounds import forks
 
 def available() -> bool:
     """Whether this thread can launch tasks."""
-    return not forks.is_orphaned and threads.is_main() and config.can_start()
+    is_free = threads.is_main() and not threads.local.is_task
+    return is_free and not forks.is_orphaned and config.can_start()
+
+
+def check_not_orphaned() -> None:
+    if forks.is_orphaned:
+        raise RuntimeError(
+            "Tensors that live in Legate cannot be used in a process that was forked after Legate "
+            'started. Start processes with multiprocessing.get_context("spawn").'
+        )
 
 
 def legate() -> Any:
     """The module `legate.core`, with its runtime started."""
-    if forks.is_orphaned:
-        raise RuntimeError(
-            "Tensors cannot be used in a process that was forked after Legate started. "
-            'Start processes with multiprocessing.get_context("spawn").'
-        )
+    check_not_orphaned()
     if not threads.is_main():
         raise RuntimeError(
             "The arrays and stores of Legate's other libraries can be used from the main thread "

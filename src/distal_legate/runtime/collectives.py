@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from distal_legate.runtime import access, config, lockstep
-from distal_legate.runtime.threads import on_main_thread
+from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.runtime.workarounds import window
 
 
@@ -41,7 +41,7 @@ def all_to_all(purpose: str, values: Sequence[Any]) -> list[Any]:
     return _loaded(lockstep.swap(purpose, outgoing, sizes), values[rank])
 
 
-@on_main_thread
+@one_at_a_time
 def _meet(purpose: str, key: object, message: bytes) -> Sequence[bytes | bytearray]:
     access.legate()
     # A rank that is late may be waiting for a launch that this one has yet to pass on to Legion.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from distal_legate.runtime import cluster, driver, resources
 from distal_legate.runtime.flags import check_others, is_automatic, parse, refuse, user_text
-from distal_legate.runtime.threads import on_main_thread
+from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.runtime.workarounds import libcuda
 from distal_legate.storage.hardware import Hardware
 
@@ -111,6 +111,17 @@ def asks_for_gpus() -> bool:
     return bool(parse(user_text()).gpus)
 
 
+def is_profiled() -> bool:
+    """Whether Legate is asked to name its tasks, as it is for a profile."""
+    return _is_profiled(user_text())
+
+
+@cache
+def _is_profiled(text: str) -> bool:
+    flags = parse(text)
+    return any(word.partition("=")[0] in ("--profile", "--provenance") for word in flags.others)
+
+
 def memory_budget() -> int:
     """The bytes of `--sysmem` that the runtime has, or will have, on this rank."""
     return _size().sysmem * _MIB
@@ -153,7 +164,7 @@ def legate_config(gpus: int) -> str:
     return " ".join([*gaps, text, "--logging", ",".join(logging)])
 
 
-@on_main_thread
+@one_at_a_time
 def record_running() -> _Size:
     """Fix the counts at those of the runtime, which started from the present `LEGATE_CONFIG`."""
     global _running  # noqa: PLW0603

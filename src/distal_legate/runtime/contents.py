@@ -1,4 +1,8 @@
-"""A tensor's values: zeros or a private copy until they are first needed, and then a store."""
+"""A tensor's values: zeros until they are first needed, then an array on the host or a store.
+
+Small ones stay on the host until a launch needs them as a store. In one memory, both kinds are
+reached by their addresses.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,35 +12,71 @@ from typing import Any
 import numpy as np
 
 from distal_legate.leaves.dense.conversion import unbroadcast
+from distal_legate.leaves.dense.records import address
+from distal_legate.leaves.llvm.located import Located
 from distal_legate.notation.distribution import Layout
-from distal_legate.notation.dtypes import DType
+from distal_legate.notation.dtypes import Array, DType
+from distal_legate.options import settings
 from distal_legate.planning import placement
 from distal_legate.planning.launches import Launch, Mode, Routine
 from distal_legate.runtime import (
     access,
     agreement,
     config,
+    direct,
     execution,
+    failures,
     instances,
     pool,
+    reading,
+    recycling,
     tasks,
 )
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import Store, type_of
-from distal_legate.runtime.threads import on_main_thread
+from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.storage.boxes import Boxes
 from distal_legate.storage.homes import Home, home_of, spread_layout
 
 #: In one process, a copy is split among the cores in pieces of at least this many bytes.
 _WORTH_A_CORE = 1 << 20
+#: The largest tensor that lives on the host: with one memory, and where each rank has a copy.
+_SMALL_IN_ONE_MEMORY, _SMALL_ELSEWHERE = 16 << 20, 1 << 20
+#: They are outside the pool's account, so each is at most one part in this many of that.
+_POOL_PARTS = 256
+
+
+def host_limit() -> int:
+    """The bytes up to which a tensor with no distribution lives on the host, or -1 if none does."""
+    if settings().delegate_below == 0 or config.is_profiled():
+        return -1
+    hardware = config.hardware()
+    most = _SMALL_ELSEWHERE if hardware.ranks > 1 or hardware.gpus else _SMALL_IN_ONE_MEMORY
+    return min(most, hardware.memory // hardware.ranks // _POOL_PARTS)
 
 
 class Contents:
+    #: The values, if they are on the host. A store that exists beside them has the same.
+    host: Array | None = None
+    #: Those of C order.
+    strides = None
+    _store: Store | None = None
+    #: Of the host's array, once that is known to lie in C order.
+    _address = 0
+    #: Whether nothing else holds the host's array, and whether all ranks are known to have it.
+    _is_own = _is_agreed = False
+
     def __init__(self, shape: tuple[int, ...], dtype: DType, layout: Layout | None) -> None:
         self.shape, self.dtype, self.layout = shape, dtype, layout
         self.nbytes = math.prod(shape) * dtype.itemsize
-        self._store: Store | None = None
-        self._waiting: np.ndarray | None = None
+
+    @staticmethod
+    def holding(array: Array, *, is_agreed: bool = False) -> "Contents":
+        """With an array that nothing else holds."""
+        new = Contents.__new__(Contents)
+        new.shape, new.dtype, new.layout, new.nbytes = array.shape, array.dtype, None, array.nbytes
+        new.host, new._is_own, new._is_agreed = array, True, is_agreed
+        return new
 
     def home(self, preferred: Home | None = None) -> Home:
         """Where whole-tensor work is done. In one memory that is wherever the cores are."""
@@ -57,64 +97,108 @@ class Contents:
             return self.nbytes
         return self.home(preferred).largest_share(hardware) * self.dtype.itemsize
 
-    @on_main_thread
+    @one_at_a_time
     def store(self, preferred: Home | None = None, *, overwritten: bool = False) -> Store:
         """The values in Legate. They are not put there if they are about to be `overwritten`."""
-        if self._store is not None:
-            return self._store
-        access.legate()
-        home, waiting = self.home(preferred), None if overwritten else self._waiting
-        if waiting is not None:
-            self.check_same(waiting)
-        held = self.unallocated_bytes(preferred)
-        pool.check_room(held, f"A {self.dtype} tensor of shape {self.shape}")
-        store = pool.new_store(home.shape, type_of(self.dtype), held)
-        if not overwritten:
-            _fill(store, home, None if waiting is None else HostBuffer(waiting))
-        self._store, self._waiting = store, None
+        if (store := self._store) is None:
+            access.legate()
+            home, values = self.home(preferred), None if overwritten else self.host
+            if values is not None:
+                self.agree()
+            held = self.unallocated_bytes(preferred)
+            pool.check_room(held, f"A {self.dtype} tensor of shape {self.shape}")
+            store = pool.new_store(home.shape, type_of(self.dtype), held)
+            if not overwritten:
+                target = self._in_place(store, Mode.WRITE) if is_one_memory() else store
+                _fill(target, home, None if values is None else HostBuffer(values))
+        self._store, self.host, self._address = store, None, 0
         return store
 
-    @on_main_thread
-    def upload(self, array: np.ndarray) -> None:
+    def address(self, mode: Mode) -> int:
+        """Where this process has all of the values, in C order, for use before any other work.
+
+        On several ranks that may gather them. Raises `Spoiled` if a task has lost them.
+        """
+        if self._address and (mode is Mode.READ or (self._is_own and self._store is None)):
+            self._is_agreed &= mode is Mode.READ
+            return self._address
+        if self._store is None and not self.stays_on_host:
+            self.store(overwritten=mode is Mode.WRITE)
+        if self.host is None and self._store is not None:
+            if config.rank_count() == 1 and not config.hardware().gpus:
+                return self._address_in_store(mode)
+            self._take(self._read_store() if mode is not Mode.WRITE else None)
+        host, is_read = self.host, mode is Mode.READ
+        if host is not None and (is_read or self._is_own) and _is_in_c_order(host):
+            self._address = address(host)
+        else:
+            fresh, start = recycling.empty(self.shape, self.dtype)
+            if mode is not Mode.WRITE:
+                fresh[...] = 0 if host is None else host
+            self.host, self._address, self._is_own = fresh, start, True
+        if not is_read:
+            self._store, self._is_agreed = None, False
+        return self._address
+
+    def array(self, mode: Mode) -> Array:
+        """What lies at `address`. It is valid only for as long as the contents are left alone."""
+        with failures.reporting():
+            start = self.address(mode)
+        return self._located().array_at(start) if self.host is None else self.host
+
+    def writable(self) -> Array:
+        """The host's array, or new zeros, for NumPy to change."""
+        host = self.host
+        if host is None or not (self._is_own and host.flags.c_contiguous):
+            host = np.zeros(self.shape, self.dtype) if host is None else np.array(host, order="C")
+            self.host, self._address, self._is_own = host, 0, True
+        self._store, self._is_agreed = None, False
+        return host
+
+    def binding(self, mode: Mode, preferred: Home | None = None) -> Binding:
+        """For launches that the caller waits for. In one memory they need no store."""
+        if is_one_memory() and not self.is_shared:
+            return HostBuffer(self.array(mode))
+        return self.store(preferred, overwritten=mode is Mode.WRITE)
+
+    @one_at_a_time
+    def upload(self, array: Array) -> None:
         """Take the values that `array` has now."""
-        hardware = config.hardware()
-        has_home = self.layout is not None or hardware.ranks == 1
         if not self.nbytes:
             return
-        is_convenient = has_home and config.runtime_exists() and access.available()
-        if self._store is None and not (
-            is_convenient and (hardware.ranks > 1 or not tasks.is_busy())
-        ):
-            self._waiting = np.broadcast_to(np.array(unbroadcast(array)), self.shape)
+        ranks, is_ready = config.rank_count(), config.runtime_exists() and access.available()
+        can_store = is_ready and (not tasks.is_busy() if ranks == 1 else self.layout is not None)
+        if self.stays_on_host and not self.is_shared:
+            fresh, start = recycling.empty(self.shape, self.dtype)
+            np.copyto(fresh, array)
+            self._store, self.host, self._address = None, fresh, start
+            self._is_own, self._is_agreed = True, False
+        elif self._store is None and not can_store:
+            self._take(np.broadcast_to(np.array(unbroadcast(array)), self.shape))
+            self._is_own = self._is_agreed = False
         else:
             self.check_same(array)
-            _fill(self.store(overwritten=True), self.home(), HostBuffer(array))
+            _fill(self.binding(Mode.WRITE), self.home(), HostBuffer(array))
 
-    @on_main_thread
-    def download(self) -> np.ndarray:
+    @one_at_a_time
+    def download(self) -> Array:
         """A new array. On several ranks every rank must ask, and each gets the whole."""
-        if self._store is None:
-            if self._waiting is None:
-                return np.zeros(self.shape, self.dtype)
-            self.check_same(self._waiting)
-            return np.array(self._waiting, order="C")
-        access.legate()
-        home, ranks = self.home(), config.hardware().ranks
-        if ranks > 1:
-            pool.check_room(self.nbytes, f"Gathering a tensor of shape {self.shape}")
-        result = HostBuffer(array := np.empty(self.shape, self.dtype))
-        if ranks > 1:
-            execution.launch(placement.gather(home, ranks, 0, 1), [result, self._store])
-        elif (home.points == 1 or tasks.is_busy()) and instances.read_in_place(self._store, array):
-            result.health = self._store.health
-        else:
-            execution.launch([_copy(home)], [result, self._store])
-        execution.raise_failure(result.health.failure)
-        return array
+        if self.host is None and self._store is not None:
+            if is_one_memory() or not self.stays_on_host or self.is_shared:
+                return self._read_store()
+            self._take(self._read_store())
+        if self.host is None:
+            return np.zeros(self.shape, self.dtype)
+        self.agree()
+        return np.array(self.host, order="C")
 
-    def on_host(self) -> np.ndarray:
-        """The values as an array that nothing changes, now or later."""
-        return self.download() if self._waiting is None else self._waiting
+    def on_host(self) -> Array:
+        """The values as an array that nothing changes, now or later, and that all ranks have."""
+        if self.host is None:
+            return self.download()
+        self.agree()
+        self._is_own = False
+        return self.host
 
     def copy_from(self, source: Store) -> None:
         """From a store of this shape, which may be a view that only a plain tiling can cut."""
@@ -123,38 +207,48 @@ class Contents:
         execution.launch([_copy(even)], [self.store(overwritten=True), source])
 
     @property
+    def stays_on_host(self) -> bool:
+        """Whether the values are small, or this thread cannot make a store."""
+        is_small = self.layout is None and self.nbytes <= host_limit()
+        return is_small or not self.nbytes or (self._store is None and not access.available())
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether another library may hold the store."""
+        return self._store is not None and self._store.allocation.is_shared
+
+    @property
     def is_plain(self) -> bool:
         """Whether `copy_from` leaves the values at home, and cannot be given a view of them."""
-        is_shared = self._store is not None and self._store.allocation.is_shared
-        return not is_shared and (self.layout is None or config.hardware().ranks == 1)
+        return not self.is_shared and (self.layout is None or config.hardware().ranks == 1)
 
     @property
     def is_untouched(self) -> bool:
         """Whether the values are still the zeros that they started as."""
-        return self._store is None and self._waiting is None
+        return self._store is None and self.host is None
 
     @property
     def is_placed(self) -> bool:
         """Whether the values lie on particular ranks, so that a new home means moving them."""
         return self._store is not None and config.hardware().ranks > 1
 
-    @on_main_thread
+    @one_at_a_time
     def visit(self, mode: Mode, function: Callable[[Any, tuple[int, ...]], object]) -> None:
         """Call `function(tile, lo)` once for each tile, where the tile lives, and wait."""
         if not self.nbytes:
             return
-        store, home = self.store(overwritten=mode is Mode.WRITE), self.home()
+        binding, home = self.binding(mode), self.home()
         launch = placement.visit(home.layout.grid, home.originals, mode, function)
-        _run_and_wait(launch, home, mode, [store])
+        _run_and_wait(launch, home, mode, [binding])
 
-    @on_main_thread
+    @one_at_a_time
     def visit_with(
         self, other: "Contents", mode: Mode, function: Callable[[Any, Any], object]
     ) -> None:
         """Call `function(tile, others)` with each tile to read, and the same box of `other`."""
         if not self.nbytes:
             return
-        store, home = self.store(), self.home()
+        binding, home = self.binding(Mode.READ), self.home()
 
         @wraps(function)
         def routine(point: int, tile: Any, others: Any) -> None:
@@ -164,30 +258,93 @@ class Contents:
         launch = Launch(home.layout.grid)
         regions = launch.add(1, home.originals, Mode.READ), launch.add(0, home.originals, mode)
         launch.work.append(Routine(regions, routine))
-        _run_and_wait(
-            launch, home, mode, [other.store(home, overwritten=mode is Mode.WRITE), store]
-        )
+        _run_and_wait(launch, home, mode, [other.binding(mode, home), binding])
 
-    def check_same(self, array: np.ndarray) -> None:
+    def check_same(self, array: Array) -> None:
         agreement.check_same(
             f"An array of shape {array.shape}",
             (array.shape, self.dtype, unbroadcast(array).shape),
             unbroadcast(array),
         )
 
+    def agree(self) -> None:
+        """Raise unless all ranks have the same array on the host."""
+        if not self._is_agreed and self.host is not None and config.rank_count() > 1:
+            self.check_same(self.host)
+            self._is_agreed = True
 
-def _run_and_wait(launch: Launch, home: Home, mode: Mode, stores: list[Store]) -> None:
-    """`mode` is that of the first store."""
+    def _take(self, values: Array | None) -> None:
+        self.host, self._address, self._is_own, self._is_agreed = values, 0, True, True
+
+    def _located(self) -> Located:
+        return Located.contiguous(0, self.shape, self.dtype)
+
+    def _in_place(self, store: Store, mode: Mode) -> HostBuffer:
+        return HostBuffer(self._located().array_at(_settled(store, mode).start))
+
+    def _address_in_store(self, mode: Mode) -> int:
+        assert self._store is not None
+        store = self._store
+        if not _settled(store, mode).is_alone or store.allocation.is_scattered:
+            instances.locate(store.allocation)
+        return _settled(store, mode).start
+
+    def _read_store(self) -> Array:
+        assert self._store is not None
+        home, ranks = self.home(), config.rank_count()
+        if ranks > 1 and self.nbytes > reading.SMALL:
+            pool.check_room(self.nbytes, f"Gathering a tensor of shape {self.shape}")
+        result = HostBuffer(array := np.empty(self.shape, self.dtype))
+        if ranks == 1:
+            execution.launch([_copy(home)], [result, self.binding(Mode.READ)])
+        elif self.nbytes <= reading.SMALL:
+            reading.read_everywhere(self._store, home, array)
+            return array
+        else:
+            execution.launch(placement.gather(home, ranks, 0, 1), [result, self._store])
+        execution.raise_failure(result.health.failure)
+        return array
+
+
+def is_one_memory() -> bool:
+    """Whether this thread works on stores by their addresses."""
+    return direct.is_possible() and not (config.hardware().gpus and access.available())
+
+
+def _is_in_c_order(array: Array) -> bool:
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned
+
+
+def _settled(store: Store, mode: Mode) -> Any:
+    """The store's instance, once no task has yet to write it, or to read what will be written."""
+    access.check_not_orphaned()
+    if tasks.is_busy():
+        # A new store has no writers, and its instance is not known until a task has seen it.
+        if mode is not Mode.READ or not store.allocation.instance.start:
+            tasks.finish()
+        for job in store.writers:
+            job.wait()
+    if store.health.failure is not None:
+        if mode is not Mode.WRITE:
+            raise failures.Spoiled(store.health.failure)
+        store.health.failure = None
+    return store.allocation.instance
+
+
+def _run_and_wait(launch: Launch, home: Home, mode: Mode, bindings: list[Binding]) -> None:
+    """`mode` is that of the first binding."""
     errors = HostBuffer(np.empty(1))
-    launch.add(len(stores), Boxes.whole((1,), home.points), Mode.WRITE)
+    launch.add(len(bindings), Boxes.whole((1,), home.points), Mode.WRITE)
     refreshes = mode is not Mode.READ and config.hardware().ranks > 1
-    execution.launch([launch, *placement.replicate(home, 0) * refreshes], [*stores, errors])
+    replication = placement.replicate(home, 0) if refreshes else []
+    execution.launch([launch, *replication], [*bindings, errors])
     execution.raise_failure(errors.health.failure)
 
 
-def _fill(store: Store, home: Home, source: Binding | None) -> None:
+def _fill(target: Binding, home: Home, source: Binding | None) -> None:
     launches = [_copy(home) if source else placement.fill(home.layout.grid, home.originals, 0)]
-    execution.launch(launches + placement.replicate(home, 0), [store, source or store])
+    execution.launch(launches + placement.replicate(home, 0), [target, source or target])
 
 
 @lru_cache(maxsize=256)

@@ -18,9 +18,11 @@ from distal_legate.runtime import (
     config,
     copies,
     delegated,
+    direct,
     failures,
     lockstep,
     pool,
+    recycling,
     room,
     shutdown,
     stores,
@@ -29,18 +31,25 @@ from distal_legate.runtime import (
 from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.launcher import Binding, HostBuffer, issue
 from distal_legate.runtime.stores import Store, type_of
-from distal_legate.runtime.threads import on_main_thread
-from distal_legate.runtime.workarounds import collector
+from distal_legate.runtime.threads import one_at_a_time
+from distal_legate.runtime.workarounds import collector, neighbours, window
 from distal_legate.storage.boxes import Boxes
 
 _runs = itertools.count(1)
 _labels: WeakKeyDictionary[Launch, tuple[str, str]] = WeakKeyDictionary()
-_flushes: list[Callable[[], object]] = []
 
 
-@on_main_thread
-def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 0) -> None:
+def launch(launches: Sequence[Launch], bindings: Sequence[Any], tune: int = 0) -> None:
     """Legion orders launches by their stores. It cannot see host arrays, so those block."""
+    is_on_host = not any(isinstance(one, Store) for one in bindings)
+    if launches and is_on_host and not launches[0].on_gpus and direct.is_possible():
+        direct.run_on_tiles(launches, [one and one.tile for one in bindings], tune)
+    else:
+        _launch_tasks(launches, bindings, tune)
+
+
+@one_at_a_time
+def _launch_tasks(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int) -> None:
     access.legate()
     pool.collect()
     purpose = _agree_on(launches, bindings) if lockstep.has_peers() else ""
@@ -49,6 +58,8 @@ def launch(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int = 
     except BaseException as error:
         lockstep.note_interruption(error, purpose)
         raise
+    if not lockstep.has_peers():
+        window.flush()  # another thread may wait for them, and cannot do this
     tasks.limit_backlog()
 
 
@@ -73,7 +84,7 @@ def _issue(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int) -
             raise
         for region in one.regions:
             if region.mode is not Mode.READ and isinstance(store := bindings[region.buffer], Store):
-                store.writers = [*(job for job in store.writers if not job.is_done), *jobs]
+                store.writers[:] = [*(job for job in store.writers if not job.is_done), *jobs]
 
 
 def run_on_stores(program: Program, slots: Sequence[Binding | None], tune: int) -> None:
@@ -104,35 +115,24 @@ def _stored(borrowed: HostBuffer) -> Store:
 
 def run_on_arrays(program: Program, arrays: Sequence[np.ndarray]) -> None:
     """Blocks. Valid in one process alone, where every task can reach the arrays."""
-    scratch = (np.empty(buffer.shape, buffer.dtype) for buffer in program.buffers[len(arrays) :])
+    scratch = (recycling.empty(x.shape, x.dtype)[0] for x in program.buffers[len(arrays) :])
     bindings = [HostBuffer(array) for array in (*arrays, *scratch)]
     launch(program.launches, bindings)
     raise_failure(bindings[0].health.failure)
 
 
-def add_flush(flush: Callable[[], object]) -> None:
-    """Call `flush()` at the start of every `wait`, and at exit, to launch work that was put off.
-
-    At exit it runs after the program's `atexit` handlers, even if the runtime has yet to start, and
-    on several ranks once all are exiting. An exception from it then makes the exit status 1.
-    """
-    _flushes.append(flush)
-    shutdown.add_step(flush)
-    shutdown.arrange()
-
-
-@on_main_thread
+@one_at_a_time
 def wait() -> None:
     """Block until all work so far is done. An exception that a task raised is raised here."""
-    for flush in _flushes:
-        flush()
-    if config.runtime_exists():
-        tasks.fence()
+    if config.runtime_exists() and access.available():
+        if lockstep.has_peers() or tasks.is_busy() or neighbours.may_exist():
+            tasks.fence()
         pool.collect()
-        raise_failure(failures.unreported())
+    elif tasks.is_busy():
+        tasks.finish()
+    raise_failure(failures.unreported())
 
 
-@on_main_thread
 def raise_failure(failure: Failure | None) -> None:
     """On several ranks this is collective, and all raise if any has a failure."""
     if config.hardware().ranks > 1:

@@ -5,7 +5,8 @@ writing, later tasks pass the record on instead of computing, and the next block
 """
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,25 @@ class Failure:
     #: The statement that raised it, or 0 if none did.
     run: int = 0
     reported: bool = False
+
+
+class Spoiled(Exception):  # noqa: N818 (no user sees it)
+    """Work in the calling thread has met values that a task lost."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Raises the failure itself in place of `Spoiled`."""
+    try:
+        yield
+    except Spoiled as spoiled:
+        failure = spoiled.failure
+    else:
+        return
+    raise report(failure)
 
 
 class Health:
@@ -41,7 +61,11 @@ class LaunchHealth:
     """The health of a launch's buffers. Making it notes them as written. It holds no store."""
 
     def __init__(self, launch: Launch, bindings: Sequence[Any], run: int) -> None:
-        healths = [(region.mode, bindings[region.buffer].health) for region in launch.regions]
+        bound = [(region.mode, bindings[region.buffer]) for region in launch.regions]
+        healths = [
+            (Mode.UPDATE if mode is Mode.WRITE and hasattr(x, "view") else mode, x.health)
+            for mode, x in bound
+        ]
         self._inputs = [health for mode, health in healths if mode is not Mode.WRITE]
         self._outputs = [health for mode, health in healths if mode is not Mode.READ]
         self._replaced = [health for mode, health in healths if mode is Mode.WRITE]
@@ -73,6 +97,19 @@ _recorded: list[Failure] = []
 
 
 def record(error: BaseException, run: int) -> Failure:
+    """Of an exception in a task."""
+    _recorded.append(failure := Failure(detached(error), run))
+    return failure
+
+
+def put_off(error: BaseException) -> Failure:
+    """Of an exception in recorded work, for whoever reads its result."""
+    traceback.clear_frames(error.__traceback__)
+    _recorded.append(failure := Failure(error))
+    return failure
+
+
+def detached(error: BaseException) -> BaseException:
     """The traceback is kept as text. Its frames hold stores that must not outlive the task."""
     error.add_note("In a task:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip())
     linked: list[BaseException | None] = [error]
@@ -80,8 +117,7 @@ def record(error: BaseException, run: int) -> Failure:
         if (one := linked.pop()) is not None and one.__traceback__ is not None:
             one.__traceback__ = None
             linked += [one.__cause__, one.__context__, *getattr(one, "exceptions", ())]
-    _recorded.append(failure := Failure(error, run))
-    return failure
+    return error
 
 
 def unreported() -> Failure | None:

@@ -22,6 +22,11 @@ def bounds_of(boxes: Boxes) -> Store:
     )
 
 
+def forget() -> None:
+    """Drop the stores that are kept, each of which may split a gap in the pool."""
+    _bounds.cache_clear()
+
+
 @lru_cache(maxsize=4096)
 def _bounds(rectangles: bytes, points: int, dimensions: int, machine_and_layout: object) -> Store:
     """Written one rectangle to a point.

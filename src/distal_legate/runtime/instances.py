@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from distal_legate.leaves.llvm.workspace import HUGE_PAGE
 from distal_legate.runtime import access, tasks
-from distal_legate.runtime.stores import Allocation, Store
+from distal_legate.runtime.stores import Allocation
 
 
 def instantiate(allocation: Allocation, values: NDArray[np.uint8] | None = None) -> None:
@@ -27,15 +27,16 @@ def instantiate(allocation: Allocation, values: NDArray[np.uint8] | None = None)
     _visit(allocation, note, reads=False)
 
 
-def read_in_place(store: Store, into: NDArray[Any]) -> bool:
-    """Copy the values with no task, which would have to wait for a free core. False if not."""
-    for job in store.writers:
-        job.wait()
-    allocation = store.allocation
-    if allocation.is_shared or allocation.is_scattered or not allocation.instance.is_alone:
-        return False
-    ctypes.memmove(into.ctypes.data, allocation.instance.start, into.nbytes)
-    return True
+def locate(allocation: Allocation) -> None:
+    """Leave one valid instance, and note where that is."""
+    instance, size = allocation.instance, allocation.size
+
+    def note(address: int) -> None:
+        instance.start, instance.end, instance.is_alone = address, address + size, True
+
+    _visit(allocation, note, reads=True)
+    allocation.is_scattered = False
+    tasks.finish()
 
 
 def evacuate(allocation: Allocation) -> NDArray[np.uint8]:

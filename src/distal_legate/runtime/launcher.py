@@ -8,15 +8,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from distal_legate.leaves.dense.records import address
+from distal_legate.leaves.llvm.located import Located
 from distal_legate.notation.dtypes import Array
-from distal_legate.options import allows_tf32
+from distal_legate.options import settings
 from distal_legate.planning.launches import Launch, Mode
 from distal_legate.runtime import access, config, failures, images, pinning, tasks, timeline
 from distal_legate.runtime.failures import Health
 from distal_legate.runtime.partitions import Projection, in_store, tiling_of
-from distal_legate.runtime.stores import MAX_DIMENSIONS, Store, folded
+from distal_legate.runtime.stores import MAX_DIMENSIONS, Store, StoreView, folded
 from distal_legate.runtime.work import Action, Tile, actions_of
 from distal_legate.storage.boxes import Boxes
+from distal_legate.storage.views import View
 
 
 class HostBuffer:
@@ -43,15 +45,18 @@ Binding: TypeAlias = Store | HostBuffer
 class _Argument:
     """A region of a store, as Legate will be asked for it."""
 
-    def __init__(self, launch: Launch, number: int, shape: tuple[int, ...]) -> None:
-        region = launch.regions[number]
+    def __init__(self, launch: Launch, number: int, store: Store) -> None:
+        region, shape = launch.regions[number], store.shape
         self.number, self.buffer, self.mode, self.shape = number, region.buffer, region.mode, shape
-        self.boxes = in_store(region.boxes, shape)
-        # Boxes that differ only in folded axes hold each other's elements.
-        self.collides = self.mode is not Mode.READ and bool(
-            (self.boxes.volumes > region.boxes.volumes).any()
-        )
-        self.mode = Mode.UPDATE if self.collides else self.mode
+        self._view = (store.view, store.whole) if isinstance(store, StoreView) else None
+        self._wanted = region.boxes
+        around = self._view[0].boxes_in(self._view[1], region.boxes) if self._view else region.boxes
+        self.boxes, self.collides = in_store(around, shape), False
+        # A box with folded axes, or around a view, may hold other points' elements too.
+        if self.mode is not Mode.READ and (
+            self._view or (self.boxes.volumes > around.volumes).any()
+        ):
+            self.mode, self.collides = Mode.UPDATE, self.boxes.has_overlaps
         stored, grid, is_written = folded(shape), launch.grid, self.mode is not Mode.READ
         self.tiling = tiling_of(self.boxes, stored, grid, is_written)
         if not (self.tiling or is_written or launch.on_gpus) and config.hardware().ranks == 1:
@@ -74,7 +79,19 @@ class _Argument:
         if rest := self.shape[MAX_DIMENSIONS:]:
             array = array.reshape(*array.shape[:-1], -1, *rest)
             origin[-1:] = [origin[-1] // math.prod(rest), *(0 for _ in rest)]
-        return Tile(array, origin)
+        if self._view is None:
+            return Tile(array, origin)
+        (view, whole), box = self._view, self._wanted[point]
+        part = view.within(whole, box.lo.tolist(), box.hi.tolist(), origin, array.strides)
+        return Tile(_strided(xp, array, part), box.lo.tolist())
+
+
+def _strided(xp: Any, array: Any, part: View) -> Any:
+    if isinstance(array, np.ndarray):
+        return Located(0, part.shape, part.strides, part.dtype).array_at(
+            address(array) + part.offset
+        )
+    return xp.ndarray(part.shape, part.dtype, array.data + part.offset, part.strides)
 
 
 class _Prepared:
@@ -82,19 +99,20 @@ class _Prepared:
 
     def __init__(self, launch: Launch, bindings: Sequence[Binding]) -> None:
         self.arguments = [
-            _Argument(launch, number, store.shape)
+            _Argument(launch, number, store)
             for number, region in enumerate(launch.regions)
             if isinstance(store := bindings[region.buffer], Store) and region.boxes.volumes.any()
         ]
         self.actions: dict[tuple[int, object], list[Action]] = {}
 
 
-_prepared: WeakKeyDictionary[Launch, dict[tuple[type, ...], _Prepared]] = WeakKeyDictionary()
+_prepared: WeakKeyDictionary[Launch, dict[tuple[object, ...], _Prepared]] = WeakKeyDictionary()
 
 
 def issue(launch: Launch, bindings: Sequence[Binding], run: int, tune: int = 0) -> list[tasks.Job]:
     """`run` numbers the statement that the launch is part of."""
-    kinds, known = tuple(map(type, bindings)), _prepared.setdefault(launch, {})
+    kinds = tuple([(x.view, x.whole) if type(x) is StoreView else type(x) for x in bindings])
+    known = _prepared.setdefault(launch, {})
     prepared = known.get(kinds) or known.setdefault(kinds, _Prepared(launch, bindings))
     arguments = prepared.arguments
     stores: Sequence[Any] = bindings
@@ -195,7 +213,7 @@ def _work(
     if launch.on_gpus and launch.work:
         from distal_legate.leaves.gpu import cuda
 
-        library = cuda.library(allows_tf32())
+        library = cuda.library(settings().tf32)
         xp, instances = library.xp, [None for _ in bound]
 
     def act(point: int, arguments: Sequence[_Argument], context: Any) -> None:

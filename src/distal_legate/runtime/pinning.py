@@ -18,8 +18,17 @@ def settle(point: int, points: int) -> None:
     """Call this in the task of a point."""
     cores, hardware = _cores(), config.hardware()
     is_full = hardware.ranks == 1 and points >= hardware.processors == len(cores)
-    wanted = (cores[point * len(cores) // points],) if is_full else cores
-    if wanted != getattr(_local, "cores", cores):
+    _pin((cores[point * len(cores) // points],) if is_full else cores)
+
+
+def settle_beside(taken: int, helper: int, helpers: int) -> None:
+    """Call this in a task that helps a thread, which is on the core `taken`."""
+    free = tuple(core for core in _cores() if core != taken)
+    _pin((free[helper],) if len(free) == helpers else _cores())
+
+
+def _pin(wanted: tuple[int, ...]) -> None:
+    if wanted != getattr(_local, "cores", _cores()):
         with contextlib.suppress(OSError):  # the process may have lost a core since
             os.sched_setaffinity(0, wanted)
         _local.cores = wanted

@@ -14,7 +14,7 @@ from distal_legate.runtime import (
     tasks,
 )
 from distal_legate.runtime.stores import Allocation, Store, folded
-from distal_legate.runtime.threads import on_main_thread
+from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.runtime.workarounds import collector, neighbours
 
 _MIB = 1 << 20
@@ -45,9 +45,12 @@ def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
     return Store(allocation, shape)
 
 
-@on_main_thread
+@one_at_a_time
 def check_room(need: int, purpose: str) -> None:
     """Raise `MemoryError` unless each rank has this many bytes free. Every rank must ask."""
+    if config.rank_count() == 1 and not access.available():  # this thread makes no stores
+        check_result(need, purpose)
+        return
     collect()
     neighbours.update()
     is_sure = _held + share(neighbours.alive["bytes"]) + need <= usable()
@@ -77,6 +80,10 @@ def collect_garbage() -> None:
     collector.free_garbage()
     gc.collect()
     collect()
+
+
+def held_bytes() -> int:
+    return _held
 
 
 def note_copy(allocation: Allocation, key: int, size: int) -> None:

@@ -20,6 +20,7 @@ from distal_legate.runtime import (
     collectives,
     config,
     gaps,
+    images,
     launcher,
     locating,
     pool,
@@ -148,6 +149,7 @@ def _misfit(pieces: list[int], free: list[int]) -> int:
 
 def _free_stretches() -> tuple[list[int], bool]:
     """The largest gaps, the largest first, and whether all that the pool holds has been found."""
+    images.forget()
     pool.collect_garbage()
     consensus.free_dropped_stores()
     live = {number: one for number, one in stores.live.items() if one.allocation.size}

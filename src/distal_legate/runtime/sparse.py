@@ -24,7 +24,7 @@ class Vector(Contents):
     def __init__(self, length: int, dtype: DType, values: NDArray[Any] | None = None) -> None:
         """`values` become its own, with no copy."""
         super().__init__((length,), dtype, None)
-        self._waiting = values
+        self.host = values
         self._home: Home | None = None
 
     @classmethod
@@ -42,7 +42,10 @@ class Vector(Contents):
 
     def read(self) -> NDArray[Any]:
         """The values on the host, which must not be changed. On several ranks, all must call it."""
-        return self.download() if self._waiting is None else self._waiting
+        if self.host is None:
+            return self.download()
+        self._is_own = False
+        return self.host
 
 
 class Borrowed(Vector):
@@ -55,6 +58,10 @@ class Borrowed(Vector):
     @classmethod
     def of(cls, values: NDArray[Any]) -> Vector:
         return cls(values.size, values.dtype, values)
+
+    @property
+    def stays_on_host(self) -> bool:
+        return True
 
     def unallocated_bytes(self, preferred: Home | None = None) -> int:
         return 0

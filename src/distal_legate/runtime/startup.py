@@ -9,7 +9,7 @@ from functools import cache
 
 from distal_legate.leaves.forking import no_forks
 from distal_legate.runtime import cluster, config, driver, gaps, lockstep, shutdown
-from distal_legate.runtime.threads import on_main_thread
+from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.runtime.workarounds import (
     exit_handler,
     libcuda,
@@ -21,7 +21,7 @@ from distal_legate.runtime.workarounds import (
 )
 
 
-@on_main_thread
+@one_at_a_time
 def start() -> None:
     """Start the Legate runtime, unless it is running.
 

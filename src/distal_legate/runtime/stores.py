@@ -12,6 +12,8 @@ from distal_legate.runtime import access
 from distal_legate.runtime.failures import Health
 from distal_legate.runtime.residents import Residents
 from distal_legate.runtime.workarounds import forks
+from distal_legate.storage.boxes import Boxes
+from distal_legate.storage.views import View
 
 MAX_DIMENSIONS = 6
 
@@ -84,6 +86,21 @@ class Store:
     def __del__(self, dropped: deque[Allocation] = dropped) -> None:
         dropped.append(self.allocation)
         del self.allocation
+
+
+class StoreView(Store):
+    """A store, as a buffer that is a view of it. Its shape is still the store's."""
+
+    def __init__(self, base: Store, whole: View, view: View) -> None:
+        self.base, self.whole, self.view = base, whole, view
+        self.allocation, self.shape, self.health = base.allocation, base.shape, base.health
+        self.writers, self.number = base.writers, base.number
+
+    def note_write(self, grid: tuple[int, ...], boxes: Boxes) -> None:
+        """Its boxes are not the store's."""
+
+    def __del__(self) -> None:  # type: ignore[override]
+        """The allocation is the base's."""
 
 
 def type_of(dtype: DType) -> Any:

@@ -22,8 +22,15 @@ _uncounted: dict[int, Callable[[Any], None]] = {}
 class Job:
     """A launch's work on this rank. Every rank numbers its launches alike."""
 
-    def __init__(self, points: int, body: Callable[[Any], None], on_gpus: bool = False) -> None:
-        self.body, self.number = body, next(_numbers)
+    def __init__(
+        self,
+        points: int,
+        body: Callable[[Any], None],
+        on_gpus: bool = False,
+        dismiss: Callable[[], None] | None = None,
+    ) -> None:
+        """Points that only wait for work to help with end when `dismiss()` is called."""
+        self.body, self.number, self.dismiss = body, next(_numbers), dismiss
         self.is_submitted = False  # Ctrl-C may come before it is
         self._left = _local_points(points, on_gpus)
         self._lock = threading.Lock()
@@ -34,6 +41,8 @@ class Job:
 
     def submit(self, task: Any) -> None:
         collector.free_garbage()
+        if self.dismiss is None:
+            _dismiss_helpers()
         task.add_scalar_arg(self.number, access.legate().int64)
         try:
             if not self.is_done:
@@ -48,8 +57,9 @@ class Job:
 
     def wait(self) -> None:
         """Until this rank's points are done. Unlike Legate's waits, Ctrl-C ends this one."""
-        access.legate()  # raises in a forked child, where the points would never be done
-        window.flush()
+        access.check_not_orphaned()  # there, the points would never be done
+        if threads.is_main():
+            window.flush()
         if not self.is_done:
             with self._running:
                 pass
@@ -96,7 +106,7 @@ def processor_of(point: int, points: int, on_gpus: bool) -> Any:
 
 
 def is_busy() -> bool:
-    return bool(_jobs)
+    return any(job.dismiss is None for job in list(_jobs.values()))
 
 
 def limit_backlog() -> None:
@@ -109,6 +119,7 @@ def limit_backlog() -> None:
 
 def finish() -> None:
     """Wait for this rank's points. Unlike a fence, this needs nothing of the other ranks."""
+    _dismiss_helpers()
     for job in list(_jobs.values()):
         if job.is_submitted:
             job.wait()
@@ -121,7 +132,14 @@ def fence() -> None:
     _runtime_fence()
 
 
+def _dismiss_helpers() -> None:
+    for job in list(_jobs.values()):
+        if job.dismiss:
+            job.dismiss()
+
+
 def _runtime_fence() -> None:
+    _dismiss_helpers()
     access.legate().get_legate_runtime().issue_execution_fence(block=True)
 
 

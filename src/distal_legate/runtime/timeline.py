@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from distal_legate.planning.launches import Launch
-from distal_legate.runtime import config, tasks
+from distal_legate.runtime import access, config, tasks
 
 
 class TaskSpan(NamedTuple):
@@ -41,6 +41,10 @@ def recording() -> Iterator[list[TaskSpan]]:
     _wait()
 
 
+def is_on() -> bool:
+    return bool(_recordings)
+
+
 def timed(work: Callable[..., None], launch: Launch) -> Callable[..., None]:
     """`work(point, ...)`, which also adds its span to the recordings that are on now."""
     if not _recordings or not launch.work:
@@ -59,5 +63,5 @@ def timed(work: Callable[..., None], launch: Launch) -> Callable[..., None]:
 
 
 def _wait() -> None:
-    if config.runtime_exists():
+    if config.runtime_exists() and access.available():
         tasks.fence()

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from distal_legate.leaves.dense.conversion import accumulate
 from distal_legate.leaves.dense.product import Labelled
+from distal_legate.leaves.elementwise.accumulation import accumulate
 from distal_legate.leaves.gpu.leaf import ArrayLeaf
 from distal_legate.leaves.gpu.sparse.scatter import scatter
 from distal_legate.leaves.gpu.sparse.union import unite
 from distal_legate.leaves.gpu.strided import Library, Strided
 from distal_legate.leaves.leaf import Leaf
+from distal_legate.leaves.llvm.located import Located
 from distal_legate.leaves.packed.blocks import Blocks
 from distal_legate.leaves.packed.transfer import Held, starts_of
 from distal_legate.leaves.sparse.blocks import Block, turns_of
@@ -38,7 +39,8 @@ from distal_legate.runtime import config
 
 
 class Tile(NamedTuple):
-    array: Array
+    #: An array, or a stand-in for one.
+    array: Any
     #: The position in its buffer of the array's first element.
     origin: Sequence[int]
 
@@ -51,25 +53,29 @@ def actions_of(launch: Launch, point: int, library: Library | None = None) -> li
 
     With a `library`, the tiles are its arrays and it does the work.
     """
-    actions = []
-    for work in launch.work:
-        match work:
-            case Moves():
-                actions += [_move(work, row, library) for row in _rows(work.into, point)]
-            case Visits():
-                actions += [_visit(work, row) for row in _rows(work.windows, point)]
-            case LeafCalls():
-                window = partial(Window, xp=library.xp if library else np)
-                actions.append(leaf_calls(work, point, window, partial(_leaf, work, library)))
-            case BlockCalls():
-                actions.append(_block_calls(work, point))
-            case TreeCalls():
-                actions.append(_tree_calls(work, point, library))
-            case Diagonals():
-                actions += [_diagonal(work, row) for row in _rows(work.windows, point)]
-            case Routine():
-                actions.append(_routine(work, launch, point))
-    return actions
+    return [one for work in launch.work for one in actions_for(work, launch, point, library)]
+
+
+def actions_for(
+    work: Any, launch: Launch, point: int, library: Library | None = None
+) -> list[Action]:
+    xp = library.xp if library else np
+    match work:
+        case Moves():
+            return moves_of(
+                work, point, xp, partial(_accumulate, library) if library else accumulate
+            )
+        case Visits():
+            return [_visit(work, row) for row in _rows(work.windows, point)]
+        case LeafCalls():
+            return [leaf_calls(work, point, partial(Window, xp=xp), partial(_leaf, work, library))]
+        case BlockCalls():
+            return [_block_calls(work, point)]
+        case TreeCalls():
+            return [_tree_calls(work, point, library)]
+        case Diagonals():
+            return [_diagonal(work, row) for row in _rows(work.windows, point)]
+    return [_routine(work, launch, point)]
 
 
 class Window:
@@ -85,7 +91,7 @@ class Window:
             range(*ends) for ends in zip(self.lo, windows.boxes.hi[row].tolist(), strict=True)
         ]
 
-    def view(self, tiles: Sequence[Tile], ranges: Sequence[range] | None = None) -> Array:
+    def view(self, tiles: Sequence[Tile], ranges: Sequence[range] | None = None) -> Any:
         """These ranges of the window's indices, with one axis for each index."""
         array, origin = tiles[self.region]
         ranges = ranges or self.whole
@@ -99,6 +105,8 @@ class Window:
         strides = np.zeros(len(ranges), np.int64)
         np.add.at(strides, list(self.axes), part.strides)
         shape = [len(values) for values in ranges]
+        if isinstance(part, Located):
+            return part._replace(shape=tuple(shape), strides=tuple(strides.tolist()))
         return self._xp.lib.stride_tricks.as_strided(part, shape, strides.tolist())
 
 
@@ -106,35 +114,36 @@ def _rows(windows: Windows, point: int) -> list[int]:
     return np.flatnonzero(windows.point == point).tolist()
 
 
-def _move(moves: Moves, row: int, library: Library | None) -> Action:
-    xp = library.xp if library else np
-    into, source = Window(moves.into, row, xp), moves.source and Window(moves.source, row, xp)
-    beta = moves.beta if moves.first is None or moves.first[row] else 1
-    add = partial(_accumulate, Strided(library)) if library else accumulate
-    if moves.operator is not np.add:
-        add = partial(_combine, xp, moves.operator)
-    return lambda tiles, _: add(into.view(tiles), source.view(tiles) if source else None, beta)
+def moves_of(moves: Moves, point: int, xp: Any, add: Callable[..., None]) -> list[Action]:
+    """`add` has the arguments of `accumulate`."""
+
+    def move(row: int) -> Action:
+        into, source = Window(moves.into, row, xp), moves.source and Window(moves.source, row, xp)
+        beta = moves.beta if moves.first is None or moves.first[row] else 1
+        return lambda tiles, _: add(
+            into.view(tiles), source.view(tiles) if source else None, beta, moves.operator
+        )
+
+    return list(map(move, _rows(moves.into, point)))
 
 
-def _combine(xp: Any, operator: np.ufunc, out: Array, values: Array | None, beta: complex) -> None:
-    with np.errstate(all="ignore"):
-        if values is None:
-            if beta == 0:
-                out.fill(identity_of(operator, out.dtype))
-        elif beta == 0:
-            xp.copyto(out, values, "unsafe")
-        else:
-            getattr(xp, operator.__name__)(out, values, out=out, casting="unsafe")
+def _accumulate(
+    library: Library, out: Array, values: Array | None, beta: complex, operator: np.ufunc
+) -> None:
+    axes, xp = tuple(range(out.ndim)), library.xp
+    if operator is np.add:
+        source = None if values is None else Labelled(values, axes)
+        Strided(library).accumulate(Labelled(out, axes), source, beta)
+    elif values is None:
+        if beta == 0:
+            out.fill(identity_of(operator, out.dtype))
+    elif beta == 0:
+        xp.copyto(out, values, "unsafe")
+    else:
+        getattr(xp, operator.__name__)(out, values, out=out, casting="unsafe")
 
 
-def _accumulate(algebra: Strided, out: Array, values: Array | None, beta: complex) -> None:
-    axes = tuple(range(out.ndim))
-    algebra.accumulate(
-        Labelled(out, axes), None if values is None else Labelled(values, axes), beta
-    )
-
-
-def _leaf(calls: LeafCalls, library: Library | None, tiles: Sequence[Tile]) -> Callable[..., Leaf]:
+def _leaf(calls: LeafCalls, library: Library | None, tiles: Sequence[Tile]) -> Callable[..., Any]:
     if library is None:
         return Leaf
     return partial(ArrayLeaf, algebra=Strided(library, _workspace(calls, tiles)), room=calls.room)
@@ -154,7 +163,7 @@ def _diagonal(diagonals: Diagonals, row: int) -> Action:
     def run(tiles: Sequence[Tile], tune: int) -> None:
         tile = window.view(tiles)
         values = tile[mask := stored.on_diagonal(use.axes, window.lo, tile.shape)]
-        (accumulate if operator is np.add else partial(_combine, np, operator))(values, None, beta)
+        accumulate(values, None, beta, operator)
         tile[mask] = values
 
     return run
@@ -190,7 +199,7 @@ def leaf_calls(
     calls: LeafCalls,
     point: int,
     window: Callable[[Windows, int], Window],
-    leaf_for: Callable[[Sequence[Any]], Callable[..., Leaf]],
+    leaf_for: Callable[[Sequence[Any]], Callable[..., Any]],
 ) -> Action:
     """`leaf_for(tiles)` gives the class of the leaves."""
     statement, method = calls.statement, calls.method

@@ -1,10 +1,11 @@
 """A statement with its loops in order, and what the schedule has said of each."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.index import Index
@@ -12,8 +13,19 @@ from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import Statement
 from distal_legate.scheduling.relations import Relation, introduced, replaced
 
+
+class Body(ABC):
+    """A leaf that overwrites a statement's targets with something other than its terms."""
+
+    __name__: str
+
+    @abstractmethod
+    def record(self, tape: Any, arrays: Any, extents: Any, at_origin: frozenset[Index]) -> None:
+        """Put its work for one box on a tape."""
+
+
 #: The name of a contraction method, or the user's own `kernel(out, *operands)`.
-Method: TypeAlias = str | Callable[..., object]
+Method: TypeAlias = str | Callable[..., object] | Body
 
 
 class ScheduleError(ValueError):
@@ -67,7 +79,7 @@ class Nest:
     @cached_property
     def step_loops(self) -> tuple[Index, ...]:
         """The sequential loops around the leaf. All loops inside them run in one leaf call."""
-        if self.statement.others:  # its leaf overwrites them
+        if self.statement.others or isinstance(self.method, Body):  # it overwrites the targets
             return ()
         depth = max((self.loops.index(loop) + 1 for _, loop in self.communicated), default=0)
         if self.method is not None:

@@ -2,6 +2,8 @@
 
 from itertools import groupby
 
+import numpy as np
+
 from distal_legate.notation.index import Index, listed, printable
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.relations import Rotate, Split
@@ -62,6 +64,8 @@ def _body(nest: Nest) -> list[str]:
     lines = [
         f"{statement.name_of(t)} = {statement.text_of(t.terms)}" for t in statement.temporaries
     ]
+    if statement.operator is not np.add:
+        return [*lines, str(statement)]
     return [
         *lines,
         f"{statement.name_of(statement.target)} += {statement.text_of(statement.terms)}",

@@ -1,10 +1,12 @@
 """`substitute`: names the kernel that stands in for the innermost loops."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from distal_legate.notation.functions import converted
 from distal_legate.notation.index import listed
+from distal_legate.notation.statement import Call, Statement, parts_of
 from distal_legate.scheduling.checks import IllegalError, checked, existing
 from distal_legate.scheduling.nest import Method, Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
@@ -14,24 +16,19 @@ CUPYNUMERIC = "cupynumeric"
 METHODS = ("gett", "loops", *BLAS_METHODS, CUPYNUMERIC)
 
 
-@dataclass(frozen=True)
-class UfuncLeaf:
-    """It treats all elements alike, so it can work on a packed store as it is."""
-
-    function: np.ufunc
-
-    @property
-    def __name__(self) -> str:
-        return self.function.__name__
-
-    def __call__(self, out: np.ndarray, *inputs: np.ndarray) -> None:
-        with np.errstate(all="ignore"):
-            self.function(*inputs, out=out)
-
-
-def is_users_own(method: Method | None) -> bool:
-    """Nothing is known of such a kernel, so not that it keeps a symmetry."""
-    return callable(method) and not isinstance(method, UfuncLeaf)
+def beyond_array_libraries(statement: Statement) -> str | None:
+    """What the statement has that the leaves on CuPy and cuPyNumeric lack, if anything."""
+    if statement.operator is not np.add:
+        return f"a reduction by {statement.operator.__name__}"
+    factors = (factor for term, _, _ in statement.products() for factor in term.factors)
+    calls = (x for factor in factors for x in parts_of(factor.source) if isinstance(x, Call))
+    for function in (one.function for one in calls if one.function is not converted):
+        if (
+            not isinstance(function, np.ufunc)
+            or getattr(np, function.__name__, None) is not function
+        ):
+            return f"the function {function.__name__}"
+    return None
 
 
 def substitute(nest: Nest, loops: object, method: Method) -> Nest:
@@ -46,7 +43,7 @@ def substitute(nest: Nest, loops: object, method: Method) -> Nest:
     if callable(method):
         if len(statement.terms) != 1 or statement.terms[0].temporaries:
             raise IllegalError("a kernel of your own computes one product, with no temporaries.")
-        if statement.bundles and is_users_own(method):
+        if statement.bundles:
             raise IllegalError(
                 "the loops of a packed group are merged, and a kernel of your own needs each.",
                 "Schedule the statement with distribute.",
@@ -55,6 +52,8 @@ def substitute(nest: Nest, loops: object, method: Method) -> Nest:
         raise IllegalError(f"there is no leaf {method!r}.", f"Leaves: {listed(METHODS)}.")
     elif method in BLAS_METHODS and statement.dtype.kind not in "fc":
         raise IllegalError(f"BLAS has no {statement.dtype} product.", 'Use "gett" or "loops".')
+    elif method == CUPYNUMERIC and (lacking := beyond_array_libraries(statement)):
+        raise IllegalError(f"this leaf cannot compute {lacking}.", 'Use "gett" or "loops".')
     elif method != "loops":
         nest = precompute_pairs(nest)
     return checked(replace(nest, leaf=frozenset(chosen), method=method))

@@ -4,30 +4,52 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
+import numpy as np
+
+from distal_legate.notation.calls import substituted
 from distal_legate.notation.index import Index, distinct, listed
-from distal_legate.notation.statement import Factor, Statement, Temporary, Term
+from distal_legate.notation.statement import (
+    Call,
+    Factor,
+    Source,
+    Statement,
+    Temporary,
+    Term,
+    Use,
+    parts_of,
+)
 from distal_legate.scheduling.checks import IllegalError
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.paths import DEFAULT_SEARCH, Path, pairings
 
+#: A product, known by what it reads.
+Wanted: TypeAlias = Counter[Use]
 
-def precompute(nest: Nest, part: Sequence[Term], name: object = None) -> Nest:
-    """Compute `part` into a temporary, wherever it is a factor of the right side."""
+
+def precompute(nest: Nest, part: Sequence[Wanted], name: object = None) -> Nest | None:
+    """Compute a sum of products into a temporary, wherever it is a factor of the right side.
+
+    None if it is not one.
+    """
     statement = nest.statement
     if callable(nest.method):
         raise IllegalError("a kernel of your own computes one product, with no temporaries.")
+    if statement.operator is not np.add:
+        raise IllegalError("only a sum can be taken in parts.")
     if name is None:
         name = next(unused_names(statement))
     if not isinstance(name, str) or not name or name in _names(statement):
         raise IllegalError(
             f"{name!r} cannot name the temporary.", f"In use: {listed(_names(statement))}."
         )
-    terms = _factor_out(statement.terms, statement.target.indices, tuple(part), name)
-    if terms == statement.terms:
-        raise IllegalError(
-            f"{statement.text_of(tuple(part))} is not a factor of the right side, {statement}."
-        )
+    for wanted in ([sum(part, Wanted())], part):
+        terms = _factor_out(statement, statement.terms, statement.target.indices, wanted, name)
+        if terms != statement.terms:
+            break
+    else:
+        return None
     return replace(nest, statement=replace(statement, terms=terms))
 
 
@@ -37,11 +59,18 @@ def precompute_pairs(nest: Nest) -> Nest:
     names = unused_names(statement)
     terms = (
         pair_up(term, statement.target.indices, _best_path(statement, term), names)
-        if len(term.factors) > 2
+        if _is_chain(statement, term)
         else term
         for term in statement.terms
     )
     return replace(nest, statement=replace(statement, terms=tuple(terms)))
+
+
+def _is_chain(statement: Statement, term: Term) -> bool:
+    """Whether pairs of its factors can take less work than one loop over all."""
+    spaces = {frozenset(factor.source.indices) for factor in term.factors} - {frozenset()}
+    has_sum = not set(term.indices) <= set(statement.target.indices)
+    return len(term.factors) > 2 and has_sum and len(spaces) > 1
 
 
 def pair_up(
@@ -80,41 +109,48 @@ def _temporary(
 
 
 def _factor_out(
-    terms: tuple[Term, ...], kept: tuple[Index, ...], part: tuple[Term, ...], name: str
+    statement: Statement,
+    terms: tuple[Term, ...],
+    kept: tuple[Index, ...],
+    part: Sequence[Wanted],
+    name: str,
 ) -> tuple[Term, ...]:
     remaining, result = list(terms), []
-    while match := _find(remaining, part):
+    while match := _find(statement, remaining, part):
         rest, matched = match
         once = frozenset.intersection(*(term.once for term, _ in matched))
-        # A sum takes its terms' coefficients with it. One product leaves its own outside.
-        alone = len(matched) == 1
-        inner = tuple(
-            Term(1 if alone else term.coefficient, tuple(inside), term.once - once)
-            for term, inside in matched
-        )
-        temporary = Factor(_temporary(name, inner, rest, kept))
-        result.append(Term(matched[0][0].coefficient if alone else 1, (temporary, *rest), once))
+        inner: tuple[Term, ...]
+        if len(matched) == 1:  # one product leaves its coefficient outside
+            outer, inner = matched[0][0], (Term(1, tuple(matched[0][1])),)
+        else:
+            outer = Term(1, (), once)
+            inner = tuple(replace(t, factors=tuple(own), once=t.once - once) for t, own in matched)
+        result.append(replace(outer, factors=(Factor(_temporary(name, inner, rest, kept)), *rest)))
         for term, _ in matched:
             remaining.remove(term)
 
-    def within(factor: Factor) -> Factor:
-        if not isinstance(source := factor.source, Temporary):
-            return factor
-        inner = _factor_out(source.terms, source.indices, part, name)
-        return replace(factor, source=replace(source, terms=inner))
+    def within(source: Use | Temporary) -> Source:
+        if isinstance(source, Use):
+            return source
+        return replace(
+            source, terms=_factor_out(statement, source.terms, source.indices, part, name)
+        )
 
-    return (*result, *(replace(t, factors=tuple(map(within, t.factors))) for t in remaining))
+    for term in remaining:
+        factors = (replace(f, source=substituted(f.source, within)) for f in term.factors)
+        result.append(replace(term, factors=tuple(factors)))
+    return tuple(result)
 
 
 def _find(
-    terms: list[Term], part: tuple[Term, ...]
+    statement: Statement, terms: list[Term], part: Sequence[Wanted]
 ) -> tuple[list[Factor], list[tuple[Term, list[Factor]]]] | None:
-    """Some factors, and the terms that they times `part` expand to, with their share of `part`."""
-    for first in filter(None, (_take(term, part[0]) for term in terms)):
+    """Some factors, and the terms that are they times each product of `part`, with that product."""
+    for first in filter(None, (_take(statement, term, part[0]) for term in terms)):
         rest, left, matched = first[1], list(terms), []
         for wanted in part:
             for term in left:
-                if (taken := _take(term, wanted)) and Counter(taken[1]) == Counter(rest):
+                if (taken := _take(statement, term, wanted)) and Counter(taken[1]) == Counter(rest):
                     left.remove(term)
                     matched.append((term, taken[0]))
                     break
@@ -123,23 +159,31 @@ def _find(
     return None
 
 
-def _take(term: Term, wanted: Term) -> tuple[list[Factor], list[Factor]] | None:
+def _take(
+    statement: Statement, term: Term, wanted: Wanted
+) -> tuple[list[Factor], list[Factor]] | None:
     """The factors of `term` that make up `wanted`, and the others."""
-    inside, rest, missing = [], [], Counter(wanted.factors)
-    for factor in term.factors:
-        if (parts := Counter(_plain_factors(factor))) <= missing:
-            missing -= parts
-            inside.append(factor)
+    inside, missing = [], wanted.copy()
+    reads = [_reads(statement, factor.source) for factor in term.factors]
+    for at in sorted(range(len(reads)), key=lambda at: -reads[at].total()):
+        if reads[at] and reads[at] <= missing:
+            missing -= reads[at]
+            inside.append(at)
+    rest = [factor for at, factor in enumerate(term.factors) if at not in inside]
+    return None if missing or not inside else ([term.factors[at] for at in sorted(inside)], rest)
+
+
+def _reads(statement: Statement, source: Source) -> Wanted:
+    """The tensors under it, however deep, so that a chain can build on a temporary."""
+    found: dict[Source, Wanted] = {}
+    for part in parts_of(source):
+        if isinstance(part, Temporary):
+            inner = [_reads(statement, f.source) for term in part.terms for f in term.factors]
         else:
-            rest.append(factor)
-    return None if missing else (inside, rest)
-
-
-def _plain_factors(factor: Factor) -> list[Factor]:
-    """What a temporary that is one product was made of, so that a chain can build on it."""
-    if isinstance(factor.source, Temporary) and len(factor.source.terms) == 1:
-        return [part for inner in factor.source.terms[0].factors for part in _plain_factors(inner)]
-    return [factor]
+            inner = [found[x] for x in part.arguments] if isinstance(part, Call) else []
+        own = [part] if isinstance(part, Use) and not statement.operands[part.slot].is_local else []
+        found[part] = sum(inner, Wanted(own))
+    return found[source]
 
 
 def _names(statement: Statement) -> list[str]:

@@ -44,6 +44,12 @@ class Boxes:
     def columns(self) -> list[Ints]:
         return [*self.lo.T, *self.hi.T]
 
+    @property
+    def has_overlaps(self) -> bool:
+        used = self[self.volumes > 0]
+        later = ((used[at], used[at + 1 :]) for at in range(len(used) - 1))
+        return any(((a.lo < b.hi) & (b.lo < a.hi)).all(axis=1).any() for a, b in later)
+
     def shifted(self, by: Ints) -> "Boxes":
         return Boxes(self.lo + by, self.hi + by)
 

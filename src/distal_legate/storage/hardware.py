@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 
 from distal_legate.notation.machine import Kind
 from distal_legate.storage.boxes import Ints
@@ -19,6 +20,19 @@ class Hardware:
     has_cupy: bool = False
     #: The bytes of system memory that the runtime has, over all ranks.
     memory: int = sys.maxsize
+    #: Whether the caller runs the work on addresses, with helpers that are there already.
+    is_direct: bool = False
+
+    @property
+    def launch_seconds(self) -> float:
+        """What it takes to set the points of one launch going."""
+        return 1e-5 if self.is_direct else 3e-4
+
+    @cached_property
+    def direct(self) -> "Hardware":
+        """The CPUs of one rank, run directly. A rank among several has the calling thread alone."""
+        processors = self.processors if self.ranks == 1 else 1
+        return Hardware(1, processors, memory=self.memory // self.ranks, is_direct=True)
 
     def prefers_gpus(self, kind: Kind | None, *, needs_cupy: bool = True) -> bool:
         """Whether a machine of this kind stands for GPUs."""

@@ -186,6 +186,10 @@ def _filled(result: Tensor, fill: Callable[[NDArray[Any], Sequence[Any]], None])
         for slab, start in slabs(tile, lo, _SLAB):
             fill(slab, stored.coordinates(start, slab.shape) or [np.zeros(1, np.int64)])
 
-    stored = result.arrangement
-    result.contents.visit(Mode.WRITE, fill_tile)
+    stored, contents = result.arrangement, result.contents
+    if config.rank_count() > 1 and contents.stays_on_host and result.size:
+        with exchange.failing_together():
+            fill_tile(tile := np.atleast_1d(contents.writable()), (0,) * tile.ndim)
+    else:
+        contents.visit(Mode.WRITE, fill_tile)
     return result

@@ -15,8 +15,8 @@ from distal_legate.planning.launches import Mode
 from distal_legate.runtime import agreement, exchange
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.sparse import Vector
-from distal_legate.tensor.operators import assign
 from distal_legate.tensor.pairs import interface as pairs
+from distal_legate.tensor.statements import copy_into
 from distal_legate.tensor.stored import is_antisymmetric, stored_values
 
 Function: TypeAlias = Callable[[Array], Any]
@@ -78,7 +78,7 @@ def _without_lost_signs(tensor: Any, function: Function, at_zero: Any) -> Any:
         return tensor
     groups = [Symmetric(*group.axes) for group in tensor.symmetry if even or group.sign > 0]
     wider = type(tensor)(tensor.shape, tensor.dtype, tensor.distribution, None, groups)
-    assign(wider, tensor, unproven=())
+    copy_into(wider, tensor, unproven=())
     return wider
 
 

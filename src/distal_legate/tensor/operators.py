@@ -1,44 +1,20 @@
 """A tensor's arithmetic operators, and its part in NumPy's protocols."""
 
-import copy
 import operator
 from collections.abc import Callable
-from dataclasses import replace
-from functools import reduce
-from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from distal_legate.compiler.automatic.scheduler import automatic
-from distal_legate.compiler.schedule import Schedule
-from distal_legate.leaves.elementwise.slabs import slabs
-from distal_legate.notation.binding import bind
-from distal_legate.notation.dtypes import Array, DType, is_supported
-from distal_legate.notation.expression import Access
-from distal_legate.notation.index import Index
-from distal_legate.notation.inheritance import elementwise_symmetry
-from distal_legate.notation.symmetry import Symmetry
-from distal_legate.planning.launches import Mode
-from distal_legate.runtime import exchange, interop
-from distal_legate.scheduling.nest import Nest
-from distal_legate.scheduling.substitution import UfuncLeaf
+from distal_legate.tensor.base import CLASSES, Base
+from distal_legate.tensor.elementwise import elementwise
 from distal_legate.tensor.sparse_arrays import is_sparse_array
 
 #: The NumPy functions that run here when they are given a tensor. They may decline with
 #: `NotImplemented`. `einsum` and `library` fill this in.
 OVERRIDES: dict[object, Callable[..., Any]] = {}
 
-IN_INDEX_NOTATION: dict[np.ufunc, Callable[..., Any]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.negative: operator.neg,
-    np.positive: operator.pos,
-    np.conjugate: operator.methodcaller("conj"),
-}
 _CPU = (1, 0)  # in DLPack's numbering
-_SLAB = 1 << 16
 
 
 def _methods(
@@ -46,7 +22,14 @@ def _methods(
 ) -> tuple[Callable[[Any, Any], Any], ...]:
     """The operator, the one with the tensor on the right, and the one in place."""
 
-    def apply(left: Any, right: Any) -> Any:
+    def apply(left: Any, right: Any, out: Any = None) -> Any:
+        if _is_plain(left) and _is_plain(right):  # this saves NumPy's dispatch
+            if function is np.matmul:
+                return OVERRIDES[function](left, right, out=out)
+            if (result := elementwise(function, (left, right), out)) is not None:
+                return result
+        if out is not None:
+            return function(left, right, out=(out,))
         if _has_own_meaning(left, symbol) or _has_own_meaning(right, symbol):
             return _on_the_host(symbol, (left, right), {})
         return function(left, right)
@@ -54,8 +37,12 @@ def _methods(
     return (
         apply,
         lambda self, other: apply(other, self),
-        lambda self, other: function(self, other, out=(self,)),
+        lambda self, other: apply(self, other, self),
     )
+
+
+def _is_plain(x: Any) -> bool:
+    return x.signature.is_plain if isinstance(x, Base) else type(x) in (float, int, np.float64)
 
 
 def _has_own_meaning(x: object, symbol: object = None) -> bool:
@@ -67,7 +54,7 @@ def _has_own_meaning(x: object, symbol: object = None) -> bool:
     return isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap)
 
 
-class Operators:
+class Operators(Base):
     """With NumPy's broadcasting and types. Other NumPy functions work on a copy on the host."""
 
     __add__, __radd__, __iadd__ = _methods(np.add, operator.add)
@@ -85,14 +72,10 @@ class Operators:
     __rshift__, __rrshift__, __irshift__ = _methods(np.right_shift, operator.rshift)
     __lt__, __gt__, _ = _methods(np.less, operator.lt)
     __le__, __ge__, _ = _methods(np.less_equal, operator.le)
+    __eq__, _, _ = _methods(np.equal, operator.eq)
+    __ne__, _, _ = _methods(np.not_equal, operator.ne)
     del _
     __hash__ = object.__hash__
-
-    def __eq__(self: Any, other: Any) -> Any:
-        return np.asarray(self) == other
-
-    def __ne__(self: Any, other: Any) -> Any:
-        return np.asarray(self) != other
 
     def __abs__(self: Any) -> Any:
         return np.absolute(self)
@@ -109,16 +92,11 @@ class Operators:
     def conj(self: Any) -> Any:
         return np.conjugate(self)
 
-    @property
-    def T(self) -> Any:  # noqa: N802
-        """A new tensor with the axes reversed."""
-        return OVERRIDES[np.transpose](self)
-
     def __array_ufunc__(
         self, function: np.ufunc, method: str, *inputs: Any, **keywords: Any
     ) -> Any:
         if any(map(is_sparse_array, inputs)):
-            given = [self.of_sparse_array(x) if is_sparse_array(x) else x for x in inputs]  # type: ignore[attr-defined]
+            given = [CLASSES["sparse"].of(x) if is_sparse_array(x) else x for x in inputs]
             return getattr(function, method)(*given, **keywords)
         outs = keywords.pop("out", ())
         out = outs[0] if outs else None
@@ -127,7 +105,12 @@ class Operators:
         if method == "__call__" and not keywords and function.nout == 1:
             if function in OVERRIDES:
                 return OVERRIDES[function](*inputs, out=out)
-            if (result := elementwise(type(self), function, inputs, out)) is not None:
+            is_ours = isinstance(out, Base | None) and not any(map(_has_own_meaning, inputs))
+            if (
+                is_ours
+                and not function.signature
+                and (result := elementwise(function, inputs, out)) is not None
+            ):
                 return result
         copies = tuple(np.asarray(x) if isinstance(x, Operators) else x for x in outs)
         keywords |= {"out": copies} if outs else {}
@@ -162,114 +145,20 @@ class Operators:
         return _CPU
 
 
-def assign(out: Any, source: Any, unproven: Symmetry | None = None) -> None:
-    """`out[...] = source` for two tensors, with broadcasting. `unproven` is what to check."""
-    _schedule(out, [source], operator.pos, out.dtype, unproven).compile()()
+def _where(*inputs: Any) -> Any:
+    is_ours = len(inputs) == 3 and not any(
+        _has_own_meaning(x) or is_sparse_array(x) for x in inputs
+    )
+    is_dense = not any(isinstance(x, Base) and x.format for x in inputs)
+    result = elementwise(np.where, inputs) if is_ours and is_dense else None
+    return NotImplemented if result is None else result
 
 
-def broadcast_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
-    """NumPy's own refuses a shape whose dense size would overflow, as a sparse tensor's may."""
-    ndim = max(map(len, shapes))
-    extents = [{s[-n] for s in shapes if n <= len(s)} - {1} or {1} for n in range(ndim, 0, -1)]
-    if any(len(options) > 1 for options in extents):
-        raise ValueError(f"The shapes {shapes} cannot be broadcast together.")
-    return tuple(map(min, extents))
-
-
-def elementwise(tensor: Any, function: np.ufunc, inputs: tuple[Any, ...], out: Any) -> Any:
-    """The result as a tensor, or None if the function does not work in one type that those hold."""
-    is_ours = out is None or isinstance(out, tensor)
-    if function.signature or not is_ours or any(map(_has_own_meaning, inputs)):
-        return None
-    given: list[Any] = [
-        x if isinstance(x, Number) or interop.is_foreign(x) else np.asarray(x) for x in inputs
-    ]
-    # NumPy itself gives the type, and the errors, on arrays with no elements.
-    hollow: list[Any] = [x if isinstance(x, Number) else np.empty(0, x.dtype) for x in given]
-    dtype = function(*hollow).dtype
-    has_one_type = f"{dtype.char * function.nin}->{dtype.char}" in function.types
-    if not (is_supported(dtype) and has_one_type and np.can_cast(np.result_type(*hollow), dtype)):
-        return None
-    shape = broadcast_shape([getattr(x, "shape", ()) for x in (*given, out)])
-    symmetry = elementwise_symmetry(function, given, shape, dtype)
-    if function is np.divide and any(group.sign < 0 for group in symmetry):
-        keeps_zeros = _divides_zero(tensor, given[1], dtype)
-        symmetry = tuple(group for group in symmetry if group.sign > 0 or keeps_zeros)
-    if out is None:
-        alike = (x for x in given if isinstance(x, tensor) and x.shape == shape)
-        distribution = next((x.distribution for x in alike), None)
-        out = tensor(shape, dtype, distribution, None, symmetry)
-    elif out.shape != shape:
-        raise ValueError(f"The result has shape {shape}, and cannot be written to {out}.")
-    function(*hollow, out=np.empty(0, out.dtype))
-
-    given = [np.array(x, dtype) if isinstance(x, Number) else x for x in given]
-    tensors = [x if isinstance(x, tensor) else _copied(tensor, x) for x in given]
-    if function in IN_INDEX_NOTATION:
-        _schedule(out, tensors, IN_INDEX_NOTATION[function], dtype).compile()()
-        return out
-    if len(tensors) == 1 and tensors[0] is out:  # the leaf would take it for a scaling of `out`
-        tensors = [copy.copy(out)]
-    # A group that broadcasts would be summed with weights, as if the function were a product.
-    tensors = [
-        x.dense() if any(x.shape[g.axes[0]] == 1 for g in x.symmetry) else x for x in tensors
-    ]
-    unproven = tuple(group for group in out.symmetry if group not in symmetry)
-    schedule = _schedule(out, tensors, lambda *xs: reduce(operator.mul, xs), dtype, unproven)
-    schedule.substitute(schedule.nest.inner_loops, UfuncLeaf(function)).compile()()
-    return out
-
-
-def _divides_zero(tensor: Any, divisor: Any, dtype: DType) -> bool:
-    """Whether 0 / divisor is 0 throughout, as an antisymmetric diagonal needs. It may wait."""
-    found = []
-
-    def divide_zero(values: Array, lo: tuple[int, ...]) -> None:
-        with np.errstate(all="ignore"):
-            quotients = (np.divide(0, slab.astype(dtype)) for slab, _ in slabs(values, lo, _SLAB))
-            found.append(not any(quotient.any() for quotient in quotients))
-
-    if not interop.is_foreign(divisor):
-        divide_zero(np.ravel(divisor), (0,))
-        return all(found)
-    if any(group.sign < 0 for group in getattr(divisor, "symmetry", ())):
-        return False
-    held = divisor if isinstance(divisor, tensor) else _copied(tensor, divisor)
-    held.contents.visit(Mode.READ, divide_zero)
-    return all(exchange.all_gather(all(found)))
-
-
-def _schedule(
-    out: Any,
-    tensors: list[Any],
-    combine: Callable[..., Any],
-    dtype: DType,
-    unproven: Symmetry | None = None,
-) -> Schedule:
-    """`unproven` is for a leaf that will compute something other than `combine`."""
-    axes = [Index(f"i{axis}") for axis in range(out.ndim)]
-
-    def indexed(x: Any) -> Access:
-        """An axis that broadcasts gets an index of its own."""
-        lined_up = zip(
-            axes[out.ndim - x.ndim :], x.shape, out.shape[out.ndim - x.ndim :], strict=True
-        )
-        return Access(x, tuple(i if n == full else Index(f"{i}_1") for i, n, full in lined_up))
-
-    statement, bound = bind(out[tuple(axes)], combine(*map(indexed, tensors)), dtype)
-    statement = statement if unproven is None else replace(statement, unproven=unproven)
-    return automatic(Schedule(Nest.of(statement), bound))
-
-
-def _copied(tensor: Any, values: Any) -> Any:
-    source = interop.Foreign(values) if interop.is_foreign(values) else np.asarray(values)
-    result = tensor(source.shape, source.dtype)
-    result[...] = values
-    return result
+OVERRIDES[np.where] = _where
 
 
 def _without_values(x: Any) -> Any:
-    return np.broadcast_to(np.empty((), x.dtype), x.shape) if isinstance(x, Operators) else x  # type: ignore[attr-defined]
+    return np.broadcast_to(np.empty((), x.dtype), x.shape) if isinstance(x, Operators) else x
 
 
 def _on_the_host(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:

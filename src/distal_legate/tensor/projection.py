@@ -44,6 +44,8 @@ def _projected(values: Any, kind: type[Group], axes: tuple[Any, ...]) -> Tensor:
     result = Tensor(source.shape, dtype, source.distribution, symmetry=[*groups, *kept])
     indices = [Index(f"i{axis}") for axis in range(source.ndim)]
     orders = images(groups, source.ndim)
-    terms = (source[tuple(indices[axis] for axis in order)] * sign for order, sign in orders)
-    result[tuple(indices)] = reduce(operator.add, terms) / len(orders)
+    parts = (
+        (1 / len(orders) * source[tuple(indices[n] for n in order)], sign) for order, sign in orders
+    )
+    result[tuple(indices)] = reduce(operator.add, (x if sign > 0 else -x for x, sign in parts))
     return result

@@ -6,23 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from distal_legate.compiler.graph.recording import values_of
+from distal_legate.compiler.graph.signatures import signature_of
 from distal_legate.notation.distribution import Distribution, check_fits
 from distal_legate.notation.dtypes import storable
-from distal_legate.notation.expression import Expression
-from distal_legate.notation.formats import CSR, Format, economical, fitted
+from distal_legate.notation.formats import CSR, Format, economical
 from distal_legate.runtime import interop, legate_sparse, pool
-from distal_legate.runtime.sparse import SparseContents, Vector
-from distal_legate.storage.sparse.homes import forest_of, owned
+from distal_legate.runtime.sparse import Vector
+from distal_legate.storage.sparse.homes import owned
 from distal_legate.tensor import pickling, sparse_arrays
-from distal_legate.tensor.operators import (
-    IN_INDEX_NOTATION,
-    OVERRIDES,
-    assign,
-    broadcast_shape,
-    elementwise,
-)
+from distal_legate.tensor.base import CLASSES
+from distal_legate.tensor.elementwise import broadcast_shape, elementwise
+from distal_legate.tensor.operators import OVERRIDES
+from distal_legate.tensor.statements import copy_into
 from distal_legate.tensor.tensor import Tensor, check_description
 
+_IN_INDEX_NOTATION = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.conjugate)
 _MAX_EXTENT = 2**60
 #: `np.asarray` makes a dense form of up to this many elements, or this many for each stored one.
 _ALWAYS_DENSIFIED, _ELEMENTS_PER_VALUE = 1 << 22, 16
@@ -30,8 +29,6 @@ _ALWAYS_DENSIFIED, _ELEMENTS_PER_VALUE = 1 << 22, 16
 
 class SparseTensor(Tensor):
     """Made by `tensor`, `zeros`, `from_coordinates` and `read`, given a format."""
-
-    contents: Any
 
     def __init__(
         self,
@@ -44,12 +41,7 @@ class SparseTensor(Tensor):
         check_description(shape, distribution, name)
         if max(shape) > _MAX_EXTENT:
             raise ValueError(f"The shape {shape} has an extent above {_MAX_EXTENT}, the limit.")
-        levels = fitted(format, shape)
-        assert levels is not None
-        self.name, self._shape, self._distribution = name, shape, distribution
-        self._format, self._symmetry = format, ()
-        forest = forest_of(shape, levels, distribution)
-        self.contents = SparseContents(forest, storable(dtype))
+        self._begin(signature_of(shape, storable(dtype), distribution, format), name)
 
     @classmethod
     def of(cls, array: Any, *, may_borrow: bool = False) -> Tensor:
@@ -64,11 +56,15 @@ class SparseTensor(Tensor):
 
     @property
     def format(self) -> Format:
-        return self._format
+        return self.signature.format  # type: ignore[return-value]
 
     @property
     def nnz(self) -> int:
-        return int(self.contents.nnz)
+        return int(values_of(self.variable).nnz)
+
+    @property
+    def nbytes(self) -> int:
+        return int(values_of(self.variable).nbytes)
 
     def piece_sizes(self) -> NDArray[np.int64]:
         if self.distribution is None:
@@ -80,10 +76,11 @@ class SparseTensor(Tensor):
     def redistribute(self, distribution: Distribution) -> "Tensor":
         check_fits(distribution, self.name, self.shape)
         moved = SparseTensor(self.shape, self.dtype, self.format, distribution)
-        if moved.contents.forest != self.contents.forest or self.contents.values.is_placed:
-            moved.contents.take_entries(*self.contents.entries())
-            self.contents = moved.contents
-        self._distribution = distribution
+        contents = self.contents
+        if moved.contents.forest != contents.forest or contents.values.is_placed:
+            moved.contents.take_entries(*contents.entries())
+            contents = moved.contents
+        self._move_to(moved.signature, contents)
         return self
 
     def numpy(self) -> NDArray[Any]:
@@ -110,7 +107,7 @@ class SparseTensor(Tensor):
 
     def dense(self) -> Tensor:
         result = Tensor(self.shape, self.dtype, None, self.name)
-        assign(result, self)
+        copy_into(result, self)
         return result
 
     def csr_stores(self) -> tuple[Any, Any, Any]:
@@ -127,10 +124,10 @@ class SparseTensor(Tensor):
     def __legate_data_interface__(self) -> Any:
         raise TypeError(f"{self} is several stores. Use .csr_stores() or .cupynumeric().")
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if not self._is_whole(key) or isinstance(value, Expression):
-            super().__setitem__(key, value)
-        elif isinstance(value, SparseTensor) and value.shape == self.shape:
+    def _set(self, value: Any) -> None:
+        if self.variable.failure is not None:
+            self.operand(is_written=True, is_new=True)
+        if isinstance(value, SparseTensor) and value.shape == self.shape:
             self._check_takes(value.shape, value.dtype)
             self._copy_sparse(value)
         elif sparse_arrays.is_sparse_array(value):
@@ -138,13 +135,13 @@ class SparseTensor(Tensor):
             if tuple(value.shape) == self.shape:
                 sparse_arrays.load(self.contents, value)
             else:
-                assign(self, SparseTensor.of(value))
+                copy_into(self, SparseTensor.of(value))
         elif isinstance(value, Tensor):
             self._copy(value)
         elif interop.is_foreign(value):
             dense = Tensor(self.shape, self.dtype)
             dense[...] = value
-            assign(self, dense)
+            copy_into(self, dense)
         else:
             self._take_nonzeros(self._checked_array(value))
 
@@ -159,11 +156,11 @@ class SparseTensor(Tensor):
 
     def _copy_sparse(self, source: "SparseTensor") -> None:
         if source.contents.forest == self.contents.forest and source.contents.values.is_stored:
-            assign(self, source)
+            copy_into(self, source)
         else:
             self.contents.take_entries(*source.contents.entries())
 
-    def __copy__(self) -> "Tensor":
+    def copy(self) -> "Tensor":
         twin = SparseTensor(self.shape, self.dtype, self.format, self.distribution, self.name)
         twin[...] = self
         return twin
@@ -174,30 +171,18 @@ class SparseTensor(Tensor):
     def __setstate__(self, entries: Any) -> None:
         sparse_arrays.take_checked(self.contents, *entries)
 
-    def __eq__(self, other: Any) -> Any:
-        return np.equal(self, other)
-
-    def __ne__(self, other: Any) -> Any:
-        return np.not_equal(self, other)
-
-    __hash__ = object.__hash__
-
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         """Sums and products, and whatever maps zero to zero. Anything else would be dense."""
         (out,) = keywords.pop("out", (None,))[:1]
         given = [SparseTensor.of(x) if sparse_arrays.is_sparse_array(x) else x for x in inputs]
         if method == "__call__" and not keywords and function.nout == 1:
-            if (
-                function is np.divide
-                and np.ndim(given[1])
-                and not isinstance(given[1], SparseTensor)
-            ):
-                function, given = np.multiply, [given[0], _reciprocal(*given)]  # as in SciPy
             if function in OVERRIDES:
                 return OVERRIDES[function](*given, out=out)
-            if function in IN_INDEX_NOTATION and isinstance(out, Tensor | None):
+            # As in SciPy, a zero that is not stored stays one whatever it is divided by.
+            is_scaled = function is np.divide and not isinstance(given[1], SparseTensor)
+            if (is_scaled or function in _IN_INDEX_NOTATION) and isinstance(out, Tensor | None):
                 into = _result_of(function, given) if out is None else out
-                if elementwise(Tensor, function, tuple(given), into) is not None:
+                if elementwise(function, tuple(given), into) is not None:
                     return into
             if (result := _mapped(function, given)) is not None:
                 if out is not None:
@@ -209,7 +194,7 @@ class SparseTensor(Tensor):
         raise _unsupported(function)
 
 
-Tensor.of_sparse_array = SparseTensor.of
+CLASSES["sparse"] = SparseTensor
 # The name under which pickles of format 1 look for this module.
 sys.modules["distal_legate.sparse_tensor"] = sys.modules[__name__]
 
@@ -225,13 +210,6 @@ def _shaped(x: Any) -> Any:
     return x if hasattr(x, "dtype") else np.asarray(x)
 
 
-def _reciprocal(dividend: Any, divisor: Any) -> Any:
-    """In the type of the quotient."""
-    dtype = np.divide(*(np.empty(0, _shaped(x).dtype) for x in (dividend, divisor))).dtype
-    with np.errstate(divide="ignore"):
-        return np.divide(dtype.type(1), divisor)
-
-
 def _result_of(function: np.ufunc, inputs: list[Any]) -> Tensor:
     """As in SciPy, a sum with anything dense is dense."""
     shape = broadcast_shape([_shaped(x).shape for x in inputs])
@@ -239,7 +217,7 @@ def _result_of(function: np.ufunc, inputs: list[Any]) -> Tensor:
         *(x if np.isscalar(x) else np.empty(0, _shaped(x).dtype) for x in inputs)
     ).dtype
     sparse = [x for x in inputs if isinstance(x, SparseTensor)]
-    if not sparse or (len(sparse) < len(inputs) and function is not np.multiply):
+    if not sparse or (len(sparse) < len(inputs) and function not in (np.multiply, np.divide)):
         return Tensor(shape, dtype)
     alike = next((x for x in sparse if x.shape == shape), None)
     if alike is None:

@@ -2,29 +2,34 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from distal_legate.compiler.automatic.scheduler import automatic
+from distal_legate.compiler.graph import recording
+from distal_legate.compiler.graph.signatures import Signature, signature_of, view_signature
+from distal_legate.compiler.graph.variables import Variable
 from distal_legate.compiler.packed.rounding import tolerance
-from distal_legate.compiler.schedule import schedule
 from distal_legate.leaves.dense.conversion import unbroadcast
 from distal_legate.notation.distribution import Distribution, check_fits
 from distal_legate.notation.dtypes import DType, given_dtype, storable
-from distal_legate.notation.expression import Access, Expression
-from distal_legate.notation.formats import Format
-from distal_legate.notation.symmetry import Groups, Symmetry, checked_symmetry
+from distal_legate.notation.expression import Access, Expression, as_expression
+from distal_legate.notation.index import Index
+from distal_legate.notation.symmetry import Groups, checked_symmetry
 from distal_legate.runtime import interop
 from distal_legate.runtime.contents import Contents
 from distal_legate.storage.homes import home_of
-from distal_legate.storage.packed.arrangement import Arrangement, arrangement_of
-from distal_legate.tensor import mapping, pickling, reductions
+from distal_legate.storage.packed.arrangement import Arrangement
+from distal_legate.tensor import mapping, pickling, reductions, statements, views
 from distal_legate.tensor import packed as host
-from distal_legate.tensor.operators import Operators, assign
+from distal_legate.tensor.base import CLASSES, new_tensor, to_read
+from distal_legate.tensor.elementwise import copied
+from distal_legate.tensor.operators import OVERRIDES, Operators
 from distal_legate.tensor.pairs import interface as pairs
 from distal_legate.tensor.sparse_arrays import is_sparse_array
+
+Axes = int | tuple[int, ...] | None
 
 _MAX_DIMENSIONS = 64
 _MAX_ELEMENTS = 2**58
@@ -42,13 +47,17 @@ def check_description(shape: tuple[int, ...], distribution: object, name: object
 
 
 class Tensor(Operators):
-    """Made by `tensor`, `zeros`, `random`, `from_function` and `read`.
+    """An array whose work is compiled, and whose values may be spread over many processes.
 
-    `A[i, j] = ...` runs a statement with an automatic schedule, and `A[...] = x` sets the values.
+    `tensor`, `zeros`, `random`, `from_function` and `read` make one. It has NumPy's operators and
+    basic indexing, and `A[i, j] = ...` is a statement in index notation.
+
+    Example:
+        >>> A = dl.tensor([[1.0, 2.0], [3.0, 4.0]])
+        >>> (A[:, ::-1] @ A + 1).numpy()
+        array([[ 6.,  9.],
+               [14., 21.]])
     """
-
-    #: Makes a tensor of another library's sparse array. `sparse_tensor` fills this in.
-    of_sparse_array: ClassVar[Any]
 
     def __init__(
         self,
@@ -64,11 +73,31 @@ class Tensor(Operators):
                 f"A dense tensor has at most {_MAX_ELEMENTS} elements, and the shape {shape} is "
                 "beyond that."
             )
-        self.name, self._shape, self._distribution = name, shape, distribution
-        self._symmetry = checked_symmetry(symmetry, shape, storable(dtype))
-        #: How the dimensions map onto the axes of `contents`.
-        self.arrangement: Arrangement = arrangement_of(self)
-        self.contents = Contents(self.arrangement.shape, storable(dtype), self.arrangement.layout)
+        dtype = storable(dtype)
+        groups = checked_symmetry(symmetry, shape, dtype)
+        self._begin(signature_of(shape, dtype, distribution, None, groups), name)
+
+    def _begin(self, signature: Signature, name: str | None) -> None:
+        self.name, self.signature = name, signature
+        self.variable = Variable(signature, signature.new_contents())
+
+    @property
+    def contents(self) -> Any:
+        """Its values, up to date and free to be changed."""
+        return recording.contents_of(self.variable)
+
+    @property
+    def arrangement(self) -> Arrangement:
+        """How the dimensions map onto the axes of `contents`."""
+        return self.signature.arrangement
+
+    def copy(self) -> "Tensor":
+        """A tensor with its own values, stored as these are."""
+        own = self.signature
+        twin: Tensor = new_tensor(signature_of(own.shape, own.dtype) if own.view else own)
+        twin.name = self.name
+        statements.copy_into(twin, self)
+        return twin
 
     def dense(self) -> "Tensor":
         """This tensor, or if it is sparse, packed or cyclic, a copy that is none of those."""
@@ -78,77 +107,101 @@ class Tensor(Operators):
             self.distribution.texts, self.distribution.machine
         )
         result = Tensor(self.shape, self.dtype, home, self.name)
-        if not self.contents.is_untouched:
+        if not self._is_untouched:
             result[...] = self
         return result
 
     @staticmethod
     def around(contents: Contents) -> "Tensor":
         """A dense tensor whose values are these very contents."""
-        result = Tensor(contents.shape, contents.dtype)
-        result.contents = contents
+        result: Tensor = new_tensor(signature_of(contents.shape, contents.dtype), contents)
+        result.variable.is_pinned = True
         return result
 
     @property
-    def format(self) -> Format | None:
-        """None for a dense tensor."""
-        return None
+    def T(self) -> "Tensor":  # noqa: N802
+        """With the axes reversed: a view, unless it is sparse, packed or cyclic."""
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> "Tensor":
+        """With the axes in this order: a view, unless it is sparse, packed or cyclic."""
+        result: Tensor = OVERRIDES[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+        return result
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        """The same elements in C order, in another shape. It is a view wherever NumPy's is."""
+        result: Tensor = views.reshaped(self._plain(), shape[0] if len(shape) == 1 else shape)
+        return result
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self._shape
+    def real(self) -> "Tensor":
+        """The real part, as a view."""
+        return views.part_of(self._plain(), is_imaginary=False) if self.dtype.kind == "c" else self
 
     @property
-    def dtype(self) -> DType:
-        return self.contents.dtype
+    def imag(self) -> "Tensor":
+        """The imaginary part, as a view. That of real values is read-only zeros."""
+        if self.dtype.kind == "c":
+            return views.part_of(self._plain(), is_imaginary=True)  # type: ignore[no-any-return]
+        zero = Tensor((), self.dtype)
+        return views.viewed(zero, lambda x: np.broadcast_to(x, self.shape))  # type: ignore[no-any-return]
+
+    def _plain(self) -> "Tensor":
+        if not self.signature.is_plain:
+            raise TypeError(
+                f"{self} is sparse, packed or cyclic, and has no views. Use its .dense()."
+            )
+        return self
 
     @property
-    def distribution(self) -> Distribution | None:
-        return self._distribution
-
-    @property
-    def symmetry(self) -> Symmetry:
-        return self._symmetry
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def _is_untouched(self) -> bool:
+        contents = self.variable.contents
+        return contents is not None and contents.is_untouched
 
     @property
     def nnz(self) -> int:
         """The number of values stored, which for a dense tensor is all of them."""
-        return math.prod(self.contents.shape)
+        return math.prod(self.arrangement.shape)
 
     @property
     def nbytes(self) -> int:
-        return self.contents.nbytes
+        return self.signature.nbytes
 
     def piece_sizes(self) -> NDArray[np.int64]:
         """The values stored at each point, as an array of the machine's shape."""
         if (layout := self.arrangement.layout) is None:
             return np.array([self.nnz])
-        return home_of(layout, self.contents.shape).tiles.volumes.reshape(layout.grid)
+        return home_of(layout, self.arrangement.shape).tiles.volumes.reshape(layout.grid)
 
     def redistribute(self, distribution: Distribution) -> "Tensor":
         """Give this tensor a new home, and return it."""
         check_fits(distribution, self.name, self.shape)
         moved = Tensor(self.shape, self.dtype, distribution, self.name, self.symmetry)
         is_reordered = moved.arrangement.orders != self.arrangement.orders
-        if self.contents.is_placed or (is_reordered and not self.contents.is_untouched):
+        contents = self.contents
+        if contents.is_placed or (is_reordered and not contents.is_untouched):
             moved[...] = self
-            self.contents = moved.contents
-        self.contents.layout = moved.arrangement.layout
-        self._distribution, self.arrangement = distribution, moved.arrangement
+            contents = moved.contents
+        contents.layout = moved.arrangement.layout
+        self._move_to(moved.signature, contents)
         return self
+
+    def _move_to(self, signature: Signature, contents: Any) -> None:
+        variable = self.variable
+        self.signature = variable.signature = signature
+        variable.contents, variable.graph = contents, None
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the values, once they are computed. On several ranks, all must call it."""
-        values, stored = self.contents.download(), self.arrangement
-        return values if stored.is_plain else host.unpacked(values, stored, self.shape)
+        values, stored = recording.values_of(self.variable).download(), self.arrangement
+        return values if self.signature.is_plain else host.unpacked(values, stored, self.shape)  # type: ignore[no-any-return]
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        if self.size != 1:
+            raise TypeError(f"Only a tensor of one element is a number, and {self} is not one.")
+        values = to_read(self)
+        return (self.numpy() if values is None else values).item()
 
     def coordinates(self) -> tuple[list[NDArray[Any]], NDArray[Any]]:
         """The stored entries: an array of coordinates for each dimension, and the values."""
@@ -185,46 +238,78 @@ class Tensor(Operators):
         """A new tensor of `function(x)` for every element. It is called on vectors of them."""
         return mapping.mapped(self, function)
 
-    def sum(self, axis: int | tuple[int, ...] | None = None, dtype: DTypeLike | None = None) -> Any:
+    def sum(self, axis: Axes = None, dtype: DTypeLike | None = None) -> Any:
         """A NumPy number, or with `axis` a tensor."""
-        return reductions.total(self, axis, dtype)
+        return reductions.reduce(self, "sum", axis, dtype)
 
-    def min(self) -> Any:
-        return reductions.extreme(self, np.min)
+    def prod(self, axis: Axes = None, dtype: DTypeLike | None = None) -> Any:
+        """A NumPy number, or with `axis` a tensor."""
+        return reductions.reduce(self, "prod", axis, dtype)
 
-    def max(self) -> Any:
-        return reductions.extreme(self, np.max)
+    def min(self, axis: Axes = None) -> Any:
+        """A NumPy number, or with `axis` a tensor."""
+        return reductions.reduce(self, "min", axis)
+
+    def max(self, axis: Axes = None) -> Any:
+        """A NumPy number, or with `axis` a tensor."""
+        return reductions.reduce(self, "max", axis)
+
+    def any(self, axis: Axes = None) -> Any:
+        """A NumPy boolean, or with `axis` a tensor."""
+        return reductions.reduce(self, "any", axis)
+
+    def all(self, axis: Axes = None) -> Any:
+        """A NumPy boolean, or with `axis` a tensor."""
+        return reductions.reduce(self, "all", axis)
 
     def norm(self, ord: float = 2) -> Any:
         """The norm of order 1, 2 or `inf` of all elements, as one vector."""
         return reductions.norm(self, ord)
 
     def __getitem__(self, key: Any) -> Any:
-        return self if self._is_whole(key) else Access(self, key)
+        if self._is_statement(key):
+            return Access(self, key)
+        if _is_whole(key):
+            return self
+        view = views.indexed(self._plain(), parts := key if type(key) is tuple else (key,))
+        # As in NumPy, one element is a value of its own.
+        return view if view.ndim or Ellipsis in parts else view.copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if not self._is_whole(key):
-            automatic(schedule(self[key], value)).compile()()
+        if self._is_statement(key) and (key != () or not isinstance(value, Tensor)):
+            statements.assign(Access(self, key), as_expression(value))
         elif isinstance(value, Expression):
             raise TypeError(f"Give the left side indices, as in A[i, j] = {value}.")
-        elif interop.is_foreign(value):
+        elif _is_whole(key) or key == ():
+            self._set(value)
+        else:
+            views.indexed(self._plain(), key if type(key) is tuple else (key,))._set(value)
+
+    def _is_statement(self, key: Any) -> bool:
+        """Any key that is not NumPy's basic indexing is taken for one, which says what is wrong."""
+        if type(key) is not tuple:
+            return type(key) is Index or not views.is_basic((key,))
+        return (type(key[0]) is Index or not views.is_basic(key)) if key else not self.shape
+
+    def _set(self, value: Any) -> None:
+        if interop.is_foreign(value):
             self._copy(value)
         elif is_sparse_array(value):
-            self._copy(self.of_sparse_array(value))
+            self._copy(CLASSES["sparse"].of(value))
         else:
             self._upload(value)
 
-    @staticmethod
-    def _is_whole(key: object) -> bool:
-        return key is Ellipsis or (isinstance(key, slice) and key == slice(None))
-
     def _upload(self, value: Any) -> None:
-        values = np.broadcast_to(self._checked_array(value), self.shape)
-        if not self.arrangement.is_plain:
-            self.contents.check_same(values)  # so that all ranks refuse it, or none
+        array = self._checked_array(value)
+        if self.signature.is_plain and (self.signature.view or array.size < self.size):
+            statements.copy_into(self, copied(array))
+            return
+        values = np.broadcast_to(array, self.shape)
+        if not self.signature.is_plain:
+            self.signature.new_contents().check_same(values)  # so that all ranks refuse it, or none
             share = tolerance([np.asarray(value).dtype, self.dtype])
             values = host.packed(values, self.arrangement, self.symmetry, share)
-        self.contents.upload(values)
+        recording.upload(self.variable, values)
 
     def _checked_array(self, value: Any) -> NDArray[Any]:
         """In this tensor's type, and a shape that broadcasts to its own."""
@@ -233,20 +318,22 @@ class Tensor(Operators):
         return np.require(unbroadcast(array) if kind == array.dtype else value, self.dtype, "A")
 
     def _copy(self, value: Any) -> None:
-        if value is self:
-            return
         if isinstance(value, Tensor):
-            self._check_takes(value.shape, value.dtype)
-            assign(self, value)
+            if value.variable is not self.variable or value.signature is not self.signature:
+                self._check_takes(value.shape, value.dtype)
+                statements.copy_into(self, value)
             return
         source = interop.Foreign(value)
         self._check_takes(source.shape, source.dtype)
-        if self.arrangement.is_plain and self.contents.is_plain and source.shape == self.shape:
-            source.copy_into(self.contents)
+        is_plain = (
+            self.signature.is_plain and not self.signature.view and source.shape == self.shape
+        )
+        if is_plain and (contents := self.operand(is_written=True, is_new=True)).is_plain:
+            source.copy_into(contents)
         else:
             between = Tensor(source.shape, source.dtype)
             source.copy_into(between.contents)
-            assign(self, between)
+            statements.copy_into(self, between)
 
     def _check_takes(self, shape: tuple[int, ...], dtype: DType) -> None:
         if not np.can_cast(dtype, self.dtype, "same_kind"):
@@ -256,12 +343,10 @@ class Tensor(Operators):
             raise ValueError(f"{self} cannot take values of shape {shape}.")
 
     def __copy__(self) -> "Tensor":
-        twin = Tensor(self.shape, self.dtype, self.distribution, self.name, self.symmetry)
-        twin[...] = self
-        return twin
+        return self.copy()
 
     def __deepcopy__(self, memo: object) -> "Tensor":
-        return self.__copy__()
+        return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.reduced(self, self.contents.download())
@@ -275,7 +360,7 @@ class Tensor(Operators):
         return self.shape[0]
 
     def __format__(self, specification: str) -> str:
-        return format(self._item(), specification) if specification else repr(self)
+        return format(self.item(), specification) if specification else repr(self)
 
     def __iter__(self) -> Any:
         raise TypeError("A tensor is not iterable. Read its values with .numpy().")
@@ -286,25 +371,22 @@ class Tensor(Operators):
         return np.asarray(self.numpy(), dtype)
 
     def __float__(self) -> float:
-        return float(self._item())
+        return float(self.item())
 
     def __complex__(self) -> complex:
-        return complex(self._item())
+        return complex(self.item())
 
     def __int__(self) -> int:
-        return int(self._item())
+        return int(self.item())
 
     def __bool__(self) -> bool:
-        return bool(self._item())
-
-    def _item(self) -> Any:
-        if self.size != 1:
-            raise TypeError(f"Only a tensor of one element is a number, and {self} is not one.")
-        return self.numpy().item()
+        return bool(self.item())
 
     @property
     def __legate_data_interface__(self) -> Any:
-        return interop.logical_store(self.dense().contents, is_kept=True).__legate_data_interface__
+        dense = self.dense()
+        contents, dense.variable.is_pinned = dense.contents, True
+        return interop.logical_store(contents, is_kept=True).__legate_data_interface__
 
     def __repr__(self) -> str:
         parts = [f"shape={self.shape}", f"dtype={self.dtype}"]
@@ -313,3 +395,58 @@ class Tensor(Operators):
         parts += [f"symmetry={list(self.symmetry)}"] if self.symmetry else []
         parts += [f"name={self.name!r}"] if self.name else []
         return f"Tensor({', '.join(parts)})"
+
+
+class _View(Tensor):
+    """A tensor that shares its values with another."""
+
+    _signature: Signature
+
+    @property
+    def signature(self) -> Signature:
+        own, base = self._signature, self.variable.signature
+        if own.base is not base:  # the tensor has been redistributed
+            if not base.is_plain:
+                raise ValueError("This is a view of a tensor that has since been made cyclic.")
+            own = self._signature = view_signature(base, own.view) if own.view else base
+        return own
+
+    @signature.setter
+    def signature(self, signature: Signature) -> None:
+        self._signature = signature
+
+    @property
+    def contents(self) -> Any:
+        """Those of a copy, unless it shows the whole as it is."""
+        return self.copy().contents if self.signature.view else super().contents
+
+    def redistribute(self, distribution: Distribution) -> Tensor:
+        raise ValueError(f"{self} is a view, and lives where its tensor does. Use its .copy().")
+
+    def numpy(self) -> NDArray[Any]:
+        return self.copy().numpy() if self.signature.view else super().numpy()
+
+    def write_pairs(self, ranks: ArrayLike, values: ArrayLike, add: bool = False) -> None:
+        own = self.copy()
+        own.write_pairs(ranks, values, add)
+        self[...] = own
+
+    def read_pairs(self, ranks: ArrayLike) -> NDArray[Any]:
+        return self.copy().read_pairs(ranks)
+
+    def local_pairs(self) -> tuple[NDArray[np.int64], NDArray[Any]]:
+        return self.copy().local_pairs()
+
+    def map(self, function: Callable[..., Any]) -> Tensor:
+        return self.copy().map(function)
+
+    @property
+    def __legate_data_interface__(self) -> Any:
+        return self.copy().__legate_data_interface__
+
+
+def _is_whole(key: object) -> bool:
+    return key is Ellipsis or (type(key) is slice and key == slice(None))
+
+
+CLASSES.update(dense=Tensor, view=_View)

@@ -11,6 +11,7 @@ from distal_legate.compiler.schedule import Schedule
 from distal_legate.planning.cost import bytes_moved
 from distal_legate.planning.packed.frame import PackedFrame
 from distal_legate.planning.plan import lower
+from distal_legate.storage.hardware import Hardware
 
 #: What unpacking or packing a byte adds to reading it.
 _UNPACKING_SECONDS = 1e-10
@@ -20,8 +21,8 @@ _MOST_OPTIONS = 4
 class FrameJudge:
     """Of its scores, less is better."""
 
-    def __init__(self, frame: PackedFrame) -> None:
-        self.frame, self.estimator = frame, Estimator(frame.nest.statement)
+    def __init__(self, frame: PackedFrame, hardware: Hardware) -> None:
+        self.frame, self.estimator = frame, Estimator(frame.nest.statement, hardware)
 
     def shared(self, cuts: Cuts) -> tuple[int, float]:
         """For cores that share a memory."""

@@ -8,6 +8,7 @@ from distal_legate.compiler.automatic.grids import Grid
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.notation.index import Index
 from distal_legate.notation.machine import Machine
+from distal_legate.scheduling.nest import Body
 
 _MOST_CHUNKS = 1024
 
@@ -31,7 +32,7 @@ def chunked(schedule: Schedule) -> Iterator[Schedule]:
     nest = schedule.nest
     inner = schedule.loops[len(nest.distributed) :]
     statement = nest.statement
-    if statement.others or not nest.cuttable:
+    if statement.others or isinstance(nest.method, Body) or not nest.cuttable:
         return
     loop = max(nest.cuttable, key=nest.extents.__getitem__)
     uses = (statement.target, *Estimator(statement).reads)

@@ -10,6 +10,7 @@ from distal_legate.compiler.schedule import Schedule
 from distal_legate.notation.statement import Statement
 from distal_legate.planning.cost import bytes_moved
 from distal_legate.planning.plan import lower
+from distal_legate.storage.hardware import Hardware
 
 _MOST_FACTORINGS = 6
 #: Bounds the search of smaller grids, each of which costs about the square of the indices.
@@ -17,8 +18,8 @@ _IDLE_EFFORT = 2048
 
 
 class DenseJudge:
-    def __init__(self, statement: Statement) -> None:
-        self.estimator = Estimator(statement)
+    def __init__(self, statement: Statement, hardware: Hardware) -> None:
+        self.estimator = Estimator(statement, hardware)
 
     def shared(self, cuts: Cuts) -> float:
         """For cores that share a memory. Less is better."""

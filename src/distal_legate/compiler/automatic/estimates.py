@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from distal_legate.notation.index import Index, distinct
 from distal_legate.notation.statement import Statement, Use
 from distal_legate.planning.accesses import functions_of, reads_of, targets_of
+from distal_legate.storage.hardware import Hardware
 
 #: Into how many pieces each index is cut.
 Cuts = Mapping[Index, int]
@@ -18,19 +19,19 @@ IDLE_SHARE = 0.03
 # One core's rates. Only their proportions, and the time of a launch, decide anything.
 _FLOP_SECONDS = 1e-11
 _BYTE_SECONDS = 4e-11
-_LAUNCH_SECONDS = 3e-4
 #: A run of consecutive bytes takes as long as this many more.
 _RUN_BYTES = 1024
+_ANY = Hardware()
 
 
-def worthwhile_points(seconds: float, processors: int) -> int:
+def worthwhile_points(seconds: float, hardware: Hardware) -> int:
     """Tasks start one after another, so a small statement is faster on fewer cores."""
-    return max(1, min(processors, round(math.sqrt(2 * seconds / _LAUNCH_SECONDS))))
+    return max(1, min(hardware.processors, round(math.sqrt(2 * seconds / hardware.launch_seconds))))
 
 
 class Estimator:
-    def __init__(self, statement: Statement) -> None:
-        self.statement = statement
+    def __init__(self, statement: Statement, hardware: Hardware = _ANY) -> None:
+        self.statement, self._launch_seconds = statement, hardware.launch_seconds
         self.extents = {index: max(extent, 1) for index, extent in statement.sizes}
         products = list(statement.products())
         self._spaces = [distinct((*into.indices, *term.indices)) for term, into, _ in products]
@@ -69,7 +70,7 @@ class Estimator:
         for use in self.writes:
             if (partials := math.prod(n for i, n in cuts.items() if i not in use.indices)) > 1:
                 adding = 4 * partials * self.box_bytes(use, cuts) * _BYTE_SECONDS
-                seconds += _LAUNCH_SECONDS + adding
+                seconds += self._launch_seconds + adding
         return seconds
 
     def _block(self, indices: tuple[Index, ...], cuts: Cuts) -> int:

@@ -31,7 +31,7 @@ def factorings(
     """The best ways to share out the prime factors of `points` among the indices, best first."""
     if not indices:
         return [()]
-    grids = _extended([()], [(indices, prime) for prime in _primes(points)], score, beam)
+    grids = _extended([()], [(indices, prime) for prime in primes(points)], score, beam)
     order = {index: at for at, index in enumerate(indices)}
     return [tuple(sorted(cuts_of(grid).items(), key=lambda cut: order[cut[0]])) for grid in grids]
 
@@ -73,7 +73,7 @@ def _extended(
     return grids
 
 
-def _primes(number: int) -> list[int]:
+def primes(number: int) -> list[int]:
     """Largest first, since they are the hardest to place."""
     found: Counter[int] = Counter()
     for divisor in range(2, math.isqrt(number) + 1):

@@ -15,11 +15,11 @@ from distal_legate.compiler.schedule import Schedule
 from distal_legate.compiler.sparse.kernel import planned
 from distal_legate.compiler.unpacking import unpacked
 from distal_legate.notation.machine import Kind, Machine
-from distal_legate.planning.devices import Device, kind_of, machines_of
+from distal_legate.planning.devices import Device, kind_of, machines_of, may_use_gpus
 from distal_legate.planning.packed.frame import PackedFrame
 from distal_legate.planning.packed.frames import packed_frame
 from distal_legate.runtime import config
-from distal_legate.scheduling.nest import Nest
+from distal_legate.scheduling.nest import Body, Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
 from distal_legate.storage.hardware import Hardware
 from distal_legate.storage.packed.arrangement import is_arranged
@@ -33,7 +33,12 @@ def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
 
     By default that is the largest machine that an operand lives on, or else the hardware.
     """
-    hardware = config.hardware()
+    return scheduled_for(schedule, config.hardware(), machine)
+
+
+def scheduled_for(
+    schedule: Schedule, hardware: Hardware, machine: Machine | None = None
+) -> Schedule:
     if copies := unpacked(schedule.nest):
         chosen = _sparse(Schedule(copies.nest, schedule.tensors), machine, hardware)
         return Schedule(replace(chosen.nest, statement=schedule.nest.statement), schedule.tensors)
@@ -70,12 +75,13 @@ def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
     # Operands stand in for the tensors, so that the cache keeps none alive.
     if any(map(is_arranged, nest.statement.operands)):
         return _arranged(nest, machine, hardware)
-    start = Schedule(precompute_pairs(nest), nest.statement.operands)
-    judge = DenseJudge(start.nest.statement)
+    is_paired = not isinstance(nest.method, Body)
+    start = Schedule(precompute_pairs(nest) if is_paired else nest, nest.statement.operands)
+    judge = DenseJudge(start.nest.statement, hardware)
     if not nest.loops:
         return start.nest
     kind = kind_of(nest, machine)
-    if hardware.prefers_gpus(kind):
+    if hardware.prefers_gpus(kind) and may_use_gpus(nest):
         return _on_gpus(start, judge, machine, hardware)
     chosen = _on_cpus(start, judge, machine, hardware)
     return _of_kind(Schedule(chosen, start.tensors), kind).nest
@@ -87,7 +93,7 @@ def _arranged(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
     nest = nest if callable(nest.method) else precompute_pairs(nest)
     if isinstance(frame := packed_frame(nest), PackedFrame):
         start = Schedule(nest, operands).balance() if frame.chains else Schedule(nest, operands)
-        chosen = _on_cpus(start, FrameJudge(frame), machine, hardware)
+        chosen = _on_cpus(start, FrameJudge(frame, hardware), machine, hardware)
     else:
         chosen = replace(_scheduled(frame.nest, machine, hardware), statement=nest.statement)
     return _of_kind(Schedule(chosen, operands), machine.kind if machine else None).nest
@@ -99,7 +105,7 @@ def _on_cpus(
     nest = start.nest
     points = _points(nest, machine, hardware)
     if points is None:
-        points = worthwhile_points(judge.estimator.seconds_in_one_memory({}), hardware.processors)
+        points = worthwhile_points(judge.estimator.seconds_in_one_memory({}), hardware)
         grid = grids.factorings(nest.cuttable, points, judge.shared)[0]
         return distributed(start, grid).nest
 
@@ -120,11 +126,9 @@ def _on_gpus(
     sizes = [one.size for one in ([machine] if machine else machines_of(start.nest))]
     points = max(sizes, default=count)
     if not sizes and hardware.ranks == 1:
-        points = max(
-            worthwhile_points(judge.estimator.seconds_in_one_memory({}), count * _CORES_PER_GPU)
-            // _CORES_PER_GPU,
-            1,
-        )
+        cores = replace(hardware, processors=count * _CORES_PER_GPU)
+        seconds = judge.estimator.seconds_in_one_memory({})
+        points = max(worthwhile_points(seconds, cores) // _CORES_PER_GPU, 1)
     elif not machine:
         points = max(points, count)
     grid = judge.options(start, points)[0]

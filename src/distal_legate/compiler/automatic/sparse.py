@@ -60,7 +60,7 @@ def _sparse_reads(statement: Statement) -> list[Use]:
 
 def _chosen(schedule: Schedule, points: int | None, hardware: Hardware, on_gpus: bool) -> Nest:
     is_shared, nest = points is None, schedule.nest
-    points = points or worthwhile_points(_seconds(schedule), hardware.processors)
+    points = points or worthwhile_points(_seconds(schedule), hardware)
     patterns = summaries_for(nest.statement, schedule.tensors)
     # The leaves of GPUs take no temporaries.
     ordered = nest if on_gpus else with_chains_ordered(nest, patterns, hardware.memory)
@@ -97,7 +97,9 @@ def _options(schedule: Schedule, points: int, are_cores: bool) -> Iterator[Sched
     yield schedule.parallelize(row) if are_cores else distributed(schedule, ((row, points),))
     if not uses:
         return
-    yield _by_nonzeros(schedule, uses[0], points)
+    walked = (use for term, _, _ in statement.products() for use in statement.sparse_uses(term))
+    if uses[0] in (statement.target, *walked):  # and not one that lies under a function
+        yield _by_nonzeros(schedule, uses[0], points)
     where = statement.operands[uses[0].slot].distribution
     if where and where.machine.size == points and where.machine.ndim > 1:
         rules = zip(where.layout.rules, where.layout.grid, strict=True)

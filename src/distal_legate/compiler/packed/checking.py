@@ -21,7 +21,6 @@ from distal_legate.planning.packed.frames import with_bundles
 from distal_legate.runtime.contents import Contents
 from distal_legate.scheduling.machine_commands import divide_and_distribute
 from distal_legate.scheduling.nest import Method, Nest
-from distal_legate.scheduling.substitution import is_users_own
 from distal_legate.storage.packed.arrangement import arrangement_of
 
 #: Runs a nest on these tensors as it is, with no check.
@@ -99,7 +98,7 @@ def run_checked(nest: Nest, tensors: Sequence[Any], run: Runner) -> None:
 
 
 def _compared_groups(statement: Statement, method: Method | None) -> Symmetry:
-    return statement.operands[TARGET].symmetry if is_users_own(method) else statement.unproven
+    return statement.operands[TARGET].symmetry if callable(method) else statement.unproven
 
 
 @lru_cache(maxsize=64)

@@ -11,7 +11,6 @@ from distal_legate.compiler.kernel import check_agreed
 from distal_legate.compiler.sparse.patterns import sparse_slots, summaries_of
 from distal_legate.compiler.sparse.results import Planned
 from distal_legate.notation.statement import TARGET, Use
-from distal_legate.runtime import access, config
 from distal_legate.runtime.sparse import SparseContents
 from distal_legate.scheduling.nest import Nest
 from distal_legate.storage.hardware import Hardware
@@ -19,19 +18,18 @@ from distal_legate.storage.sparse.trees import Forest
 
 
 class SparseKernel:
-    def __init__(self, nest: Nest) -> None:
-        self._nest, self._slots = nest, sparse_slots(nest.statement)
+    def __init__(self, nest: Nest, hardware: Hardware) -> None:
+        self._nest, self._hardware, self._slots = nest, hardware, sparse_slots(nest.statement)
         self._last: tuple[object, Planned] | None = None
 
     def __call__(self, *contents: Any) -> None:
         """Launches and returns, though a result with a new pattern waits until that is counted."""
         if 0 in (target := contents[TARGET]).shape:
             return
-        access.legate()
         patterns = [weakref.ref(contents[slot].pattern) for slot in self._slots]
         if self._last is None or self._last[0] != patterns:
             check_agreed(self._nest)
-            self._last = patterns, planned(self._nest, contents, config.hardware())
+            self._last = patterns, planned(self._nest, contents, self._hardware)
         plan = self._last[1]
         computed = plan.walk.statement.operands[TARGET]
         if computed.format and computed.shape != target.shape:

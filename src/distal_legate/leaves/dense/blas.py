@@ -24,8 +24,9 @@ from distal_legate.leaves.dense.contraction import (
 from distal_legate.leaves.dense.fortran import PREFIX, routine_address
 from distal_legate.leaves.dense.loops import cheapest
 from distal_legate.leaves.dense.native_kernel import NativeKernel
-from distal_legate.leaves.dense.records import BlockLoop, GemmRecord, Tables, address
+from distal_legate.leaves.dense.records import BlockLoop, GemmRecord, Tables
 from distal_legate.leaves.llvm.jit import native
+from distal_legate.leaves.llvm.tape import Recorder
 
 _LARGEST_INT = 2**31 - 1
 _CALL_CYCLES = 600
@@ -152,7 +153,13 @@ def _build_log(contraction: Contraction, gemm: Gemm, swaps: bool) -> Kernel:
         GemmRecord(function, tables.add(around), len(around), calls, *gemm.arguments)
     )
     entry = native("dense.generators.gemm_calls", np.dtype(float), contraction.processor)
-    return one_thread()(NativeKernel(entry, record, tables, (C, S, V) if swaps else (C, V, S)))
+    kernel = NativeKernel(entry, record, tables, (C, S, V) if swaps else (C, V, S))
+
+    def run(tape: Recorder, scalars: Scalars, addresses: Sequence[int]) -> None:
+        tape.guard = one_thread
+        kernel(tape, scalars, addresses)
+
+    return run
 
 
 def _best_log(contraction: Contraction) -> Candidate:
@@ -163,13 +170,13 @@ def _build_ttgt(gemm: Candidate, copies: dict[int, tuple[Candidate, int]]) -> Ke
     multiply = gemm.build()
     kernels = {tensor: copy.build() for tensor, (copy, _) in copies.items()}
 
-    def run(scalars: Scalars, addresses: Sequence[int]) -> None:
-        matrices = {tensor: np.empty(size, np.uint8) for tensor, (_, size) in copies.items()}
-        at = [address(matrices[t]) if t in matrices else own for t, own in enumerate(addresses)]
-        for tensor in kernels.keys() - {C}:
-            kernels[tensor](scalars._replace(alpha=0, beta=0), (at[tensor], addresses[tensor]))
-        multiply(scalars._replace(beta=0) if C in kernels else scalars, at)
-        if C in kernels:
-            kernels[C](scalars._replace(alpha=0), (addresses[C], at[C]))
+    def run(tape: Recorder, scalars: Scalars, addresses: Sequence[int]) -> None:
+        with tape.frame():
+            at = [tape.scratch(copies[t][1]) if t in copies else x for t, x in enumerate(addresses)]
+            for t in kernels.keys() - {C}:
+                kernels[t](tape, scalars._replace(alpha=0, beta=0), (at[t], addresses[t]))
+            multiply(tape, scalars._replace(beta=0) if C in kernels else scalars, at)
+            if C in kernels:
+                kernels[C](tape, scalars._replace(alpha=0), (addresses[C], at[C]))
 
     return run

@@ -14,7 +14,7 @@ from distal_legate.leaves.dense.contraction import (
     Scalars,
     merged,
 )
-from distal_legate.leaves.dense.records import address
+from distal_legate.leaves.llvm.tape import Recorder
 
 #: The result must be this many times smaller than the factor, for its buffer not to matter.
 _SHRINKS = 8
@@ -43,10 +43,11 @@ def candidates(
     def build() -> Kernel:
         fill, drain = compute.build(), copy.build()
 
-        def run(scalars: Scalars, addresses: Sequence[int]) -> None:
-            buffer = np.empty(size, np.uint8)
-            fill(scalars._replace(beta=0), (address(buffer), *addresses[1:]))
-            drain(scalars._replace(alpha=0), (addresses[0], address(buffer)))
+        def run(tape: Recorder, scalars: Scalars, addresses: Sequence[int]) -> None:
+            with tape.frame():
+                buffer = tape.scratch(size)
+                fill(tape, scalars._replace(beta=0), (buffer, *addresses[1:]))
+                drain(tape, scalars._replace(alpha=0), (addresses[0], buffer))
 
         return run
 

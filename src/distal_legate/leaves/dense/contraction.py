@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from distal_legate.leaves.llvm.processor import Processor
+from distal_legate.leaves.llvm.tape import Recorder
 from distal_legate.notation.dtypes import DType
 
 
@@ -65,8 +66,8 @@ class Scalars(NamedTuple):
         return self._replace(beta=self.one)
 
 
-#: `result = alpha * product + beta * result`, on the addresses of the result and the factors.
-Kernel: TypeAlias = Callable[[Scalars, Sequence[int]], None]
+#: Records `result = alpha * product + beta * result`, on the result's and the factors' addresses.
+Kernel: TypeAlias = Callable[[Recorder, Scalars, Sequence[int]], None]
 
 
 class Candidate(NamedTuple):
@@ -111,13 +112,25 @@ class Part(NamedTuple):
         loops.insert(place, Loop(blocks, tuple(stride * size for stride in loop.strides)))
         return [self._replace(loops=tuple(loops)), *[remainder] * (rest > 0)]
 
+    def first_touches(self) -> "list[Part]":
+        """The trips that are first to touch their elements of the result, and then the others."""
+        summed = [at for at, loop in enumerate(self.loops) if loop.is_summed and loop.extent > 1]
+        if self.continues or not summed:
+            return [self]
+        loop, loops = self.loops[summed[-1]], list(self.loops)
+        loops[summed[-1]] = loop._replace(extent=1)
+        first = self._replace(loops=tuple(loops))
+        loops[summed[-1]] = loop._replace(extent=loop.extent - 1)
+        moved = tuple(o + s for o, s in zip(self.offsets, loop.strides, strict=True))
+        return [*first.first_touches(), Part(tuple(loops), moved, True)]
+
 
 def in_parts(parts: Sequence[Part], build: Callable[[tuple[Loop, ...]], Kernel]) -> Kernel:
     kernels = [build(part.loops) for part in parts]
 
-    def run(scalars: Scalars, addresses: Sequence[int]) -> None:
+    def run(tape: Recorder, scalars: Scalars, addresses: Sequence[int]) -> None:
         for part, kernel in zip(parts, kernels, strict=True):
             moved = [a + offset for a, offset in zip(addresses, part.offsets, strict=True)]
-            kernel(scalars.continued if part.continues else scalars, moved)
+            kernel(tape, scalars.continued if part.continues else scalars, moved)
 
     return kernels[0] if len(parts) == 1 else run

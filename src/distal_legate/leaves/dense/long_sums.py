@@ -7,8 +7,6 @@ the same method fills in one call, and which is then summed into the result.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from distal_legate.leaves.accuracy import LONGEST_CHAIN, PIECE, drifts
 from distal_legate.leaves.dense.contraction import (
     Candidate,
@@ -18,7 +16,7 @@ from distal_legate.leaves.dense.contraction import (
     Scalars,
     merged,
 )
-from distal_legate.leaves.dense.records import address
+from distal_legate.leaves.llvm.tape import Recorder
 
 _Best = Callable[[Contraction], Candidate]
 
@@ -42,14 +40,15 @@ def in_pieces(contraction: Contraction, chain: int, best: _Best) -> Kernel:
     shapes = {shape for _, shape in batches}
     kernels = {shape: _fill_and_drain(contraction, at, *shape, best) for shape in shapes}
 
-    def run(scalars: Scalars, addresses: Sequence[int]) -> None:
-        buffer = np.empty(most * size, np.uint8)
-        for start, shape in batches:
-            fill, drain = kernels[shape]
-            _, *factors = (a + start * stride for a, stride in zip(addresses, strides, strict=True))
-            fill(scalars._replace(beta=0), (address(buffer), *factors))
-            adding = scalars.continued if start else scalars
-            drain(adding._replace(alpha=0), (addresses[0], address(buffer)))
+    def run(tape: Recorder, scalars: Scalars, addresses: Sequence[int]) -> None:
+        with tape.frame():
+            buffer = tape.scratch(most * size)
+            for start, shape in batches:
+                fill, drain = kernels[shape]
+                _, *factors = (a + start * s for a, s in zip(addresses, strides, strict=True))
+                fill(tape, scalars._replace(beta=0), (buffer, *factors))
+                adding = scalars.continued if start else scalars
+                drain(tape, adding._replace(alpha=0), (addresses[0], buffer))
 
     return run
 

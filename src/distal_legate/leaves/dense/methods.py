@@ -13,6 +13,7 @@ from distal_legate.leaves.dense.contraction import Candidate, Contraction, Kerne
 from distal_legate.leaves.dense.records import address
 from distal_legate.leaves.llvm import disk
 from distal_legate.leaves.llvm.processor import LINE
+from distal_legate.leaves.llvm.tape import Recorder, relocated
 
 #: Below this, searching would take longer than the loops do.
 _WORTH_A_SEARCH = 100_000
@@ -54,11 +55,14 @@ def seconds_of(kernel: Kernel, contraction: Contraction, addresses: Sequence[int
     result = np.zeros(sum(map(abs, reach)) + contraction.dtype.itemsize + LINE, np.uint8)
     start = address(result) - sum(distance for distance in reach if distance < 0)
     start += (addresses[0] - start) % LINE
-    one = np.ones((), contraction.dtype)
-    times: list[float] = []
+    tape = Recorder()
+    kernel(
+        tape, Scalars(0, 0, tape.constant(1, contraction.dtype).address), (start, *addresses[1:])
+    )
+    recorded, times = tape.finish(), list[float]()
     while len(times) < 2 or (sum(times) < _TIMING_SECONDS and len(times) < 20):
         before = time.perf_counter()
-        kernel(Scalars(0, 0, address(one)), (start, *addresses[1:]))
+        recorded.play(())
         times.append(time.perf_counter() - before)
     return min(times)
 
@@ -78,13 +82,26 @@ def _kernel_for(contraction: Contraction, method: str | None, tune: int) -> Kern
         return tried[remembered.decode()].build()
     winner: list[Kernel] = []
 
-    def run(scalars: Scalars, addresses: Sequence[int]) -> None:
+    def compute(scalars: Scalars, addresses: Sequence[int]) -> None:
         with _lock:
             if not winner:
                 kernels = {name: candidate.build() for name, candidate in tried.items()}
                 name = min(kernels, key=lambda n: seconds_of(kernels[n], contraction, addresses))
                 disk.save(key, name.encode())
                 winner.append(kernels[name])
-        winner[0](scalars, addresses)
+        winner[0](tape := Recorder(), scalars, addresses)
+        tape.finish().play(())
+
+    def run(tape: Recorder, scalars: Scalars, addresses: Sequence[int]) -> None:
+        """The candidates can be timed only once there are real addresses."""
+        if winner:
+            winner[0](tape, scalars, addresses)
+            return
+        tape.step(
+            lambda given: compute(
+                Scalars(*(relocated(x, given) for x in scalars)),
+                [relocated(x, given) for x in addresses],
+            )
+        )
 
     return run

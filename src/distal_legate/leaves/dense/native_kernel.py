@@ -1,16 +1,16 @@
 """A generated function, together with the record that tells it what to do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distal_legate.leaves.dense.contraction import Scalars
-from distal_legate.leaves.dense.records import Call, Tables, words
-from distal_legate.leaves.llvm.workspace import workspace
+from distal_legate.leaves.dense.records import Call, Tables
+from distal_legate.leaves.llvm.tape import Entry, Recorder
 
 
 @dataclass(frozen=True, eq=False)
 class NativeKernel:
-    entry: Callable[[bytes], None]
+    entry: Entry
     record: int
     tables: Tables
     #: The operands in the order that the record has them.
@@ -19,6 +19,10 @@ class NativeKernel:
     #: Lanes past an edge are multiplied too, and stale ones could be slow denormals.
     cleared_bytes: int = 0
 
-    def __call__(self, scalars: Scalars, addresses: Sequence[int]) -> None:
-        space = self.workspace_bytes and workspace(self.workspace_bytes, self.cleared_bytes)
-        self.entry(words(*Call(self.record, space, *scalars), *(addresses[n] for n in self.order)))
+    def __call__(self, tape: Recorder, scalars: Scalars, addresses: Sequence[int]) -> None:
+        with tape.frame():
+            space = tape.scratch(self.workspace_bytes)
+        if self.cleared_bytes:
+            tape.clear(space, self.cleared_bytes)
+        operands = (addresses[n] for n in self.order)
+        tape.call(self.entry, (*Call(self.record, space, *scalars), *operands), self.tables)

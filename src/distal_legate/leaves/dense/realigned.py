@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 
 from distal_legate.leaves.dense import loops, model
 from distal_legate.leaves.dense.contraction import (
@@ -16,7 +15,7 @@ from distal_legate.leaves.dense.contraction import (
     in_parts,
     merged,
 )
-from distal_legate.leaves.llvm.workspace import workspace
+from distal_legate.leaves.llvm.tape import Recorder, Repeat, argument
 
 
 def candidates(
@@ -95,22 +94,24 @@ class _Plan:
 
     def build(self, nest: tuple[Loop, ...]) -> Kernel:
         """A block's loops come first in `nest`, and then those over blocks."""
-        block, outer = nest[: len(self.order)], nest[len(self.order) :][::-1]
+        block, outer = nest[: len(self.order)], nest[len(self.order) :]
         *copies, compute = (step.build() for step in self.steps(block))
         size = math.prod(loop.extent for loop in block) * self.contraction.dtype.itemsize
 
-        def run(scalars: Scalars, addresses: Sequence[int]) -> None:
-            space, plain = workspace(size * len(copies), 0), scalars._replace(alpha=0, beta=0)
-            for trips in product(*(range(loop.extent) for loop in outer)):
-                moved = [(trip, loop) for trip, loop in zip(trips, outer, strict=True) if trip]
-                at = [
-                    start + sum(trip * loop.strides[n] for trip, loop in moved)
-                    for n, start in enumerate(addresses)
-                ]
-                for slot, (n, copy) in enumerate(zip(self.copied, copies, strict=True)):
-                    source, at[n] = at[n], space + slot * size
-                    copy(plain, (at[n], source))
-                continues = any(loop.is_summed for _, loop in moved)
-                compute(scalars.continued if continues else scalars, at)
+        def record_block(scalars: Scalars) -> Recorder:
+            """Its arguments are the operands' addresses, and then the scalars'."""
+            tape, at = Recorder(), [argument(n) for n in range(self.contraction.factors + 1)]
+            own = Scalars(*(x and argument(len(at) + n) for n, x in enumerate(scalars)))
+            for n, copy in zip(self.copied, copies, strict=True):
+                source, at[n] = at[n], tape.scratch(size)
+                copy(tape, own._replace(alpha=0, beta=0), (at[n], source))
+            compute(tape, own, at)
+            return tape
+
+        def run(tape: Recorder, scalars: Scalars, addresses: Sequence[int]) -> None:
+            for part in Part(outer, tuple(addresses)).first_touches():
+                own = scalars.continued if part.continues else scalars
+                loops = [Repeat(loop.extent, (*loop.strides, 0, 0, 0)) for loop in part.loops]
+                tape.include(record_block(own).finish(), (*part.offsets, *own), loops)
 
         return run

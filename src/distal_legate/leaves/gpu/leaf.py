@@ -1,59 +1,89 @@
 """The leaf whose arrays belong to an `Algebra`, and whose temporaries fit in its room."""
 
+import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from distal_legate.leaves.dense.product import Labelled
+from distal_legate.leaves.elementwise import interpreted
 from distal_legate.leaves.gpu.algebra import Algebra
-from distal_legate.leaves.leaf import Leaf
-from distal_legate.notation.statement import Temporary, Term
+from distal_legate.leaves.terms import Terms
+from distal_legate.notation.calls import in_type
+from distal_legate.notation.dtypes import DType, element
+from distal_legate.notation.functions import converted
+from distal_legate.notation.statement import Call, Constant, Source, Term, Use, parts_of
 from distal_legate.planning.footprint import most_copies
+
+_WIDEST = 16
 
 
 @dataclass(frozen=True)
-class ArrayLeaf(Leaf):
+class ArrayLeaf(Terms):
     algebra: Algebra
     #: The room that the algebra has between calls.
     room: int
 
-    def run(self, beta: complex) -> None:
-        with self.algebra.frame():
-            super().run(beta)
-
-    def _add_in_slices(self, term: Term, out: Labelled, beta: complex) -> None:
-        with self.algebra.frame():
-            super()._add_in_slices(term, out, beta)
-
-    def _limit(self, *, is_cached: bool = False) -> int:
+    def _limit(self, *, is_cached: bool) -> int:
         """The leaf's own copies take half of the room at most. Its products have the rest."""
-        return max(self.room // (2 * most_copies(self.statement)), self.dtype.itemsize)
+        return max(self.room // (2 * most_copies(self.statement)), _WIDEST)
 
-    def _may_keep(self, temporary: Temporary) -> bool:
-        return self._pieces(temporary, self._limit()) == 1
+    def _frame(self) -> AbstractContextManager[None]:
+        return self.algebra.frame()
 
-    def _empty(self, shape: Sequence[int]) -> Any:
-        return self.algebra.empty(shape, self.dtype)
+    def _may_keep(self, source: Source) -> bool:
+        return self._pieces(source, self._limit(is_cached=False)) == 1
 
-    def _room_for(self, temporary: Temporary) -> Any:
-        return self._empty([self.extents[index] for index in temporary.indices])
+    def _empty(self, shape: Sequence[int], dtype: DType) -> Any:
+        return self.algebra.empty(shape, dtype)
 
     def _accumulate(self, out: Labelled, values: Labelled | None, beta: complex) -> None:
         self.algebra.accumulate(out, values, beta)
 
-    def _add(self, term: Term, out: Labelled, beta: complex) -> None:
-        factors = [Labelled(self._factor(f), f.source.indices) for f in term.factors]
-        self.algebra.multiply(out, factors, term.coefficient, beta)
+    def _needs(self, term: Term, out: Sequence[Any]) -> list[Source]:
+        return [x for x in map(self._in_working_type, term.factors) if not self._is_number(x)]
 
-    def _converted(self, values: Any, conjugate: bool) -> Any:
-        algebra, axes = self.algebra, tuple(range(len(values.shape)))
-        source, result = Labelled(values, axes), Labelled(self._empty(values.shape), axes)
-        with algebra.frame():
-            if self.statement.dtype not in (values.dtype, self.dtype):
-                rounded = Labelled(algebra.empty(values.shape, self.statement.dtype), axes)
-                algebra.copy(rounded, source)
-                source = rounded
-            algebra.copy(result, source)
-        if conjugate and self.dtype.kind == "c":
-            algebra.apply("conjugate", result, result)
-        return result.array
+    def _add(self, term: Term, out: Labelled, beta: complex) -> None:
+        sources = (*term.scales, *map(self._in_working_type, term.factors))
+        numbers = (self._number(x).item() for x in sources if self._is_number(x))
+        factors = [self._values(source) for source in self._needs(term, out.labels)]
+        self.algebra.multiply(out, factors, math.prod(numbers, start=term.coefficient), beta)
+
+    def _inputs(self, source: Call) -> list[Source]:
+        return [x for x in self._arguments(source) if not self._is_number(x)]
+
+    def _evaluate(self, source: Call, out: Labelled) -> None:
+        arguments = [
+            self._number(x)[()] if self._is_number(x) else self._values(x)
+            for x in self._arguments(source)
+        ]
+        if source.function is converted:
+            self.algebra.copy(out, arguments[0])
+        else:
+            self.algebra.apply(source.function.__name__, out, *arguments)
+
+    def _arguments(self, source: Call) -> list[Source]:
+        if source.function is converted:
+            return list(source.arguments)
+        pairs = zip(source.arguments, source.types, strict=True)
+        return [in_type(x, self._dtype_of(x), dtype) for x, dtype in pairs]
+
+    def _is_number(self, source: Source) -> bool:
+        """Numbers stay on the host."""
+        return not source.indices and all(
+            isinstance(part, Call | Constant)
+            or (isinstance(part, Use) and self.statement.operands[part.slot].is_local)
+            for part in parts_of(source)
+        )
+
+    def _number(self, source: Source) -> Any:
+        if isinstance(source, Constant):
+            return element(source.value, source.dtype)
+        if not isinstance(source, Call):
+            return self.arrays[source]
+        result = np.empty((), source.dtype)
+        interpreted.quietly(interpreted.apply, source, result, *map(self._number, source.arguments))
+        return result

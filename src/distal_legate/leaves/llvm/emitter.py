@@ -191,6 +191,12 @@ class Emitter:
     def call(self, callee: "Emitter", *arguments: Operand) -> None:
         self.builder.call(callee.function, [raw(argument) for argument in arguments])
 
+    def call_address(self, function: Int, *arguments: Operand) -> None:
+        """Call a function of words, given its address."""
+        kind = ir.FunctionType(ir.VoidType(), [WORD] * len(arguments))
+        callee = self.builder.inttoptr(function.value, ir.PointerType(kind))
+        self.builder.call(callee, [raw(argument) for argument in arguments])
+
     def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         function = self.module.globals.get(name) or ir.Function(self.module, kind, name)

@@ -5,9 +5,9 @@ from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 
-from distal_legate.leaves.dense.conversion import accumulate
 from distal_legate.leaves.dense.product import as_element
 from distal_legate.leaves.dense.records import TriangleRecord, address, words
+from distal_legate.leaves.elementwise.accumulation import accumulate
 from distal_legate.leaves.llvm.jit import native
 from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.packed.transfer import Box, Held

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from distal_legate.leaves.accuracy import wide_dtype
-from distal_legate.leaves.dense.conversion import accumulate
 from distal_legate.leaves.dense.records import address, words
+from distal_legate.leaves.elementwise.accumulation import accumulate
 from distal_legate.leaves.llvm.jit import native
 from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.sparse.blocks import Block, Blocks, Turn

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from distal_legate.leaves.accuracy import drifts, wide_dtype
-from distal_legate.leaves.dense.conversion import accumulate
 from distal_legate.leaves.dense.records import STREAM_ALIGNMENT, address, words
+from distal_legate.leaves.elementwise.accumulation import accumulate
 from distal_legate.leaves.leaf import Leaf
 from distal_legate.leaves.llvm.jit import native
 from distal_legate.leaves.llvm.processor import host

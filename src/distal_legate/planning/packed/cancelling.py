@@ -4,15 +4,16 @@ import itertools
 
 import numpy as np
 
+from distal_legate.notation.functions import converted
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import (
     TARGET,
+    Constant,
     Source,
     Statement,
     Temporary,
     Term,
     Use,
-    converted,
 )
 from distal_legate.notation.symmetry import Symmetry
 
@@ -50,6 +51,8 @@ def _vanishes(statement: Statement, source: Source, equal: set[Index]) -> bool:
         return any(g.sign < 0 and equal <= {source.axes[a] for a in g.axes} for g in groups)
     if isinstance(source, Temporary):
         return _all_vanish(statement, source.terms, equal)
+    if isinstance(source, Constant):
+        return False
     zeros = [_vanishes(statement, argument, equal) for argument in source.arguments]
     if source.function is np.multiply:
         return any(zeros)

@@ -6,11 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from distal_legate.notation.calls import substituted
 from distal_legate.notation.index import Index, distinct
 from distal_legate.notation.proofs import bundled
 from distal_legate.notation.statement import (
     TARGET,
     Call,
+    Constant,
     Factor,
     Operand,
     Source,
@@ -168,7 +170,9 @@ class _Framer:
         if isinstance(source, Use):
             return self.use(source)
         if isinstance(source, Call):
-            return replace(source, arguments=tuple(map(self._argument, source.arguments))), 1
+            return substituted(source, self._argument), 1
+        if isinstance(source, Constant):
+            return source, 1
         indices = distinct(map(self.statement.loop_of, source.indices))
         terms = tuple(self.term(part, source.indices) for part in source.terms)
         return replace(source, indices=indices, terms=terms), 1

@@ -202,7 +202,7 @@ class _Restater:
             dtype = self._operands[source.slot].dtype
         elif isinstance(source, Temporary):
             terms = [*source.terms]
-        elif self._has_sparse(source):
+        elif isinstance(source, Call) and self._has_sparse(source):
             whole = as_sum(self._now, source)
             terms = [*whole.terms] if whole else [Term(1, (Factor(self._of_dense(source, once)),))]
         shape = tuple(self._statement.extents[index] for index in source.indices)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from distal_legate.runtime import config, threads
+from distal_legate.runtime import config
 from distal_legate.runtime.workarounds import exit_handler, neighbours, openblas
 
 #: `PF_FORKNOEXEC` of Linux's sched.h.
@@ -24,7 +24,6 @@ holders: WeakSet[Any] = WeakSet()
 
 def _in_child() -> None:
     global is_orphaned  # noqa: PLW0603
-    threads.forget_requests()
     if is_orphaned or not config.runtime_exists():
         return
     is_orphaned = True

@@ -47,6 +47,11 @@ class Storage:
         weakref.finalize(self, _forget, size, pieces).atexit = False
 
 
+def may_exist() -> bool:
+    """Whether another library may have launched work."""
+    return "cupynumeric" in sys.modules or "legate_sparse" in sys.modules
+
+
 def all_arrays() -> list[Any]:
     """Found by a search of the whole heap, if cuPyNumeric has been imported."""
     kind = _array_class()

@@ -1,0 +1,180 @@
+"""Gathers operations that share indices into groups, which run a tile at a time.
+
+What passes between a group's members stays in the cache, and is stored only if something else
+reads it. That is how `exp(X @ Y.T) @ w` does without its matrix, and how one pass gives several
+results.
+"""
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from distal_legate.compiler.graph.operations import Operation, Program, fresh_names
+from distal_legate.compiler.graph.tiling import Model, Tiling
+from distal_legate.notation.index import Index
+from distal_legate.notation.statement import Use
+from distal_legate.storage.hardware import Hardware
+
+_MOST_MEMBERS = 16
+#: Less than this many bytes in common are no reason to run together.
+_LEAST_SHARED = 1 << 13
+#: A group must save this share of the time, since its schedule has less freedom.
+_LEAST_SAVING = 0.02
+
+
+@dataclass(eq=False)
+class Group:
+    #: By their places in the program.
+    members: dict[int, Operation]
+    #: The indices that all members have, under one name, and that none needs whole.
+    common: tuple[Index, ...]
+    #: The members' results that outlive it.
+    stored: set[int]
+    tiling: Tiling | None = None
+
+    @property
+    def operations(self) -> list[Operation]:
+        return [self.members[at] for at in sorted(self.members)]
+
+
+def grouped(program: Program, hardware: Hardware) -> list[Group]:
+    """All operations, alone or together, in an order in which they can run."""
+    grouping = _Grouping(program, hardware)
+    if not hardware.gpus:
+        for first, second, slot in grouping.links():
+            grouping.try_merging(first, second, slot)
+    return grouping.in_order()
+
+
+class _Grouping:
+    def __init__(self, program: Program, hardware: Hardware) -> None:
+        self._program, self._hardware, operations = program, hardware, program.operations
+        self._maker = {program.result(one): at for at, one in enumerate(operations)}
+        self._readers: dict[int, set[int]] = defaultdict(set)
+        for at, one in enumerate(operations):
+            for value in program.reads(one):
+                self._readers[value].add(at)
+        #: What must run before each operation. An update waits for the old value's readers.
+        self._needs = [
+            {self._maker[value] for value in program.reads(one) if value in self._maker}
+            | (self._readers[one.old] - {at} if one.updates and one.old is not None else set())
+            for at, one in enumerate(operations)
+        ]
+        self._group_of = [
+            Group(
+                {at: one},
+                tuple(i for i, n in one.extents.items() if n > 1 and i not in one.uncut),
+                {program.result(one)},
+            )
+            for at, one in enumerate(operations)
+        ]
+
+    def links(self) -> Iterator[tuple[int, int, int]]:
+        """Pairs of operations that touch one slot, from the most bytes down."""
+        touching: dict[int, list[int]] = defaultdict(list)
+        sizes = {}
+        for at, one in enumerate(self._program.operations):
+            for use in (one.target, *one.uses) if self._may_join(one) else ():
+                sizes[use.slot] = one.volume(use.axes) * self._program.dtype_of(use).itemsize
+                touching[use.slot].append(at)
+        for slot in sorted(touching, key=lambda slot: -sizes[slot]):
+            if sizes[slot] >= _LEAST_SHARED:
+                for first, second in itertools.pairwise(dict.fromkeys(touching[slot])):
+                    yield first, second, slot
+
+    def try_merging(self, first: int, second: int, slot: int) -> None:
+        a, b = self._group_of[first], self._group_of[second]
+        if a is b or len(a.members) + len(b.members) > _MOST_MEMBERS:
+            return
+        ours, theirs = (_use_of(group.members[at], slot) for group, at in ((a, first), (b, second)))
+        pairs = zip(ours.axes, theirs.axes, strict=True)
+        names = {
+            y: x for x, y in pairs if x in a.common and y in b.common and self._agree(a, x, b, y)
+        }
+        if not names or self._has_path_between(a, b):
+            return
+        members = dict(a.members)
+        for at, one in b.members.items():
+            others = (index for index in one.extents if index not in names)
+            members[at] = one.renamed(names | fresh_names(others, names.values()))
+        stored = {
+            value
+            for value in a.stored | b.stored
+            if value in self._program.live or not self._readers[value] <= members.keys()
+        }
+        both = Group(members, tuple(names.values()), stored)
+        apart = self._tiling(a).seconds + self._tiling(b).seconds
+        if self._tiling(both).seconds < (1 - _LEAST_SAVING) * apart:
+            for at in members:
+                self._group_of[at] = both
+
+    def in_order(self) -> list[Group]:
+        """As near to the program's own as can be."""
+        groups = {max(group.members): group for group in self._group_of}
+        waiting = {
+            at: {max(x.members) for x in self._before(group)} for at, group in groups.items()
+        }
+        ready, order = sorted(at for at, needs in waiting.items() if not needs), []
+        while ready:
+            order.append(groups[done := heapq.heappop(ready)])
+            for at, needs in waiting.items():
+                if needs == {done}:
+                    heapq.heappush(ready, at)
+                needs.discard(done)
+        return order
+
+    def _may_join(self, operation: Operation) -> bool:
+        program, target = self._program, operation.target
+        dtype = program.dtype_of(target)
+        return (
+            program.is_plain(operation)
+            and program.is_whole(target)
+            and not operation.updates
+            and 0 not in operation.extents.values()
+            and all(use.axes == use.indices for use in (target, *operation.uses))
+            and dtype != np.float16
+            and (dtype == operation.dtype or not operation.summed)
+        )
+
+    def _agree(self, a: Group, x: Index, b: Group, y: Index) -> bool:
+        """Whether each value that passes between the two has these indices on one axis."""
+        for (maker, own), (reader, other) in itertools.permutations([(a, x), (b, y)]):
+            made = {self._program.result(one): one.target for one in maker.members.values()}
+            for use in (use for one in reader.members.values() for use in one.uses):
+                target = made.get(self._program.value_of(use))
+                if target and not (
+                    use.slot == target.slot
+                    and (own, other) in zip(target.axes, use.axes, strict=True)
+                ):
+                    return False
+        return True
+
+    def _before(self, group: Group) -> set[Group]:
+        return {self._group_of[n] for at in group.members for n in self._needs[at]} - {group}
+
+    def _has_path_between(self, a: Group, b: Group) -> bool:
+        """Whether a third group must run after one of them and before the other."""
+        pending, seen = [*(self._before(a) | self._before(b)) - {a, b}], set()
+        while pending:
+            if (group := pending.pop()) in (a, b):
+                return True
+            if group not in seen:
+                seen.add(group)
+                pending += self._before(group)
+        return False
+
+    def _tiling(self, group: Group) -> Tiling:
+        if group.tiling is None:
+            model = Model(
+                self._program, group.operations, group.common, group.stored, self._hardware
+            )
+            group.tiling = model.best
+        return group.tiling
+
+
+def _use_of(operation: Operation, slot: int) -> Use:
+    return next(use for use in (operation.target, *operation.uses) if use.slot == slot)

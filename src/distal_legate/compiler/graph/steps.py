@@ -1,0 +1,174 @@
+"""Steps: the scheduled statements of a program, with the values that each reads and writes."""
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distal_legate.compiler.automatic.commands import distributed
+from distal_legate.compiler.automatic.scheduler import scheduled_for
+from distal_legate.compiler.compilation import kernel_of
+from distal_legate.compiler.graph.grouping import Group
+from distal_legate.compiler.graph.operations import Operation, Place, Program
+from distal_legate.compiler.graph.signatures import Signature
+from distal_legate.compiler.schedule import Schedule
+from distal_legate.compiler.sparse.patterns import sparse_slots
+from distal_legate.leaves.fused import Fused
+from distal_legate.notation.calls import all_uses
+from distal_legate.notation.statement import Factor, Operand, Statement, Term
+from distal_legate.runtime.failures import Failure
+from distal_legate.runtime.viewed import Viewed
+from distal_legate.scheduling.nest import Nest
+from distal_legate.storage.hardware import Hardware
+
+
+class Output(NamedTuple):
+    value: int
+    signature: Signature
+    #: The value whose memory it takes over, if any.
+    donor: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class _Bound:
+    """What the scheduler asks of a tensor."""
+
+    contents: Any
+    format: Any
+    name: str
+    shape: tuple[int, ...]
+
+    @property
+    def nnz(self) -> int:
+        return int(self.contents.nnz)
+
+
+@dataclass(eq=False)
+class Step:
+    #: Scheduled already, if it is a group's.
+    nest: Nest
+    #: For each slot.
+    places: list[Place]
+    #: What it is planned for. If that is direct, it runs at once on addresses.
+    hardware: Hardware
+    outputs: list[Output] = field(default_factory=list)
+    #: The values that it reads, and those that nothing needs after it.
+    reads: list[int] = field(default_factory=list)
+    frees: list[int] = field(default_factory=list)
+
+    def run(self, values: list[Any]) -> None:
+        for value, signature, donor in self.outputs:
+            old = None if donor is None else values[donor]
+            values[value] = signature.new_contents() if old is None or type(old) is Failure else old
+        contents = [
+            values[value] if part is None else Viewed(values[value], part)
+            for value, part in self.places
+        ]
+        self._kernel(*contents)
+
+    def schedule(self, contents: Sequence[Any] = ()) -> Schedule:
+        """That of a sparse statement follows its tensors' patterns."""
+        tensors: Sequence[Any] = self.nest.statement.operands
+        if self.nest.statement.is_sparse:
+            pairs = zip(contents, tensors, strict=True)
+            tensors = [_Bound(one, o.format, o.name, o.shape) for one, o in pairs]
+        if isinstance(self.nest.method, Fused):
+            return Schedule(self.nest, tensors)
+        return scheduled_for(Schedule(self.nest, tensors), self.hardware)
+
+    @cached_property
+    def _kernel(self) -> Any:
+        if not self.nest.statement.is_sparse:
+            return kernel_of(self.schedule().nest, self.hardware)
+        slots, last = sparse_slots(self.nest.statement), list[Any]([None, None])
+
+        def run(*contents: Any) -> None:
+            patterns = [weakref.ref(contents[slot].pattern) for slot in slots]
+            if patterns != last[0]:
+                last[:] = patterns, kernel_of(self.schedule(contents).nest, self.hardware)
+            last[1](*contents)
+
+        return run
+
+
+def step_of(program: Program, group: Group, hardware: Hardware, host_limit: int) -> Step:
+    """Tensors of up to `host_limit` bytes live on the host."""
+    operations = group.operations
+    written = [one.target.slot for one in operations if program.result(one) in group.stored]
+    made = [one.target.slot for one in operations]
+    read = dict.fromkeys(use.slot for one in operations for use in one.uses if use.slot not in made)
+    slots = [*written, *read]
+    everything = [*slots, *(slot for slot in made if slot not in written)]
+    values = [program.places[slot].value for slot in everything]
+    signatures = [program.signatures[value] for value in values]
+    is_small = [
+        value in program.numbers or lives_on_host(signature, host_limit)
+        for value, signature in zip(values, signatures, strict=True)
+    ]
+    if all(is_small):  # each rank does that for itself, and no GPU does
+        hardware = hardware.direct
+    operands = tuple(
+        _placed(operand, signatures[at], is_small[at] and everything[at] in read, hardware)
+        for at, operand in enumerate(program.operands(everything))
+    )
+    statements = [program.statement(one, everything, operands) for one in operations]
+    nest = (
+        _alone(statements[0], operations[0])
+        if len(operations) == 1
+        else _together(statements, group, len(slots))
+    )
+    return Step(nest, [program.places[slot] for slot in slots], hardware)
+
+
+def lives_on_host(signature: Signature, host_limit: int) -> bool:
+    is_free = signature.format is None and signature.distribution is None
+    return is_free and signature.nbytes <= host_limit
+
+
+def _placed(operand: Operand, signature: Signature, is_local: bool, hardware: Hardware) -> Operand:
+    if not signature.is_plain:
+        return operand
+    if hardware.is_direct:  # in one memory, it does not matter where a tile lives
+        return replace(operand, distribution=None)
+    return replace(operand, is_local=is_local)
+
+
+def _alone(statement: Statement, operation: Operation) -> Nest:
+    return replace(Nest.of(statement), method=operation.body)
+
+
+def _together(statements: list[Statement], group: Group, count: int) -> Nest:
+    """To the planner, a group is one product of all that it reads, with several targets."""
+    assert group.tiling is not None
+    members = tuple(zip(statements, (one.body for one in group.operations), strict=True))
+    leaf = Fused(members, tuple(group.tiling.tile.items()), count)
+    made = {statement.target.slot for statement in statements}
+    sizes, reads, targets = dict[Any, int](), dict[Any, None](), []
+    for statement in statements:
+        for use in (statement.target, *all_uses(statement.terms)):
+            outer = leaf.outer_use(statement, use)
+            if use.slot < count:
+                sizes |= zip(outer.axes, map(statement.extents.get, use.axes), strict=True)  # type: ignore[arg-type]
+            if use.slot not in made:
+                reads[outer] = None
+        if statement.target.slot < count:
+            targets.append((leaf.outer_use(statement, statement.target), statement.operator))
+    (target, operator), *others = targets
+    sizes |= {index: statements[0].extents[index] for index in group.common}
+    operands = statements[0].operands[:count]
+    whole = Statement(
+        operands,
+        target,
+        0,
+        (Term(1, tuple(map(Factor, reads))),),
+        tuple({index: sizes[index] for index in (*target.axes, *sizes)}.items()),
+        np.dtype(operands[0].dtype),
+        operator=operator,
+        others=tuple(others),
+        uncut=frozenset(sizes).difference(group.common),
+    )
+    start = Schedule(replace(Nest.of(whole), method=leaf), operands)
+    return distributed(start, tuple(group.tiling.cuts.items())).nest

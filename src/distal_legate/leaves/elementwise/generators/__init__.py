@@ -1,0 +1,1 @@
+"""Emits the LLVM code of the elementwise leaves."""

@@ -1,0 +1,180 @@
+"""Runs phases of tapes in one process: in the calling thread, and in Legate tasks that help it.
+
+A launch takes longer than a pass over a megabyte does. So the caller starts at once, and its
+helpers are tasks that stay for a moment in case more work follows. A loop launches them once.
+"""
+
+import contextlib
+import ctypes
+import itertools
+import struct
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from distal_legate.leaves.dense.records import Tables, address, words
+from distal_legate.leaves.llvm.board import Board, Call, Job, Seat, State
+from distal_legate.leaves.llvm.jit import native
+from distal_legate.leaves.llvm.processor import host
+from distal_legate.leaves.llvm.tape import Tape, address_of, player
+from distal_legate.leaves.llvm.workspace import MOST_KEPT, Workspace, workspace
+from distal_legate.runtime import access, config, failures, pinning, tasks, threads
+from distal_legate.runtime.workarounds import window
+
+#: In nanoseconds. A helper that has stayed long leaves, so that other libraries' tasks get a turn.
+_LINGERING, _TENURE = 1_000_000, 200_000_000
+_STATE, _SCRATCH, _IS_TAKEN = map(Seat._fields.index, ("state", "scratch", "is_taken"))
+_IS_DISMISSED = Board._fields.index("is_dismissed")
+
+
+class Phases:
+    """Tapes on the same addresses. Those of a phase may run at once, after all earlier ones."""
+
+    def __init__(
+        self, phases: Sequence[Sequence[Tape]], addresses: int, *, may_start: bool
+    ) -> None:
+        """Unless it `may_start` the runtime, it has helpers only if that is running."""
+        self._may_start = may_start
+        phases = [phase for phase in phases if phase]
+        self.items = [tape for phase in phases for tape in phase]
+        self.scratch_bytes = max((tape.scratch_bytes for tape in self.items), default=0)
+        self.guard = next((tape.guard for tape in self.items if tape.guard), None)
+        width = max(map(len, phases), default=1)
+        hardware, self._tables = config.hardware(), Tables()
+        self.seats = min(width, hardware.processors) if hardware.ranks == 1 else 1
+        self.pack = struct.Struct(f"{len(Call._fields) + addresses}q").pack
+        ends = list(itertools.accumulate(map(len, phases)))
+        tables = (ends, [tape.native_address for tape in self.items], [0] * len(self.items))
+        self.job = self._tables.add(Job(self.seats, len(phases), *map(self._tables.add, tables)))
+
+    def run(self, addresses: Sequence[int]) -> None:
+        """Blocks. The first exception of an item is raised once the others are done."""
+        with self.guard() if self.guard else _UNGUARDED:
+            has_helpers = self.seats > 1 and (self._may_start or config.runtime_exists())
+            if has_helpers and access.available() and not _team().is_busy:
+                _team().lead(self, addresses)
+                return
+            with workspace(self.scratch_bytes) as scratch:
+                for tape in self.items:
+                    _play(tape, (scratch, *addresses))
+
+
+_UNGUARDED = contextlib.nullcontext()
+
+
+def _play(tape: Tape, arguments: Sequence[int]) -> None:
+    if tape.native_address:
+        tape.play_in(arguments)
+        return
+    with threads.as_task():
+        tape.play_in(arguments)
+
+
+class _Team:
+    def __init__(self) -> None:
+        self._entry = native("llvm.board", np.dtype(np.uint8), host())
+        self._libc, count = ctypes.CDLL(None), config.hardware().processors
+        functions = (player(), self._libc.clock_gettime, self._libc.sched_yield, self._libc.usleep)
+        self._seats = np.zeros((count, len(Seat._fields)), np.int64)
+        times = (_LINGERING, _TENURE)
+        fields = Board(0, 0, 0, 0, 0, address(self._seats), *times, *map(address_of, functions))
+        self._board = np.array(fields, np.int64)
+        for number in range(count):
+            self._seats[number] = Seat(address(self._board), number, 0, State.IDLE, 0, 0, 0, 0)
+        self._leader, self._own = address(self._seats), self._seats[0].data
+        self._workspaces: list[Workspace] = []
+        self._scratch_bytes = -1
+        self._running: tuple[Phases, Sequence[int]] | None = None
+        self._errors: list[BaseException] = []
+
+    @property
+    def is_busy(self) -> bool:
+        return self._running is not None
+
+    def lead(self, phases: Phases, addresses: Sequence[int]) -> None:
+        if phases.scratch_bytes > self._scratch_bytes or phases.seats > len(self._workspaces):
+            self._make_room(phases)
+        call = phases.pack(self._leader, phases.job, len(addresses), *addresses)
+        self._running = phases, addresses
+        try:
+            self._entry(call)
+        finally:
+            # Even after Ctrl-C, since the helpers must not outlast the caller's arrays.
+            while self._own[_STATE] != State.IDLE:
+                self._go_on(call)
+            self._running = None
+        if self._scratch_bytes > MOST_KEPT:
+            self._workspaces, self._scratch_bytes = [], -1
+        if self._errors:
+            error, self._errors = self._errors[0], []
+            raise error
+
+    def dismiss(self) -> None:
+        """Other tasks need the helpers' processors."""
+        self._board[_IS_DISMISSED] = 1
+
+    def _go_on(self, call: bytes) -> None:
+        try:
+            try:
+                if self._own[_STATE] == State.SHORT_HANDED:
+                    self._launch_helpers()
+                else:
+                    self._run_item(0)
+            finally:
+                self._entry(call)
+        except BaseException as error:
+            self._errors.append(error)
+
+    def _make_room(self, phases: Phases) -> None:
+        size = self._scratch_bytes = max(phases.scratch_bytes, self._scratch_bytes)
+        count = max(phases.seats, len(self._workspaces))
+        self._workspaces = []
+        self._workspaces = [Workspace(size) for _ in range(count)]
+        self._scratch_bytes = self._workspaces[0].size
+        self._seats[:count, _SCRATCH] = [one.address for one in self._workspaces]
+
+    def _run_item(self, seat: int) -> None:
+        assert self._running is not None
+        (phases, addresses), own = self._running, self._seats[seat]
+        if not self._errors:
+            _play(phases.items[own[_STATE]], (int(own[_SCRATCH]), *addresses))
+
+    def _launch_helpers(self) -> None:
+        """A seat always has the same processor, so a second task for it waits for the first."""
+        assert self._running is not None
+        core, count = access.legate(), self._running[0].seats - 1
+        leaders_core = self._libc.sched_getcpu()
+        self._board[_IS_DISMISSED] = 0
+        self._seats[1 : count + 1, _IS_TAKEN] = 1
+
+        def help_out(context: Any) -> None:
+            seat = context.task_index[0] + 1 if count > 1 else 1
+            pinning.settle_beside(leaders_core, seat - 1, count)
+            self._help(seat)
+
+        with core.Scope(machine=_processors(count)):
+            tasks.Job(count, help_out, dismiss=self.dismiss).submit(tasks.create((count,)))
+        window.flush()
+
+    def _help(self, seat: int) -> None:
+        call = words(*Call(address(self._seats[seat]), 0, 0))
+        self._entry(call)
+        while self._seats[seat, _STATE] != State.IDLE:
+            try:
+                self._run_item(seat)
+            except BaseException as error:
+                self._errors.append(failures.detached(error))
+            self._entry(call)
+
+
+@cache
+def _team() -> _Team:
+    return _Team()
+
+
+@cache
+def _processors(count: int) -> Any:
+    core = access.legate()
+    return core.get_machine().only(core.TaskTarget.CPU)[1 : count + 1]

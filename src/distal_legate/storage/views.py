@@ -1,0 +1,107 @@
+"""Views: strided parts of a dense tensor, described as NumPy describes its own."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distal_legate.notation.dtypes import Array, DType
+from distal_legate.storage.boxes import Boxes, Ints
+
+
+class View(NamedTuple):
+    """The offset and the strides are in bytes, of a base that lies in C order."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    dtype: DType
+
+    @classmethod
+    def whole(cls, shape: tuple[int, ...], dtype: DType) -> "View":
+        return cls(shape, c_strides(shape, dtype.itemsize), 0, dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def of(self, base: Array) -> Array:
+        """This view of an array."""
+        memory = np.ascontiguousarray(base)
+        return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+
+    def taken(self, axes: Sequence[int]) -> "View":
+        """With these of its axes, in this order."""
+        shape, strides = (tuple(x[axis] for axis in axes) for x in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
+    def steps_in(self, base: "View") -> tuple[Ints, Ints] | None:
+        """The base's coordinates of its first element, and what each of its axes adds to those.
+
+        None if an axis runs on from one row of the base into the next, as after a reshape.
+        """
+        item, shape = base.dtype.itemsize, base.shape or (1,)
+
+        def coordinates(offset: int) -> Ints:
+            return np.array(np.unravel_index(offset // item, shape))
+
+        origin = coordinates(self.offset)
+        steps = np.zeros((len(self.shape), len(shape)), np.int64)
+        for axis, (extent, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
+            if extent > 1 and stride % item:
+                return None
+            steps[axis] = coordinates(self.offset + stride) - origin if extent > 1 else 0
+        reach = steps * (np.array(self.shape, np.int64)[:, None] - 1)
+        lo, hi = origin + reach.clip(max=0).sum(axis=0), origin + reach.clip(min=0).sum(axis=0)
+        return (origin, steps) if (lo >= 0).all() and (hi < shape).all() else None
+
+    def within(
+        self,
+        base: "View",
+        lo: Sequence[int],
+        hi: Sequence[int],
+        origin: Sequence[int],
+        strides: Sequence[int],
+    ) -> "View":
+        """A box of it, in a tile of the base that starts at `origin` and has these strides."""
+        shape = tuple(max(end - start, 0) for start, end in zip(lo, hi, strict=True))
+        if found := self.steps_in(base):
+            own = (found[1] @ strides).tolist() or [0]
+            first = int((found[0] - origin) @ strides) + self.offset % base.dtype.itemsize
+        else:
+            own, first = list(self.strides), self.offset - origin[0] * base.strides[0]
+        return View(shape, tuple(own), first + int(np.dot(lo, own)), self.dtype)
+
+    def boxes_in(self, base: "View", boxes: Boxes) -> Boxes:
+        """The base's box around each box of the view. Without steps, it has whole rows."""
+        shape, is_used = base.shape or (1,), (boxes.volumes > 0)[:, None]
+        ends = np.stack([boxes.lo, boxes.hi - 1])[:, :, : len(self.shape), None]
+        if found := self.steps_in(base):
+            moves = ends * found[1]
+            lo, last = (found[0] + end(moves, axis=0).sum(axis=1) for end in (np.min, np.max))
+            return Boxes(lo * is_used, (last + 1) * is_used)
+        moves, row = (
+            ends[..., 0] * self.strides,
+            base.strides[0] if base.shape else base.dtype.itemsize,
+        )
+        rows = Boxes.whole(shape, len(boxes))
+        rows.lo[:, 0] = (self.offset + moves.min(axis=0).sum(axis=1)) // row
+        rows.hi[:, 0] = (self.offset + moves.max(axis=0).sum(axis=1)) // row + 1
+        return Boxes(rows.lo * is_used, rows.hi * is_used)
+
+
+def diagonal_of(array: Array, columns: Sequence[int]) -> Array:
+    """The view in which the axes with one column are one axis, at that place."""
+    shape, strides = [0] * (max(columns) + 1), [0] * (max(columns) + 1)
+    for column, extent, stride in zip(columns, array.shape, array.strides, strict=True):
+        shape[column], strides[column] = extent, strides[column] + stride
+    return np.lib.stride_tricks.as_strided(array, shape, strides)
+
+
+def c_strides(shape: Sequence[int], item: int) -> tuple[int, ...]:
+    strides = []
+    for extent in reversed(shape):
+        strides.append(item)
+        item *= max(extent, 1)
+    return tuple(reversed(strides))

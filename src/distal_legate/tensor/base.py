@@ -1,0 +1,102 @@
+"""What every tensor is: a variable, the signature under which it sees that, and a name."""
+
+from typing import Any
+
+import numpy as np
+
+from distal_legate.compiler.graph.recording import contents_of, values_of
+from distal_legate.compiler.graph.signatures import Signature, signature_of
+from distal_legate.compiler.graph.variables import Variable
+from distal_legate.notation.distribution import Distribution
+from distal_legate.notation.dtypes import Array, DType
+from distal_legate.notation.formats import Format
+from distal_legate.notation.symmetry import Symmetry
+from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.viewed import Viewed
+
+#: The classes of "dense" and "sparse" tensors and of a "view". Their modules fill this in.
+CLASSES: dict[str, Any] = {}
+
+
+class Base:
+    variable: Variable
+    signature: Signature
+    name: str | None = None
+    #: False if several of its elements are one in memory, as after broadcasting.
+    is_writable = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.signature.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.signature.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.signature.shape)
+
+    @property
+    def size(self) -> int:
+        return self.signature.size
+
+    @property
+    def format(self) -> Format | None:
+        """None for a dense tensor."""
+        return self.signature.format
+
+    @property
+    def distribution(self) -> Distribution | None:
+        return self.signature.distribution
+
+    @property
+    def symmetry(self) -> Symmetry:
+        return self.signature.symmetry
+
+    def check_writable(self) -> None:
+        if not self.is_writable:
+            raise ValueError(f"{self} is a read-only view. Write to its .copy().")
+
+    def operand(self, *, is_written: bool = False, is_new: bool = False) -> Any:
+        """Its contents as a kernel takes them. Those that `is_new` are about to be overwritten."""
+        variable, view = self.variable, self.signature.view
+        if is_written:
+            contents = contents_of(variable, overwritten=is_new and view is None)
+        else:
+            contents = values_of(variable)
+        return contents if view is None else Viewed(contents, view)
+
+
+def new_tensor(signature: Signature, contents: Any = None) -> Any:
+    """Without contents, it is for an operation that is about to be recorded."""
+    result = object.__new__(CLASSES["sparse" if signature.format else "dense"])
+    result.variable, result.signature = Variable(signature, contents), signature
+    return result
+
+
+def holding(values: Any, signature: Signature | None = None) -> Any:
+    """A tensor of a NumPy result, which nothing else holds."""
+    array = np.asarray(values, order="C")
+    return new_tensor(signature or signature_of(array.shape, array.dtype), Contents.holding(array))
+
+
+def at_hand(tensor: Base) -> Array | None:
+    """A tiny dense tensor's values for NumPy to read, unless they are pending or in a store."""
+    contents, signature = tensor.variable.contents, tensor.signature
+    if contents is None:
+        return None
+    host: Array | None = contents.host
+    if host is None:
+        return np.zeros(signature.shape, signature.dtype) if contents.is_untouched else None
+    if signature.view is None:
+        return host
+    return signature.view.of(host) if host.flags.c_contiguous else None
+
+
+def to_read(tensor: Base) -> Array | None:
+    """Its values if they are at hand, for a number that the program will see."""
+    if not tensor.signature.is_plain or (values := at_hand(tensor)) is None:
+        return None
+    tensor.variable.contents.agree()
+    return values
