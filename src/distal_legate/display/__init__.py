@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from distal_legate.compiler.graph.explaining import PendingProgram
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.display.balance import balance_content
 from distal_legate.display.costs import compare, cost_content
@@ -82,6 +83,7 @@ _CONTENTS: dict[type, Callable[..., Content]] = {
     Tensor: _tensor,
     Schedule: _schedule,
     Cost: cost_content,
+    PendingProgram: lambda plan: cost_content(plan.cost())._replace(heading=repr(plan)),
     Explanation: lambda plan: cost_content(plan.cost())._replace(heading=repr(plan)),
 }
 

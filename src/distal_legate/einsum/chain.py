@@ -83,7 +83,7 @@ def _steps(
     """A plain tensor that is given twice may be two tensors the next time."""
     values = [statements.alias_of(x) if _are_plain(tensors, out) else x for x in tensors]
     steps = []
-    for product in products_of(problem, values, out, None, zeros):
+    for product in products_of(problem, values, out, zeros):
         places = [next(n for n, x in enumerate(values) if x is f) for f in product.right.operands]
         template = statements.template_for(*product[:3])
         steps.append((replace(template, statement=product.paired(template.statement)), places))

@@ -66,7 +66,12 @@ def schedules_of(
     machine: Machine | None,
     intermediate: Callable[..., Any],
 ) -> list[Schedule]:
-    products = products_of(problem, operands, result, machine, intermediate)
+    """A short chain is one statement, if that repeats little. Nothing else would fuse it."""
+
+    def is_better_whole(chain: Product) -> bool:
+        return _repetition(chain.schedule(machine).nest) <= _REPEATED_WORK
+
+    products = products_of(problem, operands, result, intermediate, is_better_whole)
     return [product.schedule(machine) for product in products]
 
 
@@ -74,8 +79,8 @@ def products_of(
     problem: Problem,
     operands: Sequence[Any],
     result: Any,
-    machine: Machine | None,
     intermediate: Callable[..., Any],
+    is_better_whole: Callable[[Product], bool] = lambda _: False,
 ) -> list[Product]:
     """In order. `intermediate(shape, dtype, name=)` makes the tensors that pass between them."""
     accesses = [access_of(problem, *pair) for pair in zip(operands, problem.inputs, strict=True)]
@@ -92,7 +97,7 @@ def products_of(
             return [product_of(problem, target, accesses)]
     elif len(operands) <= (_MOST_SLICED if must_slice else _MOST_FUSED):
         fused = product_of(problem, target, accesses)._replace(path=problem.path)
-        if must_slice or _repetition(fused.schedule(machine).nest) <= _REPEATED_WORK:
+        if must_slice or is_better_whole(fused):
             return [fused]
 
     labels, products = list(problem.inputs), []

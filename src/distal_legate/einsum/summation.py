@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.compiler.graph.explaining import PendingProgram
 from distal_legate.einsum import originals
 from distal_legate.einsum.binding import Form, bind, volume
 from distal_legate.einsum.casting import checked_dtype, read_keywords
@@ -35,6 +36,7 @@ from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
 from distal_legate.scheduling.paths import DEFAULT_SEARCH, Search
 from distal_legate.tensor.base import holding
+from distal_legate.tensor.tensor import Tensor
 from distal_legate.tensor.views import relabelled
 
 #: Up to this many multiplications, NumPy's single loop ends before a series of calls gets going.
@@ -114,8 +116,19 @@ def explain(
     optimize: Any = False,
     machine: Machine | None = None,
     **keywords: Any,
-) -> Explanation:
-    """How the compiler would run `einsum` with these arguments. Nothing is computed."""
+) -> Any:
+    """Say how the compiler would compute something. Nothing is computed.
+
+    Given one tensor, it returns the `PendingProgram` that the tensor is waiting for. Given the
+    arguments of `einsum`, it returns an `Explanation` of that call.
+
+    Example:
+        >>> X, w = dl.random((2000, 8)), dl.random(2000)
+        >>> len(dl.explain(np.exp(X @ X.T) @ w))
+        1
+    """
+    if len(arguments) == 1 and isinstance(arguments[0], Tensor):
+        return PendingProgram(arguments[0].variable, arguments[0].name)
     text, operands = split_arguments(arguments)
     _, operands = gather(operands, out, machine)
     operands = [x if is_taken_whole(x) else np.asarray(x) for x in operands]

@@ -36,6 +36,9 @@ class Fused(Body):
     def __name__(self) -> str:  # type: ignore[override]
         return "fused"
 
+    def __str__(self) -> str:
+        return "; ".join(str(statement) for statement, _ in self.members)
+
     def outer_use(self, statement: Statement, use: Use) -> Use:
         """How the whole reads a member's use. An axis that is not cut is named by its extent."""
         cut = dict(self.tile)

@@ -14,7 +14,7 @@ from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Statement, Use
 from distal_legate.planning.accesses import Target
 from distal_legate.planning.iterations import Ranges
-from distal_legate.scheduling.nest import Method
+from distal_legate.scheduling.nest import Body, Method
 from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.storage.boxes import Boxes, Ints, Mask, ordinals
 from distal_legate.storage.sparse.trees import ArrayName
@@ -165,7 +165,9 @@ class Launch:
         """A label, and whether the launch is there to "compute" or to "move"."""
         for work in self.work:
             if isinstance(work, Calls):
-                return self.label or str(work.statement), "compute"
+                return self.label or str(
+                    work.method if isinstance(work.method, Body) else work.statement
+                ), "compute"
             if isinstance(work, Visits | Routine):
                 return self.label or getattr(work.function, "__name__", "function"), "compute"
         copies = any(isinstance(work, Moves) and work.source for work in self.work)

@@ -4,6 +4,7 @@ Each point's work is recorded on a tape the first time. The launches become the 
 which the calling thread shares with tasks that stay for as long as there is work.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -23,8 +24,8 @@ from distal_legate.runtime.work import Action, Tile, Window, actions_for, leaf_c
 
 #: A point with more calls than this makes them from Python, since a tape would hold them all.
 _MOST_RECORDED = 512
-#: Work on this many bytes starts the runtime for its cores. Less uses them only if it is running.
-_WORTH_STARTING = 1 << 20
+#: This much work starts the runtime for its cores. Less uses them only if it is running.
+_MANY_BYTES, _MANY_ITERATIONS = 1 << 20, 1 << 24
 _MOST_LAYOUTS = 16
 
 
@@ -93,7 +94,9 @@ def _recorded(launches: Sequence[Launch], given: Sequence[Any], tune: int) -> Ph
         return [_timed(x, launch, point) for point, x in enumerate(found) if x]
 
     size = sum(x.array.nbytes for x in given if x)
-    return Phases(list(map(tapes, launches)), len(given), may_start=size >= _WORTH_STARTING)
+    calls = (work for launch in launches for work in launch.work if isinstance(work, LeafCalls))
+    is_long = any(math.prod(x.statement.extents.values()) >= _MANY_ITERATIONS for x in calls)
+    return Phases(list(map(tapes, launches)), len(given), may_start=is_long or size >= _MANY_BYTES)
 
 
 def _tape(

@@ -1,6 +1,7 @@
 """Makes stores, and keeps account of Legate's memory: running out of it aborts the process."""
 
 import gc
+from collections import deque
 from typing import Any
 
 from distal_legate.runtime import (
@@ -30,6 +31,8 @@ has_had_company = False
 _held = 0
 #: Large stores that were dropped, whose pages a new store of their shape can use again.
 _spare: list[Allocation] = []
+#: The kinds of the last few large stores that were made. A loop asks for those again.
+_recent: deque[tuple[object, ...]] = deque(maxlen=16)
 
 
 def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
@@ -41,6 +44,8 @@ def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
         allocation = Allocation(_logical(shape, kind), size)
     else:
         allocation = _reused(shape, kind) or _allocated(shape, kind, size)
+        if size >= _LARGE:
+            _recent.append((folded(shape), kind))
     _held += allocation.size
     return Store(allocation, shape)
 
@@ -129,11 +134,13 @@ def collect() -> None:
             neighbours.leaving.update(bytes=allocation.size, pieces=1)
 
 
-def release_spare() -> None:
+def release_spare(*, keeps_recurring: bool = False) -> None:
     collect()
-    while _spare:
-        neighbours.leaving.update(bytes=_spare[-1].size, pieces=1)
-        instances.give_back(_spare.pop())
+    for allocation in list(_spare):
+        if not (keeps_recurring and _recent.count(_kind_of(allocation)) > 1):
+            _spare.remove(allocation)
+            neighbours.leaving.update(bytes=allocation.size, pieces=1)
+            instances.give_back(allocation)
 
 
 def release_all() -> None:
@@ -174,16 +181,20 @@ def _logical(shape: tuple[int, ...], kind: Any) -> Any:
     return access.legate().get_legate_runtime().create_store(kind, folded(shape))
 
 
+def _kind_of(allocation: Allocation) -> tuple[object, ...]:
+    return tuple(allocation.logical.shape), allocation.logical.type
+
+
 def _reused(shape: tuple[int, ...], kind: Any) -> Allocation | None:
     for at, allocation in enumerate(_spare):
-        if tuple(allocation.logical.shape) == folded(shape) and allocation.logical.type == kind:
+        if _kind_of(allocation) == (folded(shape), kind):
             return _spare.pop(at)
     return None
 
 
 def _allocated(shape: tuple[int, ...], kind: Any, size: int) -> Allocation:
     if size >= _LARGE:
-        release_spare()
+        release_spare(keeps_recurring=True)
     if not _surely_fits(size):
         release_spare()
         # Legion may map a new store before it has seen an old one go.

@@ -56,6 +56,23 @@ class View(NamedTuple):
         lo, hi = origin + reach.clip(max=0).sum(axis=0), origin + reach.clip(min=0).sum(axis=0)
         return (origin, steps) if (lo >= 0).all() and (hi < shape).all() else None
 
+    def text(self, name: str, base: "View") -> str:
+        """As a user would index the base to get it, if that can be done."""
+        found = self.steps_in(base) if self.size and self.dtype == base.dtype else None
+        if (
+            not found
+            or ((found[1] != 0).sum(axis=0) > 1).any()
+            or ((found[1] != 0).sum(axis=1) != 1).any()
+        ):
+            return f"view({name})"
+        parts = []
+        for start, steps, extent in zip(found[0].tolist(), found[1].T, base.shape, strict=False):
+            step = int(steps.sum())
+            stop = start + step * self.shape[abs(steps).argmax()] if step else start
+            ends = (start or "", stop if 0 <= stop < extent else "", *([step] if step != 1 else []))
+            parts.append(":".join(map(str, ends)) if step else str(start))
+        return f"{name}[{', '.join(parts)}]"
+
     def within(
         self,
         base: "View",

@@ -40,7 +40,7 @@ def reduce(tensor: Any, name: str, axis: Any = None, dtype: DTypeLike | None = N
     if tensor.signature.is_plain or name not in ("sum", "min", "max"):
         if (values := _tiny(tensor)) is not None and kind != np.float16:
             return quietly(REDUCTIONS[name].operator.reduce, values, None, kind)
-        return _number(reduced(tensor, name, summed, kind), tensor, name)
+        return _number(reduced(tensor, name, summed, kind), tensor)
     return (
         _stored_total(tensor, kind) if name == "sum" else _stored_extreme(tensor, getattr(np, name))
     )
@@ -74,7 +74,7 @@ def norm(tensor: Any, order: float) -> Any:
 def _dense_norm(tensor: Any, order: float, dtype: DType) -> float:
     def value(right: Expression) -> float:
         statements.assign(Access(result := new_tensor(signature_of((), dtype)), ()), right, dtype)
-        return float(_number(result, tensor, order))
+        return float(_number(result, tensor))
 
     x = statements.whole(tensor)
     size = abs(x if tensor.dtype.kind in "fc" else x * 1.0)
@@ -112,9 +112,9 @@ def _tiny(tensor: Any) -> Array | None:
     return to_read(tensor) if is_tiny(FLOPS_PER_ELEMENT * tensor.size) else None
 
 
-def _number(result: Any, operand: Any, call: object) -> Any:
+def _number(result: Any, operand: Any) -> Any:
     """The operand is still an argument of this call, though it may be only a temporary."""
-    return values_of(result.variable, spared=(operand.variable, call)).download()[()]
+    return values_of(result.variable, operand.variable).download()[()]
 
 
 def _stored_total(tensor: Any, dtype: DType) -> Any:

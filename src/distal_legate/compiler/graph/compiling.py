@@ -82,7 +82,8 @@ def _reuse_memory(
             if donor is not None:
                 given.add(donor)
                 last[donor] = at
-            step.outputs.append(Output(value, signature, donor))
+            is_blank = operation.is_completed and not operation.updates and step.hardware.is_direct
+            step.outputs.append(Output(value, signature, donor, is_blank))
     for value, at in last.items():
         if value not in program.live:
             steps[at].frees.append(value)

@@ -2,7 +2,7 @@
 
 import hashlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from distal_legate.compiler.graph.signatures import Signature
@@ -24,6 +24,15 @@ class Row(NamedTuple):
     owner: "weakref.ref[Variable] | None"
 
 
+class Spared(NamedTuple):
+    """A value that was left pending when its graph ran."""
+
+    #: Equal for the values that the same line makes in a loop.
+    kind: Hashable
+    #: How many reads it has been spared.
+    reads: int
+
+
 class Graph:
     def __init__(self) -> None:
         self.rows: list[Any] = []
@@ -34,8 +43,8 @@ class Graph:
         #: Of all its values, as if each were stored.
         self.nbytes = 0
         self.has_pinned = False
-        #: For each operation that was put off once more, what to learn if it is needed.
-        self.spared: dict[int, object] = {}
+        #: The first rows may come from the last graph, for the values that it spared.
+        self.carried, self.spared = 0, dict[int, Spared]()
         self._floats: dict[tuple[int, DType], tuple[int, float]] = {}
 
     def admit(self, variable: Variable) -> int:
@@ -63,14 +72,6 @@ class Graph:
         self.rows.append((dtype, Contents.holding(element(given, dtype), is_agreed=True), None))
         return number
 
-    def holder(self, number: int) -> Variable | None:
-        """The variable whose present value this is, if one still has it."""
-        owner = self.rows[number][2]
-        variable: Variable | None = owner and owner()
-        return (
-            variable if variable and variable.graph is self and variable.number == number else None
-        )
-
     def holders(self) -> dict[int, Variable]:
         return {
             number: variable
@@ -88,33 +89,42 @@ class Graph:
         size = sum(x.nbytes for n, (x, _, _) in rows if type(x) is Signature and n not in held)
         return min(collectives.all_gather("recording an operation", size))
 
-    def ancestors(self, number: int, live: Sequence[int]) -> tuple[list[int], list[int]]:
-        """The operations that only this value needs, and the values that those start from."""
-        found, starts, pending = set(), set(), [number]
+    def ancestors(
+        self, numbers: Iterable[int], live: Collection[int]
+    ) -> tuple[list[int], list[int]]:
+        """The operations that lead from live values and inputs to these, and those starts."""
+        found, starts, pending = set(), set(), list(numbers)
         while pending:
             entry = self.rows[value := pending.pop()][0]
-            if type(entry) is not tuple or (value in live and value != number):
+            if type(entry) is not tuple or value in live:
                 starts.add(value)
             elif value not in found:
                 found.add(value)
                 pending += [entry[1], *entry[3:]] if entry[2] else entry[3:]
         return sorted(found), sorted(starts)
 
-    def agreed(self, live: Sequence[int]) -> tuple[int, ...]:
-        """The values that any rank still holds. Raises on all unless they recorded the same."""
+    def agreed(self, held: Collection[int], spared: Collection[int]) -> tuple[list[int], list[int]]:
+        """The values that any rank needs, and the others that any holds.
+
+        Raises on all ranks unless they recorded the same.
+        """
+        live = [value for value in held if value not in spared]
         if config.rank_count() == 1:
-            return tuple(live)
+            return live, list(spared)
         structure, numbers = hashlib.sha1(usedforsecurity=False), []
         for entry, contents, _ in self.rows:
             if type(entry) is tuple:
                 structure.update(entry[0].digest + repr(entry[1:]).encode())
             elif type(entry) is not Signature:
                 numbers.append(contents.host.tobytes())
-        everyone = collectives.all_gather("computing tensors", (structure.digest(), numbers, live))
+        everyone = collectives.all_gather(
+            "computing tensors", (structure.digest(), numbers, live, list(spared))
+        )
         for at, what in enumerate(("The program so far", "A number in the program")):
             if rank := next((n for n, x in enumerate(everyone) if x[at] != everyone[0][at]), 0):
                 raise ValueError(
                     f"{what} is not the same on rank {rank} as on rank 0, and every rank must make "
                     "the same calls with the same values. Seed random numbers."
                 )
-        return tuple(sorted({value for _, _, own in everyone for value in own}))
+        needed, others = ({value for own in everyone for value in own[at]} for at in (2, 3))
+        return sorted(needed), sorted(others - needed)

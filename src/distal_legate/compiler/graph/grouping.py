@@ -16,7 +16,7 @@ import numpy as np
 from distal_legate.compiler.graph.operations import Operation, Program, fresh_names
 from distal_legate.compiler.graph.tiling import Model, Tiling
 from distal_legate.notation.index import Index
-from distal_legate.notation.statement import Use
+from distal_legate.notation.statement import Term, Use
 from distal_legate.storage.hardware import Hardware
 
 _MOST_MEMBERS = 16
@@ -137,6 +137,7 @@ class _Grouping:
             and 0 not in operation.extents.values()
             and all(use.axes == use.indices for use in (target, *operation.uses))
             and dtype != np.float16
+            and not any(map(_has_intermediates, operation.terms))
             and (dtype == operation.dtype or not operation.summed)
         )
 
@@ -174,6 +175,13 @@ class _Grouping:
             )
             group.tiling = model.best
         return group.tiling
+
+
+def _has_intermediates(term: Term) -> bool:
+    """Each tile would compute those again. A product has some unless one factor has all indices."""
+    factors = [factor.source.indices for factor in term.factors if factor.source.indices]
+    is_chain = len(factors) > 2 and max(map(len, factors)) < len(term.indices)
+    return is_chain or bool(term.temporaries)
 
 
 def _use_of(operation: Operation, slot: int) -> Use:

@@ -58,6 +58,8 @@ class Operation:
     body: Body | None = None
     uncut: frozenset[Index] = frozenset()
     unproven: Symmetry = ()
+    #: Whether later updates write all that it leaves of a new value, which need not start as zeros.
+    is_completed: bool = False
 
     @cached_property
     def uses(self) -> list[Use]:
@@ -198,7 +200,9 @@ class Program:
                 name = self.names.get(value) or f"c{next(numbers)}"
                 found.append(Operand(name, (), whole.dtype, is_local=True))
             elif part:
-                found.append(Operand(self.names.get(value) or next(unused), part.shape, part.dtype))
+                name = self.names.get(value) or next(unused)
+                text = part.text(name, View.whole(whole.shape, whole.dtype))
+                found.append(Operand(text, part.shape, part.dtype))
             else:
                 storage = (whole.distribution, fitted(whole.format, whole.shape), whole.symmetry)
                 found.append(

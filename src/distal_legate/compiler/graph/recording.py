@@ -7,6 +7,7 @@ from typing import Any
 
 from distal_legate.compiler.graph.graph import Graph
 from distal_legate.compiler.graph.running import Run
+from distal_legate.compiler.graph.sparing import Reading, note_use
 from distal_legate.compiler.graph.templates import Template
 from distal_legate.compiler.graph.variables import Variable
 from distal_legate.notation.dtypes import Array
@@ -18,13 +19,10 @@ from distal_legate.runtime import config, execution, pool, startup, threads
 _MANY_OPERATIONS, _MOST_OPERATIONS = 64, 192
 #: An input of this size has the graph look at what it holds, and run if that much is dropped.
 _LARGE, _MOST_DROPPED = 1 << 20, 64 << 20
-_MOST_LEARNT = 1024
 
 _graph = Graph()
 #: What a signal's handler interrupted, which goes on before anything else does.
 _unfinished: Run | None = None
-#: Reductions whose operands turned out to be needed again.
-_worth_storing: set[object] = set()
 
 
 def record(template: Template, operands: Sequence[Any], target: Variable) -> None:
@@ -47,7 +45,14 @@ def record(template: Template, operands: Sequence[Any], target: Variable) -> Non
             x = operands[position]
             if dtype is not None:
                 entry.append(graph.number(x, dtype))
-            elif (variable := x.variable).graph is graph:
+            elif (variable := x.variable).kind:
+                note_use(variable)
+                entry.append(
+                    variable.number
+                    if variable.graph is graph
+                    else _admit_with_care(graph, variable)
+                )
+            elif variable.graph is graph:
                 entry.append(variable.number)
             elif graph is not _graph or variable.signature.nbytes >= _LARGE:
                 entry.append(_admit_with_care(graph, variable))
@@ -73,14 +78,12 @@ def is_recorded(variable: Variable) -> bool:
     return variable.graph is _graph or _unfinished is not None
 
 
-def values_of(variable: Variable, *, spared: tuple[Variable, object] | None = None) -> Any:
-    """Its contents, to read now.
-
-    `spared` is an operand that may be only a temporary of the caller's, and a key for the call. It
-    is left pending and not stored, unless earlier calls with that key went on to need it.
-    """
+def values_of(variable: Variable, argument: Variable | None = None) -> Any:
+    """Its contents, to read now, in a call that may have this argument."""
+    if variable.kind:
+        note_use(variable)
     if variable.contents is None:
-        flush(spared)
+        flush(Reading(variable, argument))
         if variable.contents is None:
             raise variable.lost()
     return variable.contents
@@ -107,7 +110,7 @@ def upload(variable: Variable, values: Array) -> None:
         variable.contents, variable.graph, variable.failure = contents, None, None
 
 
-def flush(spared: tuple[Variable, object] | None = None) -> None:
+def flush(reading: Reading | None = None) -> None:
     """Run all that has been recorded. An exception in a step is raised when its result is read."""
     global _graph, _unfinished
     if not (_graph.rows or _unfinished):
@@ -116,7 +119,7 @@ def flush(spared: tuple[Variable, object] | None = None) -> None:
     with threads.lock:
         _finish()
         if (graph := _graph).rows:
-            run, following = Run(graph, _spared_value(graph, spared)), Graph()
+            run, following = Run(graph, reading), Graph()
             _unfinished, _graph = run, following
             _finish()
 
@@ -141,28 +144,11 @@ def _finish() -> None:
         if run.is_finished:
             _unfinished = None
         else:
-            run.advance(_graph, _worth_storing)
+            run.advance(_graph)
 
 
 def pending_graph() -> Graph:
     return _graph
-
-
-def _spared_value(
-    graph: Graph, spared: tuple[Variable, object] | None
-) -> tuple[int, object] | None:
-    if spared is None or spared[0].graph is not graph:
-        return None
-    variable, call = spared
-    entry = graph.rows[variable.number][0]
-    if len(_worth_storing) > _MOST_LEARNT:
-        _worth_storing.clear()
-    is_new = type(entry) is tuple and entry[1] is None
-    return (
-        (variable.number, (call, entry[0]))
-        if is_new and (call, entry[0]) not in _worth_storing
-        else None
-    )
 
 
 def _prepared(template: Template) -> Graph:

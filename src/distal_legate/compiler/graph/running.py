@@ -1,13 +1,13 @@
 """Runs a graph's executable, and hands the results to their variables."""
 
 import weakref
-from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from distal_legate import options
+from distal_legate.compiler.graph import sparing
 from distal_legate.compiler.graph.compiling import Executable, executable_of
-from distal_legate.compiler.graph.graph import Graph
+from distal_legate.compiler.graph.graph import Graph, Spared
 from distal_legate.compiler.graph.signatures import Signature
 from distal_legate.runtime import access, config, failures
 from distal_legate.runtime.contents import host_limit, is_one_memory
@@ -19,17 +19,18 @@ from distal_legate.storage.hardware import Hardware
 class Run:
     """Between two steps it can stop for a signal's handler, and go on later."""
 
-    def __init__(self, graph: Graph, spared: tuple[int, object] | None) -> None:
-        """`spared` is a value to leave pending, and what to learn if it is needed after all."""
-        self._graph, self._spared = graph, spared
+    def __init__(self, graph: Graph, reading: sparing.Reading | None) -> None:
+        self._graph, self._reading = graph, reading
         self._executable: Executable | None = None
         self._values: list[Any] = []
         self._done = 0
         self._failure: Failure | None = None
+        #: The spared values, and the operations and the values that they are to come from.
+        self._spared: dict[int, Spared] = {}
         self._put_off: tuple[list[int], list[int]] = [], []
         self.is_finished = False
 
-    def advance(self, following: Graph, worth_storing: set[object]) -> None:
+    def advance(self, following: Graph) -> None:
         """Go on until the end, or until a signal has come, whose handler then runs."""
         graph = self._graph
         # On several ranks a wait must end at Ctrl-C, since another rank may never come.
@@ -38,7 +39,7 @@ class Run:
             token, error = options.chosen.set(graph.settings or options.settings()), None
             try:
                 if self._executable is None and self._done >= 0:
-                    self._compile(worth_storing)
+                    self._compile()
                 if self._done >= 0:
                     self._run_steps(interruptions)
             except BaseException as raised:
@@ -63,22 +64,21 @@ class Run:
     def _inputs(self) -> list[Any]:
         return [contents for _, contents, _ in self._graph.rows]
 
-    def _compile(self, worth_storing: set[object]) -> None:
+    def _compile(self) -> None:
         graph = self._graph
         holders = graph.holders()
-        live: Sequence[int] = graph.agreed(list(holders))
+        proposed = sparing.proposed(graph, holders, self._reading)
+        live, spared = graph.agreed(holders, proposed)
+        if spared:
+            self._spared = {number: proposed.get(number, Spared(None, 0)) for number in spared}
+            self._put_off = graph.ancestors(spared, live)
+            live = sorted({*live, *self._put_off[1]})
         entries = tuple([row[0] for row in graph.rows])
-        for value, lesson in graph.spared.items():
-            if value in live or any(type(x) is tuple and value in x[3:] for x in entries):
-                worth_storing.add(lesson)
-        if self._spared:
-            self._put_off = graph.ancestors(self._spared[0], live)
-            live = tuple(sorted({*live, *self._put_off[1]} - {self._spared[0]}))
         pinned: tuple[int, ...] = ()
         if graph.has_pinned:
             owners = (owner and owner() for _, _, owner in graph.rows)
             pinned = tuple(number for number, one in enumerate(owners) if one and one.is_pinned)
-        executable = executable_of(entries, live, pinned, *setting_for(graph))
+        executable = executable_of(entries, tuple(live), pinned, *setting_for(graph))
         self._values = self._inputs() + [None] * executable.added
         graph.rows = [(entry, None, owner) for entry, _, owner in graph.rows]
         for value in executable.unused:
@@ -112,45 +112,44 @@ class Run:
         graph, values = self._graph, self._values
         same = self._executable.same if self._executable else {}
         holders = graph.holders()
-        root = self._spared[0] if self._spared and self._put_off[0] else None
         for number, variable in holders.items():
             contents = values[same.get(number, number)]
-            if type(contents) is Failure:
+            if number in self._spared:
+                variable.failure = self._failure
+            elif type(contents) is Failure:
                 variable.failure = contents
-            elif number != root:
+            else:
                 variable.contents = contents
             variable.graph = None
-        if root in holders and self._spared:
-            if self._failure is None:
-                self._record_again(
-                    following, holders, [values[same.get(n, n)] for n in self._put_off[1]]
-                )
-            else:
-                holders[root].failure = self._failure
+        if self._spared and self._failure is None:
+            self._record_again(
+                following, holders, [values[same.get(n, n)] for n in self._put_off[1]]
+            )
         graph.rows, self._values, self.is_finished = [], [], True
 
     def _record_again(self, following: Graph, holders: dict[int, Any], starts: list[Any]) -> None:
-        """The spared value's operations go into the next graph, where they are mostly dropped."""
-        assert self._spared is not None
+        """The spared values' operations go into the next graph."""
         rows, (operations, inputs) = self._graph.rows, self._put_off
         new: dict[int | None, int | None] = {None: None}
         for number, contents in zip(inputs, starts, strict=True):
             entry = rows[number][0]
             row = (entry[0].result if type(entry) is tuple else entry, contents, None)
+            new[number] = len(following.rows)
             if (variable := holders.get(number)) is not None:
-                new[number] = following.admit(variable)
+                following.admit(variable)
             else:
-                new[number] = len(following.rows)
                 following.rows.append(row)
                 following.nbytes += row[0].nbytes if type(row[0]) is Signature else 0
         for number in operations:
             template, old, updates, *read = rows[number][0]
-            new[number] = len(following.rows)
+            new[number] = at = len(following.rows)
             entry = (template, new[old] if updates else None, updates, *map(new.get, read))
-            following.rows.append((entry, None, None))
-        root, lesson = holders[self._spared[0]], self._spared[1]
-        entry, _, _ = following.rows.pop()
-        following.spared[following.link(root, (entry, None, weakref.ref(root)))] = lesson
+            if (variable := holders.get(number)) is None:
+                following.rows.append((entry, None, None))
+            else:
+                following.link(variable, (entry, None, weakref.ref(variable)))
+                following.spared[at] = self._spared[number]
+        following.carried = len(following.rows)
 
 
 def setting_for(graph: Graph) -> tuple[Hardware, int]:

@@ -19,6 +19,7 @@ from distal_legate.compiler.sparse.patterns import sparse_slots
 from distal_legate.leaves.fused import Fused
 from distal_legate.notation.calls import all_uses
 from distal_legate.notation.statement import Factor, Operand, Statement, Term
+from distal_legate.planning.launches import Mode
 from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.viewed import Viewed
 from distal_legate.scheduling.nest import Nest
@@ -30,6 +31,8 @@ class Output(NamedTuple):
     signature: Signature
     #: The value whose memory it takes over, if any.
     donor: int | None
+    #: Whether new memory need not be zeroed, though only a part of it is written.
+    is_blank: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +63,11 @@ class Step:
     frees: list[int] = field(default_factory=list)
 
     def run(self, values: list[Any]) -> None:
-        for value, signature, donor in self.outputs:
+        for value, signature, donor, is_blank in self.outputs:
             old = None if donor is None else values[donor]
             values[value] = signature.new_contents() if old is None or type(old) is Failure else old
+            if is_blank:
+                values[value].address(Mode.WRITE)
         contents = [
             values[value] if part is None else Viewed(values[value], part)
             for value, part in self.places

@@ -131,7 +131,7 @@ def _beside_the_rest(
     for part in others:
         value = program.new_value(program.signatures[operation.old])
         copy = _copy(program, Place(value, part), Place(operation.old, part))
-        yield replace(copy, old=previous, updates=previous is not None)
+        yield replace(copy, old=previous, updates=previous is not None, is_completed=True)
         previous = value
     yield replace(operation, old=previous)
 

@@ -1,5 +1,6 @@
 """Variables: what tensors hold. A tensor and its views share one."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from distal_legate.compiler.graph.signatures import Signature
@@ -15,6 +16,8 @@ class Variable:
     failure: Failure | None = None
     #: Whether something else holds its contents, which must then be kept up to date.
     is_pinned = False
+    #: Its kind, while it may turn out to have been stored in vain.
+    kind: Hashable = None
 
     def __init__(self, signature: Signature, contents: Any = None) -> None:
         self.signature = signature

@@ -15,8 +15,8 @@ from distal_legate.leaves.llvm import disk
 from distal_legate.leaves.llvm.processor import LINE
 from distal_legate.leaves.llvm.tape import Recorder, relocated
 
-#: Below this, searching would take longer than the loops do.
-_WORTH_A_SEARCH = 100_000
+#: In cycles. Below this, the loops are done before any other method has got going.
+_WORTH_A_SEARCH = 5000
 _TIMING_SECONDS = 0.05
 _lock = threading.Lock()
 
