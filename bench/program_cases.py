@@ -55,7 +55,9 @@ def nonnegative_factorisation(numbers, scale):
         W = W * ((V / (W @ H)) @ H.T) / H.sum(axis=1)
         return (W, H), ((V - W @ H) ** 2).sum()
 
-    return Case(step, (numbers.random((m, n)),), (numbers.random((m, rank)), numbers.random((rank, n))))
+    return Case(
+        step, (numbers.random((m, n)),), (numbers.random((m, rank)), numbers.random((rank, n)))
+    )
 
 
 def gaussian_kernel(numbers, scale):
@@ -72,7 +74,11 @@ def gaussian_kernel(numbers, scale):
 
 
 def density_fitted_mp2(numbers, scale):
-    occupied, virtual, auxiliary = scaled(24, scale, 5), scaled(160, scale, 5), scaled(320, scale, 5)
+    occupied, virtual, auxiliary = (
+        scaled(24, scale, 5),
+        scaled(160, scale, 5),
+        scaled(320, scale, 5),
+    )
 
     def step(xp, B, below, above):
         g = xp.einsum("iaP,jbP->iajb", B, B, optimize=True)

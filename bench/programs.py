@@ -92,10 +92,10 @@ def small_operations(rounds):
         "operators": partial(operators, x, y),
         "in place": in_place,
         "index notation": statements,
-        "products": lambda: [A @ A for _ in range(count)][-1].numpy(),
-        "einsum": lambda: [dl.einsum("ik,jk", A, A) for _ in range(count)][-1].numpy(),
+        "products": lambda: float([A @ A for _ in range(count)][-1][0, 0]),
+        "einsum": lambda: float([dl.einsum("ik,jk", A, A) for _ in range(count)][-1][0, 0]),
         "sums": lambda: [x.sum() for _ in range(count)],
-        "slices": lambda: [x[1:] - x[:-1] for _ in range(count // 3)][-1].numpy(),
+        "slices": lambda: float([x[1:] - x[:-1] for _ in range(count // 3)][-1][0]),
         "NumPy's operators": partial(operators, x.numpy(), y.numpy()),
     }
     for name, seconds in interleaved(calls, rounds, 0.05).items():

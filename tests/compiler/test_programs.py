@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from programs import needs_ranks, on_ranks
+from programs import needs_ranks, on_ranks, under_python
 from random_programs import LARGE, SMALL, Program
 
 import distal_legate as dl
@@ -17,8 +17,20 @@ ROUTES = {"by default": None, "all compiled": 1, "all launched": 0}
 @given(seed=st.integers(0, 2**32))
 def test_a_random_program_gives_numpys_values(below, extents, seed):
     with dl.options(delegate_below=below):
-        Program(seed, extents).run(40)
+        for _ in range(3):  # what is repeated runs in batches, and stores less
+            Program(seed, extents).run(40)
         dl.wait()
+
+
+@pytest.mark.slow
+def test_random_programs_on_more_points_than_cores():
+    program = """
+        from random_programs import LARGE, Program
+
+        for seed in sorted([*range(20)] * 3):
+            Program(seed, LARGE).run(40)
+    """
+    under_python(program, env={"LEGATE_CONFIG": "--cpus 6"})
 
 
 @needs_ranks
@@ -28,7 +40,7 @@ def test_random_programs_on_two_ranks_with_references_that_one_alone_keeps():
         import distal_legate as dl
         from random_programs import LARGE, SMALL, Program
 
-        for seed in range(36):
+        for seed in sorted([*range(18)] * 2):
             with dl.options(delegate_below=(None, 1, 0)[seed % 3]):
                 Program(seed, (SMALL, LARGE)[seed % 2]).run(40)
     """

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from distal_legate.einsum.binding import result_shape
-from distal_legate.einsum.chain import contract_arrays, contract_tensors
+from distal_legate.einsum.chain import contract_arrays
 from distal_legate.einsum.layout import allocate
+from distal_legate.einsum.on_tensors import contract_tensors
 from distal_legate.einsum.operands import OperandKind, check_writable, is_sparse
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.sparse import contract_sparse

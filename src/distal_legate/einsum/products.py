@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distal_legate.einsum import originals
-from distal_legate.einsum.binding import Form, Shape, bind
+from distal_legate.einsum.binding import Form, Shape, bind, result_shape
 from distal_legate.einsum.casting import read_keywords
-from distal_legate.einsum.chain import tiny_arrays
 from distal_legate.einsum.compiled import contract, delivered_on_host
 from distal_legate.einsum.delegation import is_delegated, work
 from distal_legate.einsum.layout import allocate
+from distal_legate.einsum.on_tensors import first_call, repeated
 from distal_legate.einsum.operands import (
     IN_LEGATE,
     LEFT_TO_NUMPY,
@@ -26,14 +26,14 @@ from distal_legate.einsum.operands import (
     with_numpys_type,
 )
 from distal_legate.einsum.problem import Problem
+from distal_legate.einsum.recipe import Arrange
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.einsum.subscripts import LETTERS, Equation, batch_names
 from distal_legate.leaves.accuracy import LONGEST_CHAIN, drifts
-from distal_legate.leaves.elementwise.interpreted import quietly
 from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
-from distal_legate.tensor.base import holding
-from distal_legate.tensor.views import relabelled
+from distal_legate.tensor.tensor import Tensor
+from distal_legate.tensor.views import relabelled, viewed
 
 _Axes = tuple[int, ...]
 
@@ -42,15 +42,19 @@ _COMPILED_MATMUL_KEYWORDS = frozenset({"dtype", "casting", "order"})
 
 def tensordot(a: Any, b: Any, axes: Any = 2, *, machine: Machine | None = None) -> Any:
     """Sum products over pairs of axes, as `numpy.tensordot` does."""
-    kind, (a, b) = gather((a, b), None, machine)
     paired = _paired_axes(axes)
+    if machine is None and (result := repeated(paired, (a, b))) is not None:
+        return result
+    kind, (a, b) = gather((a, b), None, machine)
     if kind in LEFT_TO_NUMPY:
         return through_numpy(originals.tensordot, (a, b), axes=paired)
     found = _tensordot_problem((a.shape, a.dtype), (b.shape, b.dtype), *paired)
     if found is None:
         return through_numpy(originals.tensordot, (a, b), axes=paired)
-    if arrays := _for_numpy(kind, *found, (a, b), None, machine):
-        return holding(quietly(originals.tensordot, *arrays, paired))
+    if kind is OperandKind.TENSOR and machine is None:
+        on_numpy = _as_product(found[0], paired)
+        if (result := first_call(paired, (a, b), *found, on_numpy)) is not None:
+            return result
     if not is_delegated(kind, *found, (a, b), None, machine):
         result = contract(found[0], kind, (a, b), None, machine)
     elif _would_drift(found[0]):
@@ -64,6 +68,9 @@ def matmul(
     a: Any, b: Any, /, out: Any = None, *, machine: Machine | None = None, **keywords: Any
 ) -> Any:
     """Multiply matrices, vectors or stacks of matrices, as `numpy.matmul` does."""
+    is_usual = out is None and machine is None and not keywords
+    if is_usual and (result := repeated("matmul", (a, b))) is not None:
+        return result
     if out is Ellipsis:
         result = matmul(a, b, machine=machine, **keywords)
         return np.asarray(result) if isinstance(result, np.generic) else result
@@ -81,8 +88,10 @@ def matmul(
     if found is None:
         return through_numpy(originals.matmul, given, out, **keywords)
     problem, effort, order = found
-    if not keywords and (arrays := _for_numpy(kind, problem, effort, (a, b), out, machine)):
-        return holding(quietly(originals.matmul, *arrays))
+    if kind is OperandKind.TENSOR and is_usual:
+        on_numpy = _by_recipe(problem) if _would_drift(problem) else originals.matmul
+        if (result := first_call("matmul", (a, b), problem, effort, on_numpy)) is not None:
+            return result
     core_axes = (a.ndim > 1) + (b.ndim > 1)
     if not is_delegated(kind, problem, effort, (a, b), out, machine):
         result = contract(problem, kind, (a, b), out, machine, order, core_axes)
@@ -99,6 +108,8 @@ def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> An
     """Permute axes, as `numpy.transpose` does. It gives a view, unless the tensor is sparse,
     packed or cyclic.
     """
+    if axes is None and machine is None and isinstance(a, Tensor) and a.signature.is_plain:
+        return viewed(a, np.ndarray.transpose)
     kind, _ = gather((a,), None, machine)
     if kind not in (OperandKind.SPARSE, *IN_LEGATE):
         return originals.transpose(a, axes)
@@ -115,12 +126,25 @@ def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> An
     return contract(bind(equation, [a.shape], a.dtype), kind, (a,), None, machine)
 
 
-def _for_numpy(
-    kind: OperandKind, problem: Problem, work: int, operands: Any, out: Any, machine: object
-) -> list[Array] | None:
-    """The values of tiny tensors, if NumPy's own function can take the call."""
-    is_plain = kind is OperandKind.TENSOR and out is None and machine is None
-    return tiny_arrays(operands, work) if is_plain and not _would_drift(problem) else None
+def _by_recipe(problem: Problem) -> Callable[..., Any]:
+    return lambda *arrays: _in_pieces(problem, arrays, None)
+
+
+def _as_product(problem: Problem, paired: tuple[_Axes, _Axes]) -> Callable[..., Any]:
+    """`numpy.tensordot`, which would work out its transpositions again in every call."""
+    if _would_drift(problem):
+        return _by_recipe(problem)
+    a, b = ([problem.sizes[label] for label in term] for term in problem.inputs)
+    of_a, of_b = ([axis % len(x) for axis in axes] for x, axes in zip((a, b), paired, strict=True))
+    rows, columns = (
+        [n for n in range(len(x)) if n not in axes] for x, axes in ((a, of_a), (b, of_b))
+    )
+    m, k, n = (
+        math.prod(x[axis] for axis in axes) for x, axes in ((a, rows), (a, of_a), (b, columns))
+    )
+    left, right = Arrange((*rows, *of_a), (m, k)), Arrange((*of_b, *columns), (k, n))
+    shape = result_shape(problem)
+    return lambda x, y: np.dot(left(x), right(y)).reshape(shape)
 
 
 def _would_drift(problem: Problem) -> bool:
@@ -130,7 +154,7 @@ def _would_drift(problem: Problem) -> bool:
 
 
 def _in_pieces(
-    problem: Problem, arrays: tuple[Array, Array], out: Any, order: str = "C", core_axes: int = 0
+    problem: Problem, arrays: Sequence[Array], out: Any, order: str = "C", core_axes: int = 0
 ) -> Any:
     check_writable(out)
     result = allocate(problem, arrays, order, core_axes)
@@ -139,14 +163,16 @@ def _in_pieces(
 
 
 def _paired_axes(axes: Any) -> tuple[_Axes, _Axes]:
-    if type(axes) is int or not np.iterable(axes):
+    if type(axes) is int or not (type(axes) is tuple or np.iterable(axes)):
         return tuple(range(-operator.index(axes), 0)), tuple(range(axes))
     of_a, of_b = axes
     return _as_axes(of_a), _as_axes(of_b)
 
 
 def _as_axes(axes: Any) -> _Axes:
-    listed: Iterable[Any] = axes if np.iterable(axes) else (axes,)
+    if type(axes) is int:
+        return (axes,)
+    listed: Iterable[Any] = axes if type(axes) is tuple or np.iterable(axes) else (axes,)
     return tuple(map(operator.index, listed))
 
 

@@ -11,11 +11,11 @@ from distal_legate.compiler.graph.explaining import PendingProgram
 from distal_legate.einsum import originals
 from distal_legate.einsum.binding import Form, bind, volume
 from distal_legate.einsum.casting import checked_dtype, read_keywords
-from distal_legate.einsum.chain import tiny_arrays
 from distal_legate.einsum.compiled import contract, delivered_on_host
 from distal_legate.einsum.delegation import is_delegated, work
 from distal_legate.einsum.explanation import Explanation
 from distal_legate.einsum.layout import Strides, allocate
+from distal_legate.einsum.on_tensors import first_call, repeated
 from distal_legate.einsum.operands import (
     LEFT_TO_NUMPY,
     OperandKind,
@@ -35,7 +35,6 @@ from distal_legate.leaves.accuracy import drifts
 from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
 from distal_legate.scheduling.paths import DEFAULT_SEARCH, Search
-from distal_legate.tensor.base import holding
 from distal_legate.tensor.tensor import Tensor
 from distal_legate.tensor.views import relabelled
 
@@ -75,6 +74,9 @@ def einsum(
     `machine` sets the grid, and sends even a small call through the compiler.
     """
     text, given = split_arguments(arguments)
+    is_usual = out is None and machine is None and not keywords and isinstance(optimize, bool | str)
+    if is_usual and (result := repeated((text, optimize), given)) is not None:
+        return result
     kind, operands = gather(given, out, machine)
     call = None if kind in LEFT_TO_NUMPY else _look_up(text, operands, out, optimize, keywords)
     if call is None:
@@ -87,8 +89,13 @@ def einsum(
     if kind is OperandKind.TENSOR and out is None and machine is None:
         if call.is_view and operands[0].signature.is_plain:
             return relabelled(operands[0], problem.inputs[0])
-        if arrays := tiny_arrays(operands, call.work):
-            return holding(_on_numpy(call, arrays, None, keywords))
+        on_numpy = lambda *arrays: _on_numpy(call, arrays, None, {})  # noqa: E731
+        if (
+            is_usual
+            and (result := first_call((text, optimize), given, problem, call.work, on_numpy))
+            is not None
+        ):
+            return result
     if (call.is_view and kind is OperandKind.HOST) or is_delegated(
         kind, problem, call.work, operands, out, machine
     ):

@@ -36,9 +36,10 @@ class Phases:
         self, phases: Sequence[Sequence[Tape]], addresses: int, *, may_start: bool
     ) -> None:
         """Unless it `may_start` the runtime, it has helpers only if that is running."""
-        self._may_start = may_start
-        phases = [phase for phase in phases if phase]
+        self.may_start = may_start
+        self.phases = phases = [phase for phase in phases if phase]
         self.items = [tape for phase in phases for tape in phase]
+        self.is_native = all(tape.native_address for tape in self.items)
         self.scratch_bytes = max((tape.scratch_bytes for tape in self.items), default=0)
         self.guard = next((tape.guard for tape in self.items if tape.guard), None)
         width = max(map(len, phases), default=1)
@@ -52,7 +53,7 @@ class Phases:
     def run(self, addresses: Sequence[int]) -> None:
         """Blocks. The first exception of an item is raised once the others are done."""
         with self.guard() if self.guard else _UNGUARDED:
-            has_helpers = self.seats > 1 and (self._may_start or config.runtime_exists())
+            has_helpers = self.seats > 1 and (self.may_start or config.runtime_exists())
             if has_helpers and access.available() and not _team().is_busy:
                 _team().lead(self, addresses)
                 return

@@ -29,7 +29,7 @@ was_interrupted = False
 
 
 def is_main() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return threading.get_ident() == threading.main_thread().ident
 
 
 def check_may_use_tensors() -> None:

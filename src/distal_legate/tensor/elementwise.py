@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distal_legate.compiler.graph.eager import FLOPS_PER_ELEMENT, is_tiny
+from distal_legate.compiler.graph.recording import record
 from distal_legate.compiler.graph.signatures import signature_of
 from distal_legate.compiler.graph.templates import Template
 from distal_legate.leaves.elementwise.interpreted import quietly
@@ -28,6 +29,8 @@ class _Plan(NamedTuple):
     template: Template
     #: For each input, whether the template takes it as a number.
     is_number: tuple[bool, ...]
+    #: Whether the inputs need neither converting nor checking.
+    is_as_given: bool
     #: What it takes to call the function itself, in flops.
     work: float
 
@@ -55,12 +58,18 @@ def elementwise(function: Any, inputs: Sequence[Any], out: Any = None) -> Any:
             statements.remember(_plans, known, plan)
     if is_tiny(plan.work) and (result := _at_once(function, plan, inputs, out)) is not None:
         return result
-    operands = list(map(_operand, inputs, plan.is_number))
-    for position, dtype in plan.template.inputs:
-        if dtype is not None and dtype.kind in "iu":
-            _check_number(function, position, operands[position], dtype)
-    out = new_tensor(plan.template.result) if out is None else out
-    statements.run(plan.template, operands, out)
+    template, operands = plan.template, inputs
+    if not plan.is_as_given:
+        operands = list(map(_operand, inputs, plan.is_number))
+        for position, dtype in template.inputs:
+            if dtype is not None and dtype.kind in "iu":
+                _check_number(function, position, operands[position], dtype)
+    if out is None:
+        out = new_tensor(template.result)
+    if plan.work < np.inf and out.is_writable:
+        record(template, operands, out.variable)
+    else:
+        statements.run(template, operands, out)
     return out
 
 
@@ -136,7 +145,9 @@ def _planned(function: Any, inputs: Sequence[Any], out: Any) -> _Plan | None:
     )
     is_direct = isinstance(function, np.ufunc) and template.is_for_numpy
     work = FLOPS_PER_ELEMENT * (len(inputs) + 1) * max(out.size, 1) if is_direct else np.inf
-    return _Plan(template, is_number, work)
+    has_integers = any(kind is not None and kind.kind in "iu" for _, kind in template.inputs)
+    is_as_given = is_direct and not (has_integers or any(isinstance(x, np.generic) for x in inputs))
+    return _Plan(template, is_number, is_as_given, work)
 
 
 def _as_numbers(function: Any, inputs: Sequence[Any]) -> tuple[bool, ...]:

@@ -95,6 +95,15 @@ class Operators(Base):
     def __array_ufunc__(
         self, function: np.ufunc, method: str, *inputs: Any, **keywords: Any
     ) -> Any:
+        is_simple = (
+            method == "__call__" and function.nout == 1 and not (keywords or function.signature)
+        )
+        if (
+            is_simple
+            and all(map(_is_plain, inputs))
+            and (result := elementwise(function, inputs)) is not None
+        ):
+            return result
         if any(map(is_sparse_array, inputs)):
             given = [CLASSES["sparse"].of(x) if is_sparse_array(x) else x for x in inputs]
             return getattr(function, method)(*given, **keywords)

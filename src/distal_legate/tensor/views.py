@@ -38,7 +38,14 @@ def indexed(tensor: Base, key: tuple[Any, ...]) -> Any:
 
 def relabelled(tensor: Base, columns: Sequence[int]) -> Any:
     """Each axis goes to its column. Axes that share one give their diagonal."""
-    return viewed(tensor, lambda x: diagonal_of(x, columns) if columns else x)
+    return viewed(
+        tensor,
+        lambda x: (
+            diagonal_of(x, columns)
+            if len({*columns}) < len(columns)
+            else x.transpose(sorted(range(x.ndim), key=columns.__getitem__))
+        ),
+    )
 
 
 def reshaped(tensor: Any, shape: Any) -> Any:

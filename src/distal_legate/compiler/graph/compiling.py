@@ -1,26 +1,42 @@
 """From a recorded graph to its steps: the passes in order, and the reuse of memory."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from distal_legate.compiler.graph import simplifying
+from distal_legate.compiler.graph.batches import Batch, batches_of
 from distal_legate.compiler.graph.grouping import Group, grouped
 from distal_legate.compiler.graph.inlining import inline
 from distal_legate.compiler.graph.operations import Operation, Program
 from distal_legate.compiler.graph.steps import Output, Step, lives_on_host, step_of
 from distal_legate.compiler.graph.updating import settle_updates
+from distal_legate.runtime import timeline
 from distal_legate.storage.hardware import Hardware
 
 
-class Executable(NamedTuple):
+@dataclass(eq=False)
+class Executable:
     steps: list[Step]
+    host_limit: int
     #: The values that the passes added, past the graph's own.
     added: int
     #: The live values that lie where another does.
     same: dict[int, int]
     #: The inputs that no step reads or takes the memory of, and that nothing holds.
     unused: list[int]
+    _runs: int = 0
+    _batches: dict[int, Batch] = field(default_factory=dict)
+
+    def batches(self, values: Sequence[Any]) -> dict[int, Batch]:
+        """For a run that starts from these values. They pay only if it is repeated."""
+        if timeline.is_on():
+            return {}
+        self._runs += 1
+        if self._runs == 2:
+            self._batches = batches_of(self.steps, values, self.host_limit)
+        return self._batches
 
 
 @lru_cache(maxsize=512)
@@ -45,7 +61,7 @@ def compiled(program: Program, pinned: set[int], hardware: Hardware, host_limit:
     steps = [step_of(program, group, hardware, host_limit) for group in groups]
     last = _reuse_memory(program, groups, steps, host_limit)
     unused = [value for value in range(count) if value not in last and value not in program.live]
-    return Executable(steps, len(program.signatures) - count, program.same, unused)
+    return Executable(steps, host_limit, len(program.signatures) - count, program.same, unused)
 
 
 def _reuse_memory(

@@ -64,7 +64,7 @@ class PendingProgram:
         program.names[wanted] = name or "out"
         for value, (entry, contents, _) in enumerate(graph.rows):
             if value in program.numbers:
-                program.names[value] = f"{contents.host.item():.6g}"
+                program.names[value] = f"{contents.item():.6g}"
             else:
                 program.names.setdefault(value, f"{'T' if type(entry) is tuple else 'X'}{value}")
         executable = compiled(program, set(), *setting_for(graph))
@@ -82,7 +82,8 @@ class PendingProgram:
             return
         nest = self._nest(step)
         if isinstance(leaf, Fused):
-            yield f"{len(leaf.members)} statements, fused in tiles of {listed(f'{i} = {n}' for i, n in leaf.tile)}"
+            tile = listed(f"{index} = {extent}" for index, extent in leaf.tile)
+            yield f"{len(leaf.members)} statements, fused in tiles of {tile}"
             for member, _ in leaf.members:
                 yield f"{member}{'' if member.target.slot < leaf.passing else '  (not stored)'}"
         else:

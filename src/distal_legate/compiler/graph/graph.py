@@ -11,7 +11,6 @@ from distal_legate.compiler.graph.variables import Variable
 from distal_legate.notation.dtypes import DType, element
 from distal_legate.options import Settings
 from distal_legate.runtime import collectives, config
-from distal_legate.runtime.contents import Contents
 
 
 class Row(NamedTuple):
@@ -69,7 +68,7 @@ class Graph:
             number, _ = known = self._floats.setdefault((id(given), dtype), (number, given))
             if known[0] < len(self.rows):
                 return number
-        self.rows.append((dtype, Contents.holding(element(given, dtype), is_agreed=True), None))
+        self.rows.append((dtype, element(given, dtype), None))
         return number
 
     def holders(self) -> dict[int, Variable]:
@@ -116,7 +115,7 @@ class Graph:
             if type(entry) is tuple:
                 structure.update(entry[0].digest + repr(entry[1:]).encode())
             elif type(entry) is not Signature:
-                numbers.append(contents.host.tobytes())
+                numbers.append(contents.tobytes())
         everyone = collectives.all_gather(
             "computing tensors", (structure.digest(), numbers, live, list(spared))
         )

@@ -16,7 +16,7 @@ import numpy as np
 from distal_legate.compiler.graph.operations import Operation, Program, fresh_names
 from distal_legate.compiler.graph.tiling import Model, Tiling
 from distal_legate.notation.index import Index
-from distal_legate.notation.statement import Term, Use
+from distal_legate.notation.statement import Term
 from distal_legate.storage.hardware import Hardware
 
 _MOST_MEMBERS = 16
@@ -45,8 +45,8 @@ def grouped(program: Program, hardware: Hardware) -> list[Group]:
     """All operations, alone or together, in an order in which they can run."""
     grouping = _Grouping(program, hardware)
     if not hardware.gpus:
-        for first, second, slot in grouping.links():
-            grouping.try_merging(first, second, slot)
+        for first, second in grouping.links():
+            grouping.try_merging(first, second)
     return grouping.in_order()
 
 
@@ -64,6 +64,10 @@ class _Grouping:
             | (self._readers[one.old] - {at} if one.updates and one.old is not None else set())
             for at, one in enumerate(operations)
         ]
+        self._needed_by = [
+            {n for n, needs in enumerate(self._needs) if at in needs}
+            for at in range(len(operations))
+        ]
         self._group_of = [
             Group(
                 {at: one},
@@ -73,7 +77,7 @@ class _Grouping:
             for at, one in enumerate(operations)
         ]
 
-    def links(self) -> Iterator[tuple[int, int, int]]:
+    def links(self) -> Iterator[tuple[int, int]]:
         """Pairs of operations that touch one slot, from the most bytes down."""
         touching: dict[int, list[int]] = defaultdict(list)
         sizes = {}
@@ -83,20 +87,41 @@ class _Grouping:
                 touching[use.slot].append(at)
         for slot in sorted(touching, key=lambda slot: -sizes[slot]):
             if sizes[slot] >= _LEAST_SHARED:
-                for first, second in itertools.pairwise(dict.fromkeys(touching[slot])):
-                    yield first, second, slot
+                yield from itertools.pairwise(dict.fromkeys(touching[slot]))
 
-    def try_merging(self, first: int, second: int, slot: int) -> None:
-        a, b = self._group_of[first], self._group_of[second]
-        if a is b or len(a.members) + len(b.members) > _MOST_MEMBERS:
+    def try_merging(self, first: int, second: int) -> None:
+        """Their groups, and all that must run between those, become one if that is quicker."""
+        ends = {self._group_of[first], self._group_of[second]}
+        if len(ends) == 1:
             return
-        ours, theirs = (_use_of(group.members[at], slot) for group, at in ((a, first), (b, second)))
-        pairs = zip(ours.axes, theirs.axes, strict=True)
-        names = {
-            y: x for x, y in pairs if x in a.common and y in b.common and self._agree(a, x, b, y)
-        }
-        if not names or self._has_path_between(a, b):
+        between = self._reached(ends, self._needs) & self._reached(ends, self._needed_by)
+        parts = sorted({*ends, *between}, key=lambda group: min(group.members))
+        operations = [one for group in parts for one in group.operations]
+        if len(operations) > _MOST_MEMBERS or not all(map(self._may_join, operations)):
             return
+        whole: Group | None = parts[0]
+        for part in parts[1:]:
+            whole = whole and self._merged(whole, part)
+        apart = sum(self._tiling(part).seconds for part in parts) if whole else 0
+        if whole and self._tiling(whole).seconds < (1 - _LEAST_SAVING) * apart:
+            for at in whole.members:
+                self._group_of[at] = whole
+
+    def _merged(self, a: Group, b: Group) -> Group | None:
+        """Their indices are matched on the largest tensor that both touch, if one allows it."""
+        ours, theirs = (
+            [(use, one.volume(use.axes)) for one in x.operations for use in (one.target, *one.uses)]
+            for x in (a, b)
+        )
+        pairs = [(size, x, y) for x, size in ours for y, _ in theirs if x.slot == y.slot]
+        for _, own, other in sorted(pairs, key=lambda pair: -pair[0]):
+            axes = zip(own.axes, other.axes, strict=True)
+            if names := {
+                y: x for x, y in axes if x in a.common and y in b.common and self._agree(a, x, b, y)
+            }:
+                break
+        else:
+            return None
         members = dict(a.members)
         for at, one in b.members.items():
             others = (index for index in one.extents if index not in names)
@@ -106,11 +131,7 @@ class _Grouping:
             for value in a.stored | b.stored
             if value in self._program.live or not self._readers[value] <= members.keys()
         }
-        both = Group(members, tuple(names.values()), stored)
-        apart = self._tiling(a).seconds + self._tiling(b).seconds
-        if self._tiling(both).seconds < (1 - _LEAST_SAVING) * apart:
-            for at in members:
-                self._group_of[at] = both
+        return Group(members, tuple(names.values()), stored)
 
     def in_order(self) -> list[Group]:
         """As near to the program's own as can be."""
@@ -157,16 +178,15 @@ class _Grouping:
     def _before(self, group: Group) -> set[Group]:
         return {self._group_of[n] for at in group.members for n in self._needs[at]} - {group}
 
-    def _has_path_between(self, a: Group, b: Group) -> bool:
-        """Whether a third group must run after one of them and before the other."""
-        pending, seen = [*(self._before(a) | self._before(b)) - {a, b}], set()
+    def _reached(self, groups: set[Group], edges: list[set[int]]) -> set[Group]:
+        """Along one edge or more."""
+        pending, found = list(groups), set[Group]()
         while pending:
-            if (group := pending.pop()) in (a, b):
-                return True
-            if group not in seen:
-                seen.add(group)
-                pending += self._before(group)
-        return False
+            group = pending.pop()
+            new = {self._group_of[n] for at in group.members for n in edges[at]} - found - {group}
+            found |= new
+            pending += new
+        return found
 
     def _tiling(self, group: Group) -> Tiling:
         if group.tiling is None:
@@ -182,7 +202,3 @@ def _has_intermediates(term: Term) -> bool:
     factors = [factor.source.indices for factor in term.factors if factor.source.indices]
     is_chain = len(factors) > 2 and max(map(len, factors)) < len(term.indices)
     return is_chain or bool(term.temporaries)
-
-
-def _use_of(operation: Operation, slot: int) -> Use:
-    return next(use for use in (operation.target, *operation.uses) if use.slot == slot)

@@ -29,9 +29,8 @@ def record(template: Template, operands: Sequence[Any], target: Variable) -> Non
     """Note an operation. A new target has no contents yet."""
     threads.check_may_use_tensors()
     with threads.lock:
-        if (
-            _unfinished or template.may_raise
-        ):  # if it is refused, its target's old values must exist
+        # If it is refused, its target's old values must exist.
+        if _unfinished or template.may_raise:
             flush()
         graph = _graph
         if graph.operations >= _MANY_OPERATIONS or graph.settings != settings():
@@ -45,23 +44,14 @@ def record(template: Template, operands: Sequence[Any], target: Variable) -> Non
             x = operands[position]
             if dtype is not None:
                 entry.append(graph.number(x, dtype))
-            elif (variable := x.variable).kind:
+                continue
+            if (variable := x.variable).kind:
                 note_use(variable)
-                entry.append(
-                    variable.number
-                    if variable.graph is graph
-                    else _admit_with_care(graph, variable)
-                )
-            elif variable.graph is graph:
-                entry.append(variable.number)
-            elif graph is not _graph or variable.signature.nbytes >= _LARGE:
-                entry.append(_admit_with_care(graph, variable))
-            else:
-                entry.append(graph.admit(variable))
+            entry.append(variable.number if variable.graph is graph else _admitted(graph, variable))
         if target.graph is graph:
             entry[1] = target.number
         elif updates or target.contents is not None:
-            entry[1] = _admit_with_care(graph, target)
+            entry[1] = _admitted(graph, target)
         if graph is not _graph:  # it has run meanwhile
             record(template, operands, target)
             return
@@ -162,7 +152,8 @@ def _prepared(template: Template) -> Graph:
     return _graph
 
 
-def _admit_with_care(graph: Graph, variable: Variable) -> int:
+def _admitted(graph: Graph, variable: Variable) -> int:
+    """Its number, unless the graph has had to run first."""
     size = variable.signature.nbytes
     may_hold_much = graph is _graph and size >= _LARGE and graph.nbytes > _MOST_DROPPED
     if may_hold_much and graph.dropped_bytes() > max(_MOST_DROPPED, 2 * size):

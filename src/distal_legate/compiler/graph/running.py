@@ -6,6 +6,7 @@ from typing import Any
 
 from distal_legate import options
 from distal_legate.compiler.graph import sparing
+from distal_legate.compiler.graph.batches import Batch
 from distal_legate.compiler.graph.compiling import Executable, executable_of
 from distal_legate.compiler.graph.graph import Graph, Spared
 from distal_legate.compiler.graph.signatures import Signature
@@ -23,6 +24,7 @@ class Run:
         self._graph, self._reading = graph, reading
         self._executable: Executable | None = None
         self._values: list[Any] = []
+        self._batches: dict[int, Batch] = {}
         self._done = 0
         self._failure: Failure | None = None
         #: The spared values, and the operations and the values that they are to come from.
@@ -83,7 +85,7 @@ class Run:
         graph.rows = [(entry, None, owner) for entry, _, owner in graph.rows]
         for value in executable.unused:
             self._values[value] = None
-        self._executable = executable
+        self._executable, self._batches = executable, executable.batches(self._values)
 
     def _run_steps(self, interruptions: Interruptions) -> None:
         assert self._executable is not None
@@ -91,6 +93,9 @@ class Run:
         while self._done < len(steps):
             if interruptions.noted:
                 return
+            if (batch := self._batches.get(self._done)) and not self._failure and batch.run(values):
+                self._done += batch.length
+                continue
             step = steps[self._done]
             read = (values[value] for value in step.reads)
             lost = self._failure and next((x for x in read if type(x) is Failure), None)

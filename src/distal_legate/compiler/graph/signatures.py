@@ -50,6 +50,11 @@ class Signature:
         #: Of a sparse tensor, this is not known.
         self.nbytes = 0 if format else math.prod(self._stored[0]) * dtype.itemsize
 
+    @property
+    def stored(self) -> View:
+        """The whole of its contents, unless it is sparse."""
+        return View.whole(self._stored[0], self.dtype)
+
     def as_in_statement(self, array: Array) -> Array:
         """This tensor's values, with the axes of its part or of its base."""
         if self.view is None:

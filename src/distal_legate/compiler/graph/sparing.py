@@ -58,20 +58,26 @@ def proposed(
                 _used.add(before.kind)
         elif reading and may_spare and readers:
             kind = (graph.rows[number][0][0], *readers)
-            is_huge = variable.signature.nbytes > config.hardware().memory / 4
             is_idle = kind in _stored and _stored[kind]() is None
-            if kind not in _used and (is_idle or is_huge or variable is reading.argument):
+            if kind not in _used and (
+                is_idle or _is_huge(variable) or variable is reading.argument
+            ):
                 found[number] = Spared(kind, 1)
             else:
                 variable.kind, _stored[kind] = kind, weakref.ref(variable)
     if not found:
         return found
     # What is updated in place would have to be copied, to be there for them.
-    live, updated = (
-        holders.keys() - found,
-        {row[0][1] for row in graph.rows if type(row[0]) is tuple},
-    )
-    return {n: x for n, x in found.items() if updated.isdisjoint(graph.ancestors([n], live)[1])}
+    live = holders.keys() - found
+    updated = {row[0][1] for row in graph.rows if type(row[0]) is tuple}
+    for number in found:
+        if not (_is_huge(large[number]) or updated.isdisjoint(graph.ancestors([number], live)[1])):
+            live.add(number)
+    return {number: one for number, one in found.items() if number not in live}
+
+
+def _is_huge(variable: Variable) -> bool:
+    return variable.signature.nbytes > config.hardware().memory / 4
 
 
 def note_use(variable: Variable) -> None:

@@ -8,22 +8,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distal_legate.compiler.addressed import Addressed
 from distal_legate.compiler.automatic.commands import distributed
 from distal_legate.compiler.automatic.scheduler import scheduled_for
 from distal_legate.compiler.compilation import kernel_of
 from distal_legate.compiler.graph.grouping import Group
 from distal_legate.compiler.graph.operations import Operation, Place, Program
 from distal_legate.compiler.graph.signatures import Signature
+from distal_legate.compiler.kernel import FixedKernel
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.compiler.sparse.patterns import sparse_slots
 from distal_legate.leaves.fused import Fused
 from distal_legate.notation.calls import all_uses
 from distal_legate.notation.statement import Factor, Operand, Statement, Term
 from distal_legate.planning.launches import Mode
+from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.viewed import Viewed
 from distal_legate.scheduling.nest import Nest
 from distal_legate.storage.hardware import Hardware
+from distal_legate.storage.views import View
 
 
 class Output(NamedTuple):
@@ -57,10 +61,13 @@ class Step:
     places: list[Place]
     #: What it is planned for. If that is direct, it runs at once on addresses.
     hardware: Hardware
+    #: For each slot: its shape, strides and type.
+    layouts: list[View]
     outputs: list[Output] = field(default_factory=list)
     #: The values that it reads, and those that nothing needs after it.
     reads: list[int] = field(default_factory=list)
     frees: list[int] = field(default_factory=list)
+    has_run: bool = False
 
     def run(self, values: list[Any]) -> None:
         for value, signature, donor, is_blank in self.outputs:
@@ -68,11 +75,17 @@ class Step:
             values[value] = signature.new_contents() if old is None or type(old) is Failure else old
             if is_blank:
                 values[value].address(Mode.WRITE)
-        contents = [
-            values[value] if part is None else Viewed(values[value], part)
-            for value, part in self.places
-        ]
-        self._kernel(*contents)
+        self._kernel(*[_operand(values[value], part) for value, part in self.places])
+        self.has_run = True
+
+    @property
+    def addressed(self) -> Addressed | None:
+        """What has run it, if that is one program in one memory."""
+        return (
+            self._kernel.lowered.addressed
+            if self.has_run and isinstance(self._kernel, FixedKernel)
+            else None
+        )
 
     def schedule(self, contents: Sequence[Any] = ()) -> Schedule:
         """That of a sparse statement follows its tensors' patterns."""
@@ -97,6 +110,12 @@ class Step:
             last[1](*contents)
 
         return run
+
+
+def _operand(held: Any, part: View | None) -> Any:
+    if type(held) is np.ndarray:  # a number, on which the ranks have agreed
+        return Contents.holding(held, is_agreed=True)
+    return held if part is None else Viewed(held, part)
 
 
 def step_of(program: Program, group: Group, hardware: Hardware, host_limit: int) -> Step:
@@ -125,7 +144,9 @@ def step_of(program: Program, group: Group, hardware: Hardware, host_limit: int)
         if len(operations) == 1
         else _together(statements, group, len(slots))
     )
-    return Step(nest, [program.places[slot] for slot in slots], hardware)
+    places = [program.places[slot] for slot in slots]
+    layouts = [place.part or signatures[at].stored for at, place in enumerate(places)]
+    return Step(nest, places, hardware, layouts)
 
 
 def lives_on_host(signature: Signature, host_limit: int) -> bool:

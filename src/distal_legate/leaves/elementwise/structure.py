@@ -85,7 +85,7 @@ _BITWISE = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert}
 _ON_FLOATS = {np.divide, np.reciprocal, np.sqrt, np.fabs, np.fmin, np.fmax, np.copysign, np.sign}
 _ON_FLOATS |= {np.floor, np.ceil, np.trunc, np.rint, np.isnan, np.isinf, np.isfinite, np.signbit}
 #: These take tens of instructions.
-COSTLY = {np.exp, np.log, np.tanh, np.expm1, np.log1p}
+COSTLY = {np.exp, np.log, np.tanh, np.expm1, np.log1p, np.sin, np.cos}
 _ON_INTEGERS = {*_ON_ALL, *_ON_NUMBERS, *COMPARISONS, *_LOGICAL, *_BITWISE, np.sign}
 _GENERATED: dict[str, set[Any]] = {
     "b": {*_ON_ALL, *COMPARISONS, *_LOGICAL, *_BITWISE},

@@ -8,7 +8,7 @@ import numpy as np
 
 from distal_legate.leaves.elementwise.generators import transcendental
 from distal_legate.leaves.elementwise.generators.lanes import BOOL, Lanes
-from distal_legate.leaves.elementwise.structure import Step
+from distal_legate.leaves.elementwise.structure import COSTLY, Step
 from distal_legate.notation.dtypes import DType
 
 
@@ -125,7 +125,7 @@ _ON_REAL: dict[str, Callable[..., Any]] = {
     "imag": lambda x: x.like(0),
     **dict.fromkeys(("positive", "conjugate", "real", "converted"), _same),
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
-    **{name: getattr(transcendental, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
+    **{function.__name__: getattr(transcendental, function.__name__) for function in COSTLY},
 }
 
 

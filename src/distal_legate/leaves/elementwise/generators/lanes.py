@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from distal_legate.leaves.llvm.emitter import I32, Emitter
+from distal_legate.leaves.llvm.emitter import I32, Emitter, Int
 from distal_legate.notation.dtypes import DType
 
 BOOL = np.dtype(bool)
@@ -96,6 +96,11 @@ class Lanes:
         model: Lanes = if_true if isinstance(if_true, Lanes) else if_false
         values = (model.like(x).value for x in (if_true, if_false))
         return model._new(self.builder.select(self.value, *values))
+
+    def any(self) -> Int:
+        """Whether any of these booleans is true."""
+        bits = self.builder.bitcast(self.value, ir.IntType(self.count))
+        return Int(self.code, self.builder.icmp_unsigned("!=", bits, bits.type(0)))
 
     def intrinsic(self, name: str, *others: Any) -> "Lanes":
         values = (self.value, *(self.like(other).value for other in others))

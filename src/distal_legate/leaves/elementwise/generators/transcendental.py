@@ -1,6 +1,6 @@
-"""Exponentials and logarithms in vectors, within 4 units in the last place.
+"""Exponentials, logarithms, sines and cosines in vectors, within 4 units in the last place.
 
-Each reduces its argument by a power of two, and sums a series for the rest.
+Each reduces its argument by a power of two or a multiple of pi / 2, and sums a series for the rest.
 """
 
 import math
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distal_legate.leaves.elementwise.generators.lanes import Lanes
+from distal_legate.leaves.llvm.emitter import Variable
 from distal_legate.notation.dtypes import DType
 
 
@@ -33,6 +34,9 @@ _PRECISIONS = {
     8: _Precision(np.dtype("i8"), 52, 1023, 0.6931471803691238, 1.9082149292705877e-10, 13, 10),
     4: _Precision(np.dtype("i4"), 23, 127, 0.693145751953125, 1.4286068203094173e-06, 7, 4),
 }
+#: Its parts. All but the last are so short that their multiples up to the largest angle are exact.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32)
+_LARGEST_ANGLE = 2.0**20
 
 
 def exp(x: Lanes) -> Lanes:
@@ -88,6 +92,39 @@ def log1p(x: Lanes) -> Lanes:
     whole = x + 1
     lost = ((whole > 0) & (whole < np.inf)).choose((x - (whole - 1)) / whole, 0)
     return x.equals(0).choose(x, log(whole) + lost)
+
+
+def sin(x: Lanes) -> Lanes:
+    return x.equals(0).choose(x, _sine(x, "sin", 0))
+
+
+def cos(x: Lanes) -> Lanes:
+    return _sine(x, "cos", 1)
+
+
+def _sine(given: Lanes, name: str, quarters: int) -> Lanes:
+    """Of an angle that is so many quarter turns further on. Singles are taken in double."""
+    x, p = given.converted(np.dtype(np.float64)), _PRECISIONS[8]
+    shifted = x.times_plus(2 / math.pi, p.rounder)
+    k, r = shifted - p.rounder, x
+    for part in _HALF_PI:
+        r = k.times_plus(-part, r)
+    square, terms = r * r, 9 if given.dtype == x.dtype else 5
+    odd, even = (
+        _polynomial(
+            square, [(-1) ** n / math.factorial(2 * n + first) for n in range(1, terms + 1)]
+        )
+        for first in (1, 0)
+    )
+    quarter = shifted.bits_as(p.integer) + quarters
+    value = (
+        (quarter & 1).equals(0).choose((r * square).times_plus(odd, r), square.times_plus(even, 1))
+    )
+    result = Variable(x.code, (quarter & 2).equals(0).choose(value, -value).value)
+    with x.code.when((abs(x) > _LARGEST_ANGLE).any()):  # the C library reduces those exactly
+        near = Lanes(x.code, result.get(), x.dtype)
+        result.set((abs(x) > _LARGEST_ANGLE).choose(x.intrinsic(name), near).value)
+    return Lanes(x.code, result.get(), x.dtype).converted(given.dtype)
 
 
 def _reduced(x: Lanes, p: _Precision) -> tuple[Lanes, Lanes]:

@@ -1,0 +1,126 @@
+"""Contractions of dense tensors. A call that has been made before is found without being parsed."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from distal_legate.compiler.graph.eager import is_tiny
+from distal_legate.compiler.graph.templates import Template
+from distal_legate.einsum.binding import result_shape
+from distal_legate.einsum.problem import Problem
+from distal_legate.einsum.steps import products_of, schedules_of, symmetry_of
+from distal_legate.leaves.elementwise.interpreted import quietly
+from distal_legate.notation.machine import Machine
+from distal_legate.runtime import config, gpus
+from distal_legate.tensor import statements
+from distal_legate.tensor.base import Base, at_hand, holding, new_tensor
+from distal_legate.tensor.creation import zeros
+
+#: Each statement, with the places of its factors among the operands and the earlier results.
+_Steps = list[tuple[Template, list[int]]]
+_steps: dict[Hashable, _Steps] = {}
+_calls: dict[Hashable, "_Call"] = {}
+
+
+class _Call:
+    """Of plain tensors with certain signatures, for a new result."""
+
+    def __init__(self, problem: Problem, work: float, on_numpy: Callable[..., Any]) -> None:
+        self._problem, self._work, self._on_numpy = problem, work, on_numpy
+        self._steps: _Steps | None = None
+
+    def __call__(self, tensors: Sequence[Any]) -> Any:
+        if is_tiny(self._work):
+            arrays = list(map(at_hand, tensors))
+            if all([array is not None for array in arrays]):  # noqa: C419 (it is quicker)
+                return holding(quietly(self._on_numpy, *arrays))
+        self._steps = self._steps or _steps_of(self._problem, tensors, None)
+        return _recorded(self._steps, tensors, None)
+
+
+def repeated(name: Hashable, operands: Sequence[Any]) -> Any:
+    """The result of a call that `first_call` has been given, or else None."""
+    key = _key(name, operands)
+    return call(operands) if key and (call := _calls.get(key)) else None
+
+
+def first_call(
+    name: Hashable,
+    operands: Sequence[Any],
+    problem: Problem,
+    work: float,
+    on_numpy: Callable[..., Any],
+) -> Any:
+    """The result, or None unless all operands are plain tensors.
+
+    `name` says all but the operands, and `on_numpy` makes the same call on arrays.
+    """
+    if not (key := _key(name, operands)) or not _are_plain(operands, None):
+        return None
+    is_spread = any(x.signature.base.distribution for x in operands)
+    statements.remember(
+        _calls, key, call := _Call(problem, float("inf") if is_spread else work, on_numpy)
+    )
+    return call(operands)
+
+
+def contract_tensors(
+    problem: Problem, tensors: Sequence[Any], out: Any, machine: Machine | None
+) -> Any:
+    """Records its statements, or with a machine, launches them."""
+    if machine is None:
+        return _recorded(_steps_of(problem, tensors, out), tensors, out)
+    gpus.check(machine.kind, config.hardware())
+    out = _result(problem, tensors) if out is None else out
+    schedules = schedules_of(problem, tensors, out, machine, zeros)[::-1]
+    while schedules:  # each intermediate is dropped after its last use
+        schedules.pop().compile()()
+    return out
+
+
+def _key(name: Hashable, operands: Sequence[Any]) -> tuple[Any, ...] | None:
+    key = [name]
+    for x in operands:
+        if not isinstance(x, Base):
+            return None
+        key += x.signature, x.name
+    return tuple(key)
+
+
+def _recorded(steps: _Steps, tensors: Sequence[Any], out: Any) -> Any:
+    values = list(tensors)
+    for template, places in steps:
+        is_given = out is not None and places is steps[-1][1]
+        values.append(out if is_given else new_tensor(template.result))
+        statements.run(template, [values[at] for at in places], values[-1])
+        for at in places:
+            values[at] = values[at] if at < len(tensors) else None
+    return values[-1]
+
+
+def _steps_of(problem: Problem, tensors: Sequence[Any], out: Any) -> _Steps:
+    is_plain = _are_plain(tensors, out)
+    same = None if is_plain else tuple(statements.coincidences(tensors))
+    key = _key((problem, same, out is None), tensors if out is None else (*tensors, out))
+    if key not in _steps:
+        # A plain tensor that is given twice may be two tensors the next time.
+        values = [statements.alias_of(x) if is_plain else x for x in tensors]
+        steps, out = [], _result(problem, tensors) if out is None else out
+        for product in products_of(problem, values, out, zeros):
+            places = [
+                next(n for n, x in enumerate(values) if x is f) for f in product.right.operands
+            ]
+            template = statements.template_for(*product[:3])
+            steps.append((replace(template, statement=product.paired(template.statement)), places))
+            values.append(product.left.tensor)
+        statements.remember(_steps, key, steps)
+        return steps
+    return _steps[key]
+
+
+def _result(problem: Problem, tensors: Sequence[Any]) -> Any:
+    return zeros(result_shape(problem), problem.dtype, symmetry=symmetry_of(problem, tensors))
+
+
+def _are_plain(tensors: Sequence[Any], out: Any) -> bool:
+    return all(x.signature.is_plain for x in tensors) and (out is None or out.signature.is_plain)
