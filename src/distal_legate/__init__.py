@@ -19,9 +19,10 @@ from distal_legate.planning.network import Network
 from distal_legate.runtime.exchange import rank, rank_count
 from distal_legate.runtime.startup import start
 from distal_legate.scheduling.nest import ScheduleError
-from distal_legate.tensor.creation import from_coordinates, from_function, random, tensor, zeros
+from distal_legate.tensor.creation import from_function, random, tensor, zeros
 from distal_legate.tensor.functions import conj, where
 from distal_legate.tensor.projection import antisymmetrize, symmetrize
+from distal_legate.tensor.sparse_creation import from_coordinates
 from distal_legate.tensor.tensor import Tensor
 
 __version__ = "0.3.0"

@@ -15,7 +15,7 @@ from scipy.sparse import coo_array
 import distal_legate as dl
 from distal_legate.io import frostt, lines, matrix_market, progress, text
 from distal_legate.io.entries import Entries
-from distal_legate.tensor.creation import from_coordinates
+from distal_legate.tensor.sparse_creation import from_coordinates
 
 MODULES = {"mtx": matrix_market, "tns": frostt}
 REAL = "%%MatrixMarket matrix coordinate real general\n"

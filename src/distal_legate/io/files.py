@@ -11,8 +11,9 @@ from distal_legate.io.entries import Entries
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format
 from distal_legate.runtime import agreement, config, execution, gpus
-from distal_legate.tensor.creation import as_shape, from_coordinates
+from distal_legate.tensor.creation import as_shape
 from distal_legate.tensor.creation import tensor as from_array
+from distal_legate.tensor.sparse_creation import from_coordinates
 from distal_legate.tensor.tensor import Tensor
 
 #: The kind of file that each suffix names. A compression's suffix may follow that of a text.

@@ -13,12 +13,12 @@ from distal_legate.leaves.dense.conversion import unbroadcast
 from distal_legate.leaves.elementwise.slabs import slabs
 from distal_legate.leaves.elementwise.uniform import fill_uniform
 from distal_legate.notation.distribution import Distribution
-from distal_legate.notation.formats import Format, economical, fitted
+from distal_legate.notation.formats import Format, fitted
 from distal_legate.notation.symmetry import Groups, symmetry_as
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import agreement, config, exchange, interop
 from distal_legate.tensor.sparse import SparseTensor
-from distal_legate.tensor.sparse_arrays import is_sparse_array, natural_format, take_checked
+from distal_legate.tensor.sparse_arrays import is_sparse_array, natural_format
 from distal_legate.tensor.tensor import Tensor
 
 _SLAB = 1 << 16
@@ -82,32 +82,6 @@ def zeros(
             raise ValueError(f"A tensor is sparse or packed, and not both {format} and {symmetry}.")
         return SparseTensor(extents, dtype, format, distribution, name)
     return Tensor(extents, dtype, distribution, name, symmetry)
-
-
-def from_coordinates(
-    coordinates: Sequence[Any],
-    values: Any,
-    shape: int | Sequence[int],
-    *,
-    format: Format | None = None,
-    distribution: Distribution | None = None,
-    name: str | None = None,
-) -> Tensor:
-    """A sparse tensor, from its values and an array of zero-based coordinates for each dimension.
-
-    Entries may come in any order, and duplicates add up. The default format is compressed at every
-    level, but dense at the first if most of its coordinates could be in use.
-    """
-    extents, values = as_shape(shape), np.asarray(values)
-    if not extents:
-        raise ValueError("A scalar has no coordinates, so the shape cannot be ().")
-    is_dense = format is not None and not fitted(format, extents)
-    levels = economical(extents, values.size) if format is None or is_dense else format
-    result = SparseTensor(extents, values.dtype, levels, distribution, name)
-    take_checked(result.contents, coordinates, values)
-    return (
-        tensor(result, format=format, distribution=distribution, name=name) if is_dense else result
-    )
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:

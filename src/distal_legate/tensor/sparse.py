@@ -10,18 +10,14 @@ from distal_legate.compiler.graph.recording import values_of
 from distal_legate.compiler.graph.signatures import signature_of
 from distal_legate.notation.distribution import Distribution, check_fits
 from distal_legate.notation.dtypes import storable
-from distal_legate.notation.formats import CSR, Format, economical
+from distal_legate.notation.formats import CSR, Format
 from distal_legate.runtime import interop, legate_sparse, pool
-from distal_legate.runtime.sparse import Vector
 from distal_legate.storage.sparse.homes import owned
-from distal_legate.tensor import pickling, sparse_arrays
+from distal_legate.tensor import pickling, sparse_arrays, sparse_functions
 from distal_legate.tensor.base import CLASSES
-from distal_legate.tensor.elementwise import broadcast_shape, elementwise
-from distal_legate.tensor.operators import OVERRIDES
 from distal_legate.tensor.statements import copy_into
 from distal_legate.tensor.tensor import Tensor, check_description
 
-_IN_INDEX_NOTATION = (np.add, np.subtract, np.multiply, np.negative, np.positive, np.conjugate)
 _MAX_EXTENT = 2**60
 #: `np.asarray` makes a dense form of up to this many elements, or this many for each stored one.
 _ALWAYS_DENSIFIED, _ELEMENTS_PER_VALUE = 1 << 22, 16
@@ -172,72 +168,12 @@ class SparseTensor(Tensor):
         sparse_arrays.take_checked(self.contents, *entries)
 
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        """Sums and products, and whatever maps zero to zero. Anything else would be dense."""
-        (out,) = keywords.pop("out", (None,))[:1]
-        given = [SparseTensor.of(x) if sparse_arrays.is_sparse_array(x) else x for x in inputs]
-        if method == "__call__" and not keywords and function.nout == 1:
-            if function in OVERRIDES:
-                return OVERRIDES[function](*given, out=out)
-            # As in SciPy, a zero that is not stored stays one whatever it is divided by.
-            is_scaled = function is np.divide and not isinstance(given[1], SparseTensor)
-            if (is_scaled or function in _IN_INDEX_NOTATION) and isinstance(out, Tensor | None):
-                into = _result_of(function, given) if out is None else out
-                if elementwise(function, tuple(given), into) is not None:
-                    return into
-            if (result := _mapped(function, given)) is not None:
-                if out is not None:
-                    out[...] = result
-                return result if out is None else out
-        raise _unsupported(function)
+        return sparse_functions.applied(function, method, *inputs, **keywords)
 
     def _on_a_copy(self, function: Any, args: Any, keywords: Any) -> Any:
-        raise _unsupported(function)
+        raise sparse_functions.unsupported(function)
 
 
 CLASSES["sparse"] = SparseTensor
 # The name under which pickles of format 1 look for this module.
 sys.modules["distal_legate.sparse_tensor"] = sys.modules[__name__]
-
-
-def _unsupported(function: Any) -> TypeError:
-    return TypeError(
-        f"NumPy's {function.__name__} is not supported with these arguments, since it would work "
-        "on a sparse tensor's dense form. Use the tensor's .scipy() or .numpy()."
-    )
-
-
-def _shaped(x: Any) -> Any:
-    return x if hasattr(x, "dtype") else np.asarray(x)
-
-
-def _result_of(function: np.ufunc, inputs: list[Any]) -> Tensor:
-    """As in SciPy, a sum with anything dense is dense."""
-    shape = broadcast_shape([_shaped(x).shape for x in inputs])
-    dtype = function(
-        *(x if np.isscalar(x) else np.empty(0, _shaped(x).dtype) for x in inputs)
-    ).dtype
-    sparse = [x for x in inputs if isinstance(x, SparseTensor)]
-    if not sparse or (len(sparse) < len(inputs) and function not in (np.multiply, np.divide)):
-        return Tensor(shape, dtype)
-    alike = next((x for x in sparse if x.shape == shape), None)
-    if alike is None:
-        return SparseTensor(shape, dtype, economical(shape, sparse[0].nnz))
-    return SparseTensor(shape, dtype, alike.format, alike.distribution)
-
-
-def _mapped(function: np.ufunc, inputs: list[Any]) -> SparseTensor | None:
-    """A function of one sparse tensor and numbers, on its stored values, if it keeps zeros."""
-    sparse = [x for x in inputs if isinstance(x, SparseTensor)]
-    if len(sparse) != 1 or any(np.ndim(x) for x in inputs if x is not sparse[0]):
-        return None
-    (source,) = sparse
-    with np.errstate(all="ignore"):
-        at_zero = function(*(np.zeros((), source.dtype) if x is source else x for x in inputs))
-    if at_zero != 0:
-        return None
-    result = SparseTensor(source.shape, at_zero.dtype, source.format, source.distribution)
-    old, new = source.contents.values, Vector(source.nnz, result.dtype)
-    values = Tensor.around(old)
-    function(*(values if x is source else x for x in inputs), out=(Tensor.around(new),))
-    result.contents.take(source.contents.pattern, new)
-    return result

@@ -130,28 +130,21 @@ class Tensor(Operators):
 
     def reshape(self, *shape: Any) -> "Tensor":
         """The same elements in C order, in another shape. It is a view wherever NumPy's is."""
-        result: Tensor = views.reshaped(self._plain(), shape[0] if len(shape) == 1 else shape)
+        result: Tensor = views.reshaped(self, shape[0] if len(shape) == 1 else shape)
         return result
 
     @property
     def real(self) -> "Tensor":
         """The real part, as a view."""
-        return views.part_of(self._plain(), is_imaginary=False) if self.dtype.kind == "c" else self
+        return views.part_of(self, is_imaginary=False) if self.dtype.kind == "c" else self
 
     @property
     def imag(self) -> "Tensor":
         """The imaginary part, as a view. That of real values is read-only zeros."""
         if self.dtype.kind == "c":
-            return views.part_of(self._plain(), is_imaginary=True)  # type: ignore[no-any-return]
+            return views.part_of(self, is_imaginary=True)  # type: ignore[no-any-return]
         zero = Tensor((), self.dtype)
         return views.viewed(zero, lambda x: np.broadcast_to(x, self.shape))  # type: ignore[no-any-return]
-
-    def _plain(self) -> "Tensor":
-        if not self.signature.is_plain:
-            raise TypeError(
-                f"{self} is sparse, packed or cyclic, and has no views. Use its .dense()."
-            )
-        return self
 
     @property
     def _is_untouched(self) -> bool:
@@ -271,7 +264,7 @@ class Tensor(Operators):
             return Access(self, key)
         if _is_whole(key):
             return self
-        view = views.indexed(self._plain(), parts := key if type(key) is tuple else (key,))
+        view = views.indexed(self, parts := key if type(key) is tuple else (key,))
         # As in NumPy, one element is a value of its own.
         return view if view.ndim or Ellipsis in parts else view.copy()
 
@@ -283,7 +276,7 @@ class Tensor(Operators):
         elif _is_whole(key) or key == ():
             self._set(value)
         else:
-            views.indexed(self._plain(), key if type(key) is tuple else (key,))._set(value)
+            views.indexed(self, key if type(key) is tuple else (key,))._set(value)
 
     def _is_statement(self, key: Any) -> bool:
         """Any key that is not NumPy's basic indexing is taken for one, which says what is wrong."""

@@ -68,6 +68,8 @@ def part_of(tensor: Base, *, is_imaginary: bool) -> Any:
 
 @lru_cache(maxsize=1024)
 def _stand_in(signature: Signature) -> tuple[View, Array, int]:
+    if not signature.is_plain:
+        raise TypeError("A sparse, packed or cyclic tensor has no views. Use its .dense().")
     own = signature.view or View.whole(signature.shape, signature.dtype)
     array = np.lib.stride_tricks.as_strided(_NOTHING, own.shape, own.strides)
     return own, array, address(array)
