@@ -9,6 +9,7 @@ from library_cases import KINDS, check_map_and_reductions, random_tensor
 from symmetric_cases import with_symmetry
 
 import distal_legate as dl
+from distal_legate.tensor.reductions import reduce
 
 i, j = dl.indices("i j")
 SYMMETRIC, ANTI = dl.Symmetric(0, 1), dl.Antisymmetric(0, 1)
@@ -172,3 +173,13 @@ def test_a_scaled_sum(x, kind):
     A, B = dl.tensor(x, **kind), dl.tensor(x * np.abs(x.T + 1) * np.abs(x + 1), **kind)
     A[i, j] = 2 * A[i, j] - 3 * B[j, i]
     np.testing.assert_allclose(A.numpy(), 2 * x - 3 * B.numpy().T)
+
+
+@each_kind
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_reduced_axes_can_be_kept(x, kind, axis):
+    for name in ("sum", "max"):
+        found = reduce(dl.tensor(x, **kind), name, axis, keepdims=True).numpy()
+        np.testing.assert_allclose(
+            found, getattr(x, name)(axis, keepdims=True), 0, 1e-14, strict=True
+        )

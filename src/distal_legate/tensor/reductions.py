@@ -29,14 +29,21 @@ _SAFE_POWER = 0.6
 _SAFE_SQUARES = np.finfo(float).tiny ** _SAFE_POWER
 
 
-def reduce(tensor: Any, name: str, axis: Any = None, dtype: DTypeLike | None = None) -> Any:
+def reduce(
+    tensor: Any,
+    name: str,
+    axis: Any = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+) -> Any:
     """A NumPy number if no axis is left, and else a tensor. `name` is that of NumPy's method."""
     summed = range(tensor.ndim) if axis is None else normalize_axis_tuple(axis, tensor.ndim)
     kind = _result_type(tensor.dtype, name, None if dtype is None else storable(dtype))
     if name in ("min", "max") and not all(tensor.shape[at] for at in summed):
         raise ValueError(f"{tensor} has no elements, so it has no {name}.")
-    if len(summed) < tensor.ndim:
-        return reduced(tensor, name, summed, kind)
+    if len(summed) < tensor.ndim or (keepdims and tensor.ndim):
+        return reduced(tensor, name, summed, kind, keepdims=keepdims)
     if tensor.signature.is_plain or name not in ("sum", "min", "max"):
         if (values := _tiny(tensor)) is not None and kind != np.float16:
             return quietly(REDUCTIONS[name].operator.reduce, values, None, kind)
@@ -46,16 +53,20 @@ def reduce(tensor: Any, name: str, axis: Any = None, dtype: DTypeLike | None = N
     )
 
 
-def reduced(tensor: Any, name: str, axes: Sequence[int], dtype: DType) -> Any:
+def reduced(
+    tensor: Any, name: str, axes: Sequence[int], dtype: DType, *, keepdims: bool = False
+) -> Any:
     """As a tensor, which is not computed until it is needed."""
     everything = list(range(tensor.ndim))
     kept = [axis for axis in everything if axis not in axes]
-    if name == "sum" and not tensor.signature.is_plain:
+    if name == "sum" and not (tensor.signature.is_plain or keepdims):
         return OVERRIDES[np.einsum](tensor, everything, kept, dtype=dtype, casting="same_kind")
     source = statements.whole(tensor if tensor.signature.is_plain else tensor.dense())
     result = new_tensor(signature_of(tuple([tensor.shape[axis] for axis in kept]), dtype))
     left = Access(result, tuple([source.indices[axis] for axis in kept]))
     statements.assign(left, source if name == "sum" else getattr(source, name)(), dtype)
+    if keepdims and axes:
+        return result[tuple([None if axis in axes else slice(None) for axis in everything])]
     return result
 
 
