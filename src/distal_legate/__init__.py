@@ -17,6 +17,7 @@ from distal_legate.notation.symmetry import Antisymmetric, Symmetric
 from distal_legate.options import options
 from distal_legate.planning.network import Network
 from distal_legate.runtime.exchange import rank, rank_count
+from distal_legate.runtime.gathering import GatherWarning
 from distal_legate.runtime.startup import start
 from distal_legate.scheduling.nest import ScheduleError
 from distal_legate.tensor.creation import from_function, random, tensor, zeros
@@ -38,6 +39,7 @@ __all__ = [
     "Dense",
     "Distribution",
     "Format",
+    "GatherWarning",
     "Machine",
     "Network",
     "Schedule",

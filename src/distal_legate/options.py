@@ -19,10 +19,14 @@ class Settings(NamedTuple):
 
 #: Recorded work runs under the settings that it was recorded with.
 chosen: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039 (it is frozen)
+#: It acts at the call, so it is no setting of recorded work.
+gather_policy: ContextVar[str] = ContextVar("gather", default="warn")
 
 
 @contextmanager
-def options(*, delegate_below: float | None = None, tf32: bool | None = None) -> Iterator[None]:
+def options(
+    *, delegate_below: float | None = None, tf32: bool | None = None, gather: str | None = None
+) -> Iterator[None]:
     """Change settings inside a `with` block, for this thread or asyncio task alone.
 
     Args:
@@ -31,6 +35,9 @@ def options(*, delegate_below: float | None = None, tf32: bool | None = None) ->
             and makes even small tensors stores, on which tasks are launched.
         tf32: Whether the GEMMs of float32 and complex64 that are launched on GPUs may round their
             factors to TF32's 10 bits of fraction.
+        gather: What happens when a call must copy a tensor whole to the host, and the tensor is
+            over 1 MiB or has a distribution: "allow", "warn" (the default) or "raise". The warning
+            and the exception are `GatherWarning`. `.numpy()` and `np.asarray` never count.
 
     None leaves a setting as it is.
 
@@ -41,12 +48,16 @@ def options(*, delegate_below: float | None = None, tf32: bool | None = None) ->
     """
     if not isinstance(tf32, bool | None):
         raise TypeError(f"tf32 must be True or False, not {tf32!r}.")
+    if gather not in (None, "allow", "warn", "raise"):
+        raise ValueError(f'gather must be "allow", "warn" or "raise", not {gather!r}.')
     threshold = None if delegate_below is None else _checked(delegate_below)
     given: dict[str, Any] = {"delegate_below": threshold, "tf32": tf32}
     token = chosen.set(chosen.get()._replace(**{k: x for k, x in given.items() if x is not None}))
+    policy = gather_policy.set(gather or gather_policy.get())
     try:
         yield
     finally:
+        gather_policy.reset(policy)
         chosen.reset(token)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime import access
 from distal_legate.runtime.legate_sparse import is_csr_array
+from distal_legate.tensor.base import gathered
 from distal_legate.tensor.sparse_arrays import is_sparse_type
 from distal_legate.tensor.tensor import Tensor
 
@@ -93,6 +94,7 @@ def through_numpy(
         )
     if OperandKind.CUPYNUMERIC in map(operand_kind, (*arguments, out)):
         access.legate()  # raises in a thread or a forked child, where reading one would not
+    arguments = [gathered(function.__name__, x) if isinstance(x, Tensor) else x for x in arguments]
     arguments = [np.asarray(value) if in_legate(value) else value for value in arguments]
     if out is None:
         return function(*arguments, **keywords)

@@ -11,6 +11,7 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.formats import Format
 from distal_legate.notation.symmetry import Symmetry
+from distal_legate.runtime import gathering
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.viewed import Viewed
 
@@ -79,6 +80,13 @@ def holding(values: Any, signature: Signature | None = None) -> Any:
     """A tensor of a NumPy result, which nothing else holds."""
     array = np.asarray(values, order="C")
     return new_tensor(signature or signature_of(array.shape, array.dtype), Contents.holding(array))
+
+
+def gathered(what: str, tensor: Base) -> Array:
+    """A copy on the host, for the function `what`, which has no other way. It obeys `gather=`."""
+    is_distributed = tensor.signature.base.distribution is not None
+    gathering.note(what, tensor.size * tensor.dtype.itemsize, is_distributed=is_distributed)
+    return np.asarray(tensor)
 
 
 def at_hand(tensor: Base) -> Array | None:

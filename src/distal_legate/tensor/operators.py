@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.tensor.base import CLASSES, Base
+from distal_legate.tensor.base import CLASSES, Base, gathered
 from distal_legate.tensor.elementwise import elementwise
 from distal_legate.tensor.sparse_arrays import is_sparse_array
 
@@ -121,9 +121,13 @@ class Operators(Base):
                 and (result := elementwise(function, inputs, out)) is not None
             ):
                 return result
-        copies = tuple(np.asarray(x) if isinstance(x, Operators) else x for x in outs)
+        copies = tuple(
+            gathered(function.__name__, x) if isinstance(x, Operators) else x for x in outs
+        )
         keywords |= {"out": copies} if outs else {}
-        result = _on_the_host(getattr(function, method), inputs, keywords)
+        result = _on_the_host(
+            function if method == "__call__" else getattr(function, method), inputs, keywords
+        )
         for given, written in zip(outs, copies, strict=True):
             if given is not written:
                 given[...] = written
@@ -136,7 +140,7 @@ class Operators(Base):
         if function in (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj):
             return function(*map(_without_values, args), **keywords)
         if isinstance(out := keywords.get("out"), Operators):
-            values = np.asarray(out)
+            values = gathered(function.__name__, out)
             self._on_a_copy(function, args, keywords | {"out": values})
             out[...] = values  # type: ignore[index]
             return out
@@ -177,7 +181,7 @@ def _on_the_host(function: Callable[..., Any], args: Any, keywords: dict[str, An
         if type(x) in (list, tuple):
             return type(x)(map(copied, x))
         if isinstance(x, Operators):
-            x = np.asarray(x)
+            x = gathered(function.__name__, x)
             x.flags.writeable = False
         return x
 
