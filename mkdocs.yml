@@ -6,28 +6,29 @@ theme: readthedocs
 
 nav:
   - Overview: index.md
-  - install.md
-  - migrating.md
-  - einsum.md
-  - The languages:
+  - Guide:
+      - install.md
+      - guide.md
+      - programs.md
+      - migrating.md
+  - Reference:
+      - einsum.md
       - tensors.md
       - sparse.md
       - symmetry.md
       - distributions.md
       - scheduling.md
-  - The library:
       - files.md
       - library.md
       - linalg.md
-  - Going faster:
       - algorithms.md
       - leaves.md
       - gpus.md
       - pictures.md
       - performance.md
-  - Reference:
       - limits.md
       - api.md
+      - glossary.md
       - architecture.md
 
 validation:
