@@ -1,63 +1,113 @@
-"""Arrays and tensors as launches see them. Nothing else here touches a tensor's store."""
+"""What the functions take and give: arrays, tensors and cuPyNumeric's arrays."""
 
-from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.linalg import LinAlgError
 
-from distal_legate.notation.dtypes import DType
-from distal_legate.planning.launches import Mode
-from distal_legate.runtime import agreement, config
-from distal_legate.runtime.contents import Contents
-from distal_legate.runtime.launcher import Binding, HostBuffer
-from distal_legate.storage.homes import Home
+from distal_legate.einsum.operands import OperandKind, is_sparse, operand_kind
+from distal_legate.notation.dtypes import Array, DType, storable, working_dtype
+from distal_legate.planning import placement
+from distal_legate.planning.launches import Launch
+from distal_legate.runtime import config
+from distal_legate.tensor.creation import from_function, random, tensor
 from distal_legate.tensor.tensor import Tensor
 
 
-@dataclass(frozen=True)
-class HeldOperand:
-    """Values in their own row and column order, and the boxes of them that points hold."""
-
-    binding: Binding
-    home: Home
-
-
-def in_natural_order(operand: Any) -> Any:
-    if not isinstance(operand, Tensor):
-        return operand
-    return operand.copy() if operand.signature.view else operand.dense()
-
-
-def for_reading(operand: Any) -> HeldOperand:
-    if isinstance(operand, Tensor):
-        contents = operand.contents
-        return HeldOperand(contents.binding(Mode.READ), contents.home())
-    what = f"An array of shape {operand.shape}"
-    agreement.check_same(what, (operand.shape, operand.dtype), operand)
-    return _on_host(operand)
+def operand(values: Any) -> Any:
+    """Something dense that has a shape and a dtype."""
+    if type(values) is np.ndarray or (isinstance(values, Tensor) and not values.format):
+        return values
+    if is_sparse(values):
+        raise TypeError(
+            "LU is dense, as all factorisations are. If the sparse operand fits, pass "
+            "tensor(A).dense()."
+        )
+    if np.ma.is_masked(values):
+        raise TypeError("A matrix with a mask of missing values cannot be factored.")
+    return values if operand_kind(values) is OperandKind.CUPYNUMERIC else np.asarray(values)
 
 
-def for_writing(result: Any) -> HeldOperand:
-    if isinstance(result, Tensor):
-        return HeldOperand(result.contents.binding(Mode.WRITE), result.contents.home())
-    return _on_host(result)
+def matrices(values: Any) -> Any:
+    if (a := operand(values)).ndim < 2:
+        raise LinAlgError(f"A must be a matrix or a stack of them, and it has shape {a.shape}.")
+    return a
 
 
-def new_tensor(shape: tuple[int, ...], dtype: DType, like: Any) -> Tensor:
-    """A result lives as the operand that it replaces does."""
-    return Tensor(shape, dtype, like.distribution if isinstance(like, Tensor) else None).dense()
+def matrix(values: Any) -> Any:
+    if (a := operand(values)).ndim != 2:
+        raise LinAlgError(f"A must be a matrix, and it has shape {a.shape}.")
+    return a
 
 
-def unallocated_bytes(value: Any) -> int:
-    return value.contents.unallocated_bytes() if isinstance(value, Tensor) else 0
+def squares(values: Any) -> Any:
+    if (shape := (a := matrices(values)).shape)[-1] != shape[-2]:
+        raise LinAlgError(f"The last 2 dimensions of A must be square, and it has shape {shape}.")
+    return a
 
 
-def largest_share(value: Any) -> int:
-    """The most elements that one rank holds in Legate."""
-    if not (isinstance(value, Tensor) and value.size):
-        return 0
-    return value.contents.home().largest_share(config.hardware())
+@cache
+def floating(*dtypes: DType) -> DType:
+    """The type in which values of these types are factored."""
+    own = map(storable, dtypes)
+    return np.result_type(*(working_dtype(x) if x.kind in "fc" else np.float64 for x in own))
 
 
-def _on_host(array: np.ndarray) -> HeldOperand:
-    return HeldOperand(HostBuffer(array), Contents(array.shape, array.dtype, None).home())
+@cache
+def real_type(dtype: DType) -> DType:
+    return np.finfo(dtype).dtype
+
+
+def adjoint(a: Any) -> Any:
+    """The conjugate transpose of each matrix."""
+    turned = a.transpose(*range(a.ndim - 2), a.ndim - 1, a.ndim - 2)
+    return turned.conj() if a.dtype.kind == "c" else turned
+
+
+def converted(a: Any, dtype: DType) -> Any:
+    """It may be `a` itself. A tensor is dense, and in its natural order."""
+    if not isinstance(a, Tensor):
+        return a.astype(dtype, copy=False)
+    a = a.dense()
+    return a if a.dtype == dtype else tensor(a, dtype, distribution=a.distribution)
+
+
+def identity_like(a: Any) -> Any:
+    if not isinstance(a, Tensor):
+        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
+    return from_function(_is_diagonal, a.shape, a.dtype, distribution=a.distribution)
+
+
+def _is_diagonal(*coordinates: Array) -> Array:
+    return coordinates[-2] == coordinates[-1]
+
+
+def random_like(a: Any, shape: tuple[int, ...], seed: int) -> Any:
+    """Real values around 0, of the kind and the precision of `a`."""
+    dtype = real_type(a.dtype)
+    if isinstance(a, Tensor):
+        return random(shape, dtype, seed=seed) - 0.5
+    return np.random.default_rng(seed).random(shape, dtype) - 0.5  # type: ignore[arg-type]
+
+
+def as_given(values: Array, stack: tuple[int, ...], core: tuple[int, ...], dtype: DType) -> Array:
+    """As LAPACK takes an operand: in its type, and with every axis of the stack."""
+    if values.dtype != dtype or not values.flags.aligned:
+        values = values.astype(dtype)
+    return values if values.shape == stack + core else np.broadcast_to(values, stack + core)
+
+
+def stored(values: Any) -> Tensor:
+    """A tensor whose contents are its elements, in their own order."""
+    if not isinstance(values, Tensor):
+        return tensor(values)
+    return values.copy() if values.signature.view else values.dense()
+
+
+def settled(values: Tensor, buffer: int) -> list[Launch]:
+    """Launches that leave a tensor at home, and nowhere else, after others have used any boxes."""
+    home = values.contents.home()
+    if config.rank_count() == 1:
+        return []
+    return [placement.recall(home, buffer), *placement.replicate(home, buffer)]

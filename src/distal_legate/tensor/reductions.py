@@ -211,16 +211,6 @@ def _numpy_reduction(name: str, a: Any, axis: Any = None, *more: Any, **others: 
     return reduce(a, name, axis, dtype) if is_ours else NotImplemented
 
 
-def _numpy_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    """Of a matrix, NumPy's orders 1, 2 and inf are operator norms."""
-    if axis is not None or keepdims:
-        return NotImplemented
-    if ord is None or (ord == "fro" and x.ndim == 2):
-        return norm(x, 2)
-    return norm(x, ord) if x.ndim == 1 and ord in (1, 2, math.inf) else NotImplemented
-
-
-OVERRIDES[np.linalg.norm] = _numpy_norm
 for _name in (*REDUCTIONS, "amin", "amax"):
     OVERRIDES[getattr(np, _name)] = partial(
         _numpy_reduction, _name[-3:] if "am" in _name else _name

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distal_legate.linalg import dense
-from distal_legate.linalg.layout import PLAYERS
-from distal_legate.linalg.phases import AxisSpan, BufferPart, Phase, Point, value_at
-from distal_legate.linalg.step import Step
+from distal_legate.linalg.grid import dense
+from distal_legate.linalg.grid.layout import PLAYERS
+from distal_legate.linalg.grid.phases import AxisSpan, BufferPart, Phase, Point, value_at
+from distal_legate.linalg.grid.step import Step
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.launches import Mode
 from distal_legate.storage.boxes import Ints

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.linalg.layout import Layers
-from distal_legate.linalg.phases import AxisSpan
+from distal_legate.linalg.grid.layout import Layers
+from distal_legate.linalg.grid.phases import AxisSpan
 from distal_legate.storage.boxes import Ints
 
 

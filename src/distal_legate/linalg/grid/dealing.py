@@ -10,8 +10,8 @@ from itertools import product
 
 import numpy as np
 
-from distal_legate.linalg.layout import Layers
-from distal_legate.linalg.phases import tiles_of
+from distal_legate.linalg.grid.layout import Layers
+from distal_legate.linalg.grid.phases import tiles_of
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.launches import Launch, Mode, Routine
 from distal_legate.storage.boxes import Boxes, Ints

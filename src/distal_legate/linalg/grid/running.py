@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distal_legate.linalg import dealing, dense, operands
-from distal_legate.linalg.elimination import eliminate, substitute_back
-from distal_legate.linalg.layout import Layers
-from distal_legate.linalg.phases import Phase, Point, Stage, launch_of
-from distal_legate.linalg.step import Exchange, Step
+from distal_legate.linalg.grid import dealing, dense
+from distal_legate.linalg.grid import held as operands
+from distal_legate.linalg.grid.elimination import eliminate, substitute_back
+from distal_legate.linalg.grid.layout import Layers
+from distal_legate.linalg.grid.phases import Phase, Point, Stage, launch_of
+from distal_legate.linalg.grid.step import Exchange, Step
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning import placement
 from distal_legate.planning.launches import Buffer, Mode

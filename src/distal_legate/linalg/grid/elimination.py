@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.linalg import dense
-from distal_legate.linalg.layout import Layers
-from distal_legate.linalg.panel import Panel, plan_panel
-from distal_legate.linalg.phases import AxisSpan, BufferPart, Phase, Point, Stage, value_at
-from distal_legate.linalg.step import Exchange, Step
+from distal_legate.linalg.grid import dense
+from distal_legate.linalg.grid.layout import Layers
+from distal_legate.linalg.grid.panel import Panel, plan_panel
+from distal_legate.linalg.grid.phases import AxisSpan, BufferPart, Phase, Point, Stage, value_at
+from distal_legate.linalg.grid.step import Exchange, Step
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.launches import Mode
 from distal_legate.storage.boxes import Ints

@@ -11,8 +11,8 @@ from programs import needs_ranks, on_ranks, under_python
 
 import distal_legate as dl
 from distal_legate import linalg
-from distal_legate.linalg import interface
-from distal_legate.linalg.phases import launch_of
+from distal_legate.linalg import costs
+from distal_legate.linalg.grid.phases import launch_of
 from distal_legate.planning.launches import Mode
 
 FLAT, LAYERED = dl.Machine(2, 2), dl.Machine(2, 2, 2)
@@ -162,7 +162,7 @@ def test_the_report_counts_the_elements_that_launches_fetch(grid, pivot, monkeyp
     """Follows who last wrote each element. Reading one that nobody wrote in its step fails too."""
     a, machine = dl.zeros((45, 38)), dl.Machine(*grid)
     cost = linalg.lu_cost(a, machine, pivot, block=4)
-    monkeypatch.setattr(interface, "cost_of", lambda stages, layers, _: (stages, layers))
+    monkeypatch.setattr(costs, "cost_of", lambda stages, layers, _: (stages, layers))
     stages, layers = linalg.lu_cost(a, machine, pivot, block=4)
     writers, moved, messages = {}, 0, 0
     for launch in (launch_of(stage, layers) for stage in stages):

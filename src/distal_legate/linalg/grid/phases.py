@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from distal_legate.linalg.layout import Layers
+from distal_legate.linalg.grid.layout import Layers
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.launches import Launch, Mode, Routine
 from distal_legate.storage.boxes import Boxes

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.linalg.layout import Layers
-from distal_legate.linalg.phases import AxisSpan, BufferPart, Stage
+from distal_legate.linalg.grid.layout import Layers
+from distal_legate.linalg.grid.phases import AxisSpan, BufferPart, Stage
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
 

@@ -1,0 +1,1 @@
+"""Factorisations of a matrix that is spread over a grid."""

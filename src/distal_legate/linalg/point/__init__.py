@@ -1,0 +1,1 @@
+"""Factorisations of matrices that each fit on one point."""

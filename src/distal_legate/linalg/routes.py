@@ -1,0 +1,208 @@
+"""Sends a call to LAPACK in this process, to LAPACK on some points, or to a method for a grid."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from distal_legate.compiler.graph.recording import values_of
+from distal_legate.einsum.operands import OperandKind, operand_kind
+from distal_legate.leaves.lapack.calls import single_threaded
+from distal_legate.linalg.grid.choice import ON_ONE_POINT, Grid, check_kinds
+from distal_legate.linalg.operands import as_given
+from distal_legate.linalg.point.slabs import on_slabs
+from distal_legate.notation.dtypes import Array, DType
+from distal_legate.options import settings
+from distal_legate.planning.launches import Mode
+from distal_legate.runtime import agreement, config, gathering, pool
+from distal_legate.runtime.contents import host_limit
+from distal_legate.runtime.threads import one_at_a_time
+from distal_legate.tensor.base import at_hand, holding
+from distal_legate.tensor.creation import tensor
+from distal_legate.tensor.tensor import Tensor
+
+#: The shape and the type of an operand or a result of one problem.
+Form: TypeAlias = tuple[tuple[int, ...], DType]
+
+#: Results of fewer bytes than this are made without asking whether they fit.
+_SURE_TO_FIT = 1 << 20
+
+
+class Call(NamedTuple):
+    """A factorisation with its arguments. Both functions take the options, operands and results."""
+
+    on_point: Callable[..., None]
+    #: It takes the grid first, and tensors that are not stacks. With None, there is no such method.
+    on_grid: Callable[..., None] | None
+    options: tuple[Hashable, ...]
+    operands: tuple[Any, ...]
+    given: tuple[Form, ...]
+    results: tuple[Form, ...]
+    grid: Grid | None
+
+    @property
+    def stack(self) -> tuple[int, ...]:
+        if len(self.operands) == 1:
+            return self.operands[0].shape[:-2]
+        pairs = zip(self.operands, self.given, strict=True)
+        stacks = [x.shape[: x.ndim - len(core)] for x, (core, _) in pairs]
+        return np.broadcast_shapes(*stacks) if any(stacks) else ()
+
+    @property
+    def largest(self) -> int:
+        """The bytes of the largest operand or result of one problem."""
+        return max([math.prod(x) * dtype.itemsize for x, dtype in self.given + self.results])
+
+    @property
+    def homes(self) -> list[Any]:
+        """The distributions of the operands."""
+        own = [x.signature.base.distribution for x in self.operands if isinstance(x, Tensor)]
+        return [one for one in own if one]
+
+
+def computed(call: Call) -> list[Any]:
+    """The results, of the operands' kind. Those of the last operand's order live as it does."""
+    stack, is_plain = call.stack, call.grid is None and config.rank_count() == 1
+    for x in call.operands:
+        if type(x) is not np.ndarray:
+            break
+    else:
+        if is_plain:
+            _check_room(call, stack, pool.check_result)
+            arrays = _on_arrays(call, stack, call.operands)
+            return [x if x.ndim else x[()] for x in arrays]
+    kind = max(map(operand_kind, call.operands))
+    if kind is OperandKind.CUPYNUMERIC or len(call.operands) > 1:
+        own = (
+            tensor(x) if operand_kind(x) is OperandKind.CUPYNUMERIC else x for x in call.operands
+        )
+        call = call._replace(operands=tuple(own))
+    results = _on_any(call, stack)
+    if kind is OperandKind.TENSOR:
+        return results
+    if kind is OperandKind.CUPYNUMERIC:
+        return [x.cupynumeric() for x in results]
+    return [np.asarray(x) if x.ndim else np.asarray(x)[()] for x in results]
+
+
+def grid_for(call: Call, stack: tuple[int, ...]) -> Grid | None:
+    """The grid of a call whose matrices are not left to LAPACK."""
+    if call.on_grid is None or not all(math.prod(stack + shape) for shape, _ in call.given):
+        return None
+    if call.grid is not None:
+        return call.grid
+    hardware = config.hardware()
+    if settings().delegate_below == 0 and not stack:
+        if hardware.ranks > 1:
+            return Grid()
+        machines = (home.machine for home in call.homes)
+        return next((Grid(x) for x in machines if x.size > 1 and x.ndim <= 3), None)
+    is_few = hardware.ranks > 1 and math.prod(stack) < hardware.processors
+    has_tensors = any(isinstance(x, Tensor) for x in call.operands)
+    return Grid() if is_few and has_tensors and call.largest > ON_ONE_POINT else None
+
+
+def is_on_every_rank(call: Call, stack: tuple[int, ...]) -> bool:
+    """Whether each process computes all the results for itself, given that there is no grid."""
+    if config.rank_count() == 1 or not any(isinstance(x, Tensor) for x in call.operands):
+        return True
+    return not call.homes and call.largest * math.prod(stack) <= host_limit()
+
+
+@one_at_a_time
+def _on_any(call: Call, stack: tuple[int, ...]) -> list[Any]:
+    if call.grid is not None or call.homes:
+        check_kinds(call.grid, call.homes)
+    like, grid = call.operands[-1], grid_for(call, stack)
+    home = like.distribution if isinstance(like, Tensor) else None
+    is_empty = not all(x.size for x in call.operands)
+    is_here = grid is None and (is_empty or is_on_every_rank(call, stack))
+    size = call.largest * math.prod(stack)
+    if is_here and not any(isinstance(x, Tensor) for x in call.operands):
+        _check_room(call, stack, pool.check_result)
+        return _on_arrays(call, stack, call.operands)
+    if is_here and home is None and size <= host_limit():
+        return list(map(holding, _on_arrays(call, stack, list(map(_values, call.operands)))))
+    homes = [home if like.ndim == len(stack + shape) else None for shape, _ in call.results]
+    pairs = zip(call.results, homes, strict=True)
+    results = [Tensor(stack + shape, dtype, own).dense() for (shape, dtype), own in pairs]
+    if is_empty:
+        _fill_for_empty(results, stack)
+    elif grid is not None:
+        _on_grid(call, stack, grid, results)
+    elif is_here:
+        _check_room(call, stack, pool.check_room)
+        memory = [x.contents.array(Mode.WRITE) for x in results]
+        _on_arrays(call, stack, list(map(_values, call.operands)), memory)
+    else:
+        if call.on_grid is None and call.largest > ON_ONE_POINT:
+            gathering.note(call.on_point.__name__, call.largest)
+        on_slabs(partial(call.on_point, *call.options), stack, call.operands, call.given, results)
+    return [x.redistribute(h) if h and h.block else x for x, h in zip(results, homes, strict=True)]
+
+
+def _on_arrays(
+    call: Call, stack: tuple[int, ...], operands: Sequence[Array], results: Sequence[Array] = ()
+) -> Any:
+    results = results or [np.empty(stack + shape, dtype) for shape, dtype in call.results]
+    given = [as_given(x, stack, *form) for x, form in zip(operands, call.given, strict=True)]
+    if not all(x.size for x in given):
+        for result in results:
+            result[...] = 0
+        _fill_for_empty(results, stack)
+    elif config.rank_count() == 1:
+        call.on_point(*call.options, *given, *results)
+    else:
+        with single_threaded():  # so that all ranks round alike
+            call.on_point(*call.options, *given, *results)
+    return results
+
+
+def _on_grid(call: Call, stack: tuple[int, ...], grid: Grid, results: list[Tensor]) -> None:
+    assert call.on_grid is not None
+    operands = [x if isinstance(x, Tensor) else tensor(x) for x in call.operands]
+    if not stack:
+        call.on_grid(grid, *call.options, *operands, *results)
+        return
+    for at in np.ndindex(stack):
+        given = []
+        for x, (core, _) in zip(operands, call.given, strict=True):
+            own = x.shape[: x.ndim - len(core)]
+            key = (place % n for place, n in zip(at[len(at) - len(own) :], own, strict=True))
+            given.append(x.dense()[*key, ...])
+        parts = [Tensor(*form) for form in call.results]
+        call.on_grid(grid, *call.options, *given, *parts)
+        for result, part in zip(results, parts, strict=True):
+            result[*at, ...] = part
+
+
+def _values(x: Any) -> Array:
+    """An operand's own memory, to read."""
+    if not isinstance(x, Tensor):
+        agreement.check_same(f"An array of shape {x.shape}", (x.shape, x.dtype), x)
+        return x
+    if not x.signature.is_plain or config.rank_count() > 1:
+        return x.numpy()
+    if (values := at_hand(x)) is not None:
+        return values
+    values, view = values_of(x.variable).array(Mode.READ), x.signature.view
+    return values if view is None else view.of(values)
+
+
+def _fill_for_empty(zeros: Sequence[Any], stack: tuple[int, ...]) -> None:
+    """A determinant of nothing is 1, and a basis that nothing constrains is the identity."""
+    if zeros[0].ndim == len(stack):
+        zeros[0][...] = 1
+    for result in zeros:
+        if result.size and result.ndim == len(stack) + 2:
+            result[...] = np.eye(*result.shape[-2:], dtype=result.dtype)
+        elif result.size and result.dtype.kind == "i":
+            result[...] = np.arange(result.shape[-1])
+
+
+def _check_room(call: Call, stack: tuple[int, ...], check: Callable[[int, str], None]) -> None:
+    size = math.prod(stack) * sum([math.prod(x) * dtype.itemsize for x, dtype in call.results])
+    if size > _SURE_TO_FIT:
+        check(size, f"Factoring a matrix of shape {call.operands[0].shape}")
