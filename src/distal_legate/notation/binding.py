@@ -76,6 +76,11 @@ def bind(
         terms, dtype = binder.reduced(reduction, root.children[0], dtype)
         if reduction.operator.identity is None and any(not extents[i] for i in summed):
             raise ValueError(f"{right} has no values to take the {reduction.name} of.")
+        if reduction.name == "any" and left.tensor.dtype != dtype and all(map(extents.get, summed)):
+            # Parts of the result meet in the target's type, in which ones would add up.
+            truth, dtype = terms[0].factors[0].source, left.tensor.dtype
+            terms = (Term(1, (Factor(in_type(truth, np.bool_, dtype)),)),)
+            reduction = reduction._replace(operator=np.maximum)
     else:
         dtype = dtype or binder.dtype_of(root, left.tensor.dtype)
         parts = root.children if root.token is np.add else [root]
