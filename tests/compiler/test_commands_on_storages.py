@@ -100,12 +100,12 @@ def test_temporaries_follow_the_stored_values():
 def test_a_large_dense_temporary_is_computed_in_slices(monkeypatch):
     b, u = matrix(60), array(60)
     y, B, U = dl.zeros(60), dl.tensor(b), dl.tensor(u)
-    sliced = dl.schedule(y[i], B[i, j] * U[i] + B[i, j] * U[j]).precompute(U[i] + U[j])
+    sliced = dl.schedule(y[i], np.exp(B[i, j] * U[i]) * U[j])
     whole = sliced.cost().peak_bytes
     monkeypatch.setattr(calls, "MAX_TEMPORARY_BYTES", 2048)
     assert sliced.cost().peak_bytes <= whole - 60 * 60 * 8 + 2048
     sliced.compile()()
-    assert_allclose(y.numpy(), (b.toarray() * np.add.outer(u, u)).sum(1))
+    assert_allclose(y.numpy(), np.exp(b.toarray() * u[:, None]) @ u)
 
 
 def test_a_sparse_chain_is_ordered_as_einsum_orders_it():

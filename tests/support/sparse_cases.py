@@ -64,8 +64,9 @@ def by_positions(schedule, access, depth, names):
 def random_sparse_schedule(rng, case, machine, most_calls=30):
     schedule = dl.schedule(case.left, case.right)
     names = (Index(f"v{n}") for n in itertools.count())
-    products = getattr(case.right, "products", ())
-    sparse = [a for one in products for a, _ in one.factors if a.tensor.format]
+    uses = (use for term, _, _ in schedule.nest.statement.products() for use in term.uses)
+    tensors = schedule.tensors
+    sparse = [tensors[use.slot][use.axes] for use in uses if tensors[use.slot].format]
     if sparse and rng.random() < 0.6:
         access = rng.choice(sparse)
         depth = rng.randint(1, len(set(access.indices)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from distal_legate.compiler.compilation import cost
 from distal_legate.compiler.compiled import Compiled
-from distal_legate.notation.binding import bind, with_values
+from distal_legate.notation.binding import Number, bind, with_values
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.expression import Access, Expression
 from distal_legate.notation.index import Index, listed
@@ -21,6 +21,7 @@ from distal_legate.notation.statement import Use
 from distal_legate.planning.cost import Cost
 from distal_legate.planning.network import Network
 from distal_legate.planning.packed.frames import with_bundles
+from distal_legate.planning.sparse.supports import marked
 from distal_legate.scheduling import (
     loop_commands,
     machine_commands,
@@ -38,6 +39,9 @@ Loops: TypeAlias = Index | Sequence[Index]
 def schedule(left: Access, right: Expression | complex) -> "Schedule":
     """The statement `left = right`, with one loop for each index and nothing distributed yet."""
     statement, tensors = bind(left, right)
+    if statement.is_sparse:
+        numbers = {slot: x.numpy() for slot, x in enumerate(tensors) if isinstance(x, Number)}
+        statement = marked(statement, numbers)
     return Schedule(Nest.of(statement), tensors)
 
 

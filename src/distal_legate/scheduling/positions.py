@@ -21,7 +21,7 @@ def pos(
     name = statement.name_of(use)
     if not statement.operands[use.slot].format:
         raise IllegalError(f"{name} is dense, so it stores every coordinate.", "Divide the loop.")
-    read = [one for term, _, _ in statement.products() for one in statement.sparse_uses(term)]
+    read = [one for term, _, _ in statement.products() for one in term.uses]
     if use not in read and not (statement.beta and use == statement.target):
         raise IllegalError(f"{name} is not on the right side of {statement}.")
     fusions = {r.fused: r for r in nest.relations if isinstance(r, Fuse)}

@@ -7,7 +7,7 @@ from typing import Any
 
 from distal_legate.compiler.graph.eager import is_tiny
 from distal_legate.compiler.graph.recording import is_recorded, record
-from distal_legate.compiler.graph.templates import Template, template_of
+from distal_legate.compiler.graph.templates import Template, for_numbers, template_of
 from distal_legate.leaves.elementwise.interpreted import quietly
 from distal_legate.notation.dtypes import Array, DType, element
 from distal_legate.notation.expression import Access, Expression
@@ -44,7 +44,7 @@ def template_for(
         if unproven is not None:
             template = replace(template, statement=replace(template.statement, unproven=unproven))
         remember(_templates, known, template)
-    return template
+    return template if is_general else for_numbers(template, right.operands)
 
 
 def run(template: Template, operands: Sequence[Any], target: Any) -> None:

@@ -97,9 +97,7 @@ def _options(schedule: Schedule, points: int, are_cores: bool) -> Iterator[Sched
     yield schedule.parallelize(row) if are_cores else distributed(schedule, ((row, points),))
     if not uses:
         return
-    walked = (use for term, _, _ in statement.products() for use in statement.sparse_uses(term))
-    if uses[0] in (statement.target, *walked):  # and not one that lies under a function
-        yield _by_nonzeros(schedule, uses[0], points)
+    yield _by_nonzeros(schedule, uses[0], points)
     where = statement.operands[uses[0].slot].distribution
     if where and where.machine.size == points and where.machine.ndim > 1:
         rules = zip(where.layout.rules, where.layout.grid, strict=True)

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,14 @@ from distal_legate.compiler.packed.checking import needs_check
 from distal_legate.notation.binding import Number, bind, extents_of
 from distal_legate.notation.calls import all_uses
 from distal_legate.notation.distribution import Distribution
-from distal_legate.notation.dtypes import DType
+from distal_legate.notation.dtypes import DType, element
 from distal_legate.notation.expression import Access, Expression
 from distal_legate.notation.formats import Format
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Call, Statement, parts_of
 from distal_legate.notation.symmetry import Symmetry
 from distal_legate.planning.devices import kind_of
+from distal_legate.planning.sparse import supports
 from distal_legate.runtime import config, gpus
 from distal_legate.scheduling.nest import Body, Nest
 from distal_legate.storage.views import View
@@ -86,15 +87,21 @@ class Template:
         """
         statement, result = self.statement, self.result
         kept = set(statement.target.indices)
-        covered = (
-            {i for use in statement.sparse_uses(t) for i in use.indices} for t in statement.terms
-        )
+        covered = (supports.confined(statement, term) for term in statement.terms)
         may_fill = result.format and result.size > _HUGE and not all(kept <= x for x in covered)
         if may_fill or needs_check(statement):
             return True
         factors = (factor for term, _, _ in self.statement.products() for factor in term.factors)
         calls = (part for f in factors for part in parts_of(f.source) if isinstance(part, Call))
         return any(one.function is np.power and one.dtype.kind == "i" for one in calls)
+
+    @cached_property
+    def deciding_slots(self) -> list[int]:
+        return supports.deciding_slots(self.statement)
+
+    @cached_property
+    def for_any_numbers(self) -> "Template":
+        return _restated(self, supports.marked(self.statement, {}))
 
     @cached_property
     def digest(self) -> bytes:
@@ -169,6 +176,23 @@ def template_of(
         sources=tuple(x.signature.base for x in given[1:] if x is not None),
         names=tuple(None if x is None else x.name for x in given),
     )
+
+
+def for_numbers(template: Template, operands: Sequence[Any]) -> Template:
+    """With the functions of sparse tensors marked that keep zeros, given these scalars."""
+    if not template.deciding_slots:
+        return template.for_any_numbers if template.statement.is_sparse else template
+    numbers = {}
+    for slot in template.deciding_slots:
+        position, dtype = template.inputs[slot - 1]
+        x = operands[position]
+        numbers[slot] = x.numpy() if dtype is None else element(x, dtype)
+    return _restated(template, supports.marked(template.statement, numbers))
+
+
+@lru_cache(maxsize=1024)
+def _restated(template: Template, statement: Statement) -> Template:
+    return replace(template, statement=statement)
 
 
 def with_body(template: Template, body: Body, whole: Sequence[Index]) -> Template:

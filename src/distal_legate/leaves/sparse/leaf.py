@@ -1,23 +1,20 @@
 """The sparse leaf on CPUs: each call computes its temporaries, and then its part of the target."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from distal_legate.leaves.sparse.assemble import AssemblyLeaf
 from distal_legate.leaves.sparse.blocks import Block, Blocks, Turn
+from distal_legate.leaves.sparse.entries import new_values
 from distal_legate.leaves.sparse.scatter import ScatterLeaf
-from distal_legate.notation.dtypes import Array
-from distal_legate.notation.levels import LevelArrays
-from distal_legate.notation.statement import TARGET, Call, Source, Use
+from distal_legate.notation.statement import TARGET, Use
 from distal_legate.planning.launches import Key
 from distal_legate.planning.sparse.assembly import Assembler, laid_out
 from distal_legate.planning.sparse.calls import TreeCall
 from distal_legate.planning.sparse.frame import TreeCalls
-from distal_legate.planning.sparse.functions import Sampled
 from distal_legate.planning.sparse.walk import Walk
-from distal_legate.storage.sparse.trees import Trees, Window
+from distal_legate.storage.sparse.trees import Window
 from distal_legate.storage.storage import Name
 
 
@@ -27,7 +24,7 @@ def sparse_leaf(calls: TreeCalls, turns: list[Turn], memory: int) -> Callable[[B
     leaf = AssemblyLeaf(walk, assembler, assembly, memory) if assembler else ScatterLeaf(walk)
 
     def run(blocks: Blocks) -> None:
-        if not walk.temporaries:
+        if not (walk.temporaries or walk.functions):
             leaf.run(turns, blocks)
             return
         for turn in turns:
@@ -43,23 +40,24 @@ def _with_temporaries(
 ) -> tuple[TreeCall, Blocks]:
     """The call and its blocks, with those temporaries that its terms need."""
     statement, held = walk.statement, dict(blocks)
-    needed = [use for number in call.terms(statement) for use in statement.terms[number].uses]
+    terms = [statement.terms[number] for number in call.terms(statement)]
     empty = {use: Window(0, [(0, 0)] * len(use.axes)) for use in walk.temporaries}
     call = call._replace(windows=call.windows | empty)
-    for use in needed:
-        if (inner := walk.temporaries.get(use)) is None:
-            continue
-        own, read = _with_temporaries(inner, call, blocks, memory)
-        turn = Turn(0, own, own.terms(inner.statement), 0, {})
-        if TARGET in inner.forests:
-            call.windows[use], arrays = _assembled(inner, turn, read, memory)
-            if inner.function and arrays:
-                arrays[None] = Block(_function_values(inner, inner.function, arrays, read), [0])
-            held |= _keyed(use, arrays)
-        else:
-            box, target = call.box(use.axes) or [range(1)], inner.statement.target
-            held[use] = Block.zeros(box, statement.operands[use.slot].dtype)
-            ScatterLeaf(inner).run([turn._replace(boxes={None: box})], {**read, target: held[use]})
+    for use in dict.fromkeys(use for term in terms for use in walk.needs(term)):
+        if inner := walk.temporaries.get(use):
+            own, read = _with_temporaries(inner, call, blocks, memory)
+            turn = Turn(0, own, own.terms(inner.statement), 0, {})
+            if TARGET in inner.forests:
+                call.windows[use], arrays = _assembled(inner, turn, read, memory)
+                held |= _keyed(use, arrays)
+            else:
+                box, target = call.box(use.axes) or [range(1)], inner.statement.target
+                held[use] = Block.zeros(box, statement.operands[use.slot].dtype)
+                ScatterLeaf(inner).run(
+                    [turn._replace(boxes={None: box})], {**read, target: held[use]}
+                )
+        if use in walk.functions and use in held:
+            held[use] = new_values(walk, call, use, held)
     return call, held
 
 
@@ -85,37 +83,6 @@ def _assembled(
             [turn._replace(boxes=assembly.spans)], filled
         )
     return Window(0, [(0, size) for size in assembly.sizes]), arrays
-
-
-def _function_values(
-    walk: Walk, function: Sampled, arrays: dict[Name, Block], blocks: Blocks
-) -> Array:
-    """At each entry of a sparse temporary, which holds the function's sparse argument."""
-    forest, found = walk.forests[TARGET], {name: block.array for name, block in arrays.items()}
-    levels = (
-        LevelArrays(extent, found.get((depth, "pos")), found.get((depth, "crd")))
-        for depth, extent in enumerate(forest.extents)
-    )
-    has_indices = any(use.axes for use in function.uses)
-    columns = Trees(forest, tuple(levels)).coordinates(0, len(found[None]) if has_indices else 0)
-    at = dict(zip(walk.stored, columns, strict=True))
-
-    known = {function.argument: found[None]}
-    for use in function.uses:
-        array, lo = blocks[use]
-        known[use] = array[tuple(at[i] - n for i, n in zip(use.indices, lo, strict=False)) or 0]
-    with np.errstate(all="ignore"):
-        return np.ascontiguousarray(_evaluated(function.call, known), function.call.dtype)
-
-
-def _evaluated(source: Any, known: dict[Source, Any]) -> Any:
-    if source not in known:
-        if not isinstance(source, Call):
-            return source.value  # of a constant
-        pairs = zip(source.arguments, source.types, strict=True)
-        arguments = (np.asarray(_evaluated(x, known)).astype(to, copy=False) for x, to in pairs)
-        known[source] = source.function(*arguments)
-    return known[source]
 
 
 def _keyed(use: Use, arrays: dict[Name, Block]) -> dict[Key, Block]:

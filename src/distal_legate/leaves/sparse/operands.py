@@ -90,18 +90,11 @@ class Operands:
         for factor in term.factors:
             use, block = factor.source, self._converted(factor)
             assert isinstance(use, Use)
-            if use.slot in self.walk.forests:
-                stored, forest = self.statement.stored_axes(use), self.walk.forests[use.slot]
-                # Cuts of the first level are the rule, and cost nothing.
-                cuts = (not n or forest.is_cut(n, r) for n, r in enumerate(call.box(stored)))
-                arrays.append(Array(self.numbered(stored), forest.levels, tuple(cuts)))
-                words += [block.flat_origin if block else 0, *self._tree_words(call, use)]
-                continue
-            strides = block.array.strides if block else [self.dtype.itemsize] * len(use.indices)
-            units = tuple(n * (n == self.dtype.itemsize) for n in strides[: len(use.indices)])
-            arrays.append(Array(self.numbered(use.indices), unit_strides=units))
-            words += [block.origin if block else 0, *strides[: len(use.indices)]]
-            if vector in use.indices and strides[use.indices.index(vector)] != self.dtype.itemsize:
+            array, own = self.factor(call, use, block)
+            arrays.append(array)
+            words += own
+            units = dict(zip(use.indices, array.unit_strides, strict=False))
+            if vector in units and not units[vector]:
                 order, vector = (*order, vector), None
         if vector is not None and call.ranges[vector].step > 1:
             order, vector = (*order, vector), None
@@ -120,6 +113,20 @@ class Operands:
             long = long_sums(self.walk, call, number, order, self.blocks)
             product = product._replace(gathers_long=long.gathered, scatters_long=long.scattered)
         return product, words
+
+    def factor(self, call: TreeCall, use: Use, block: Block | None) -> tuple[Array, list[int]]:
+        """The structure and the words of a use that has these values."""
+        if use.slot in self.walk.forests:
+            stored, forest = self.statement.stored_axes(use), self.walk.forests[use.slot]
+            # Cuts of the first level are the rule, and cost nothing.
+            cuts = (not n or forest.is_cut(n, r) for n, r in enumerate(call.box(stored)))
+            array = Array(self.numbered(stored), forest.levels, tuple(cuts))
+            return array, [block.flat_origin if block else 0, *self._tree_words(call, use)]
+        count, item = len(use.indices), self.dtype.itemsize
+        strides = block.array.strides[:count] if block else [item] * count
+        units = tuple(stride if stride == item else 0 for stride in strides)
+        array = Array(self.numbered(use.indices), unit_strides=units)
+        return array, [block.origin if block else 0, *strides]
 
     def _summed_last(self, call: TreeCall, term: Term, order: Sequence[Index]) -> Use | None:
         """The only sparse factor, if the innermost loop sums all children at its last level."""
@@ -157,7 +164,8 @@ class Operands:
         if factor not in self._values:
             assert isinstance(factor.source, Use)
             block, dtype = self.blocks.get(factor.source), self.statement.dtype
-            dtype = self.dtype if factor.source in self.walk.temporaries else dtype
+            if factor.source in self.walk.temporaries or factor.source in self.walk.functions:
+                dtype = self.dtype
             if block and (factor.conjugate or not block.array.dtype == dtype == self.dtype):
                 array = converted(block.array, dtype, factor.conjugate)
                 block = Block(array, block.lo)

@@ -34,13 +34,16 @@ class ScatterLeaf:
 
     def run(self, turns: list[Turn], blocks: Blocks) -> None:
         out, dtype = blocks[self._walk.statement.target], self._operands.dtype
+        operator = self._walk.statement.operator
         with self._operands.holding(blocks):
             for turn in turns:
                 if out.array.dtype == dtype:
                     self._add_terms(turn, out, turn.beta)
                 else:
-                    self._add_terms(turn, wide := Block.zeros(turn.boxes[None], dtype), 1)
-                    accumulate(out.at(turn.boxes[None]), wide.at(turn.boxes[None]), turn.beta)
+                    self._add_terms(turn, wide := Block.zeros(turn.boxes[None], dtype), 0)
+                    accumulate(
+                        out.at(turn.boxes[None]), wide.at(turn.boxes[None]), turn.beta, operator
+                    )
 
     def _add_terms(self, turn: Turn, out: Block, beta: complex) -> None:
         statement, part = self._walk.statement, out.at(turn.boxes[None])
@@ -51,7 +54,7 @@ class ScatterLeaf:
         for term in sparse:
             self._add(turn, term, out, part, beta)
             beta = 1
-        accumulate(part, None, beta)
+        accumulate(part, None, beta, statement.operator)
 
     def _add(self, turn: Turn, term: int, out: Block, part: Any, beta: complex) -> None:
         places = beta == 0, out.place, self._operands.places(term)

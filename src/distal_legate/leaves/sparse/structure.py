@@ -82,6 +82,22 @@ class Assemble(NamedTuple):
         return any(product.scatters_long for product in self.products)
 
 
+class Entries(NamedTuple):
+    """Goes through the entries of a product's first factor, and finds each in its second."""
+
+    space: Space
+    product: Product
+    #: What combines the entries into the second factor. With None, its values are copied out.
+    operator: str | None
+
+
+class EntriesRecord(NamedTuple):
+    #: Where the copies go, by the first factor's positions. Or where the second's values begin.
+    values: Any
+    #: For each of those, a byte that is set if it was found. Or a word that counts its entries.
+    tallies: Any
+
+
 class AssembleRecord(NamedTuple):
     state: Any
     root: Any

@@ -57,7 +57,7 @@ def calls_of(
         raise ScheduleError(f"{too_long[0]} has over {MAX_EXTENT} iterations. Apply pos to it.")
     result = () if walk.ordering.merged is None else walk.stored
     walks = [one for _, one in walk.stages]
-    uses = [*dict.fromkeys(u for w in walks for t in w.statement.terms for u in w.stored_uses(t))]
+    uses = [*dict.fromkeys(u for w in walks for t, _, _ in w.products() for u in w.stored_uses(t))]
     rows = _parallel_rows(nest, uses) if lanes > 1 else None
     table = iterations(
         nest, 1 if rows else processors, lambda r, at: _keys(patterns[r.use.slot], r, at, result)
@@ -66,6 +66,9 @@ def calls_of(
     if rows:
         first = {u: patterns[u.slot] for u in uses if statement.stored_axes(u)[0] == rows}
         calls = [part for call in calls for part in _by_work(statement, call, rows, lanes, first)]
+    if whole := {index: range(nest.extents[index]) for index in walk.statement.uncut}:
+        firsts = (call for call in calls if not any(call.ranges[index].start for index in whole))
+        calls = [call._replace(ranges=call.ranges | whole) for call in firsts]
     for use in uses:
         boxes = [call.box(statement.stored_axes(use)) for call in calls]
         for call, window in zip(calls, patterns[use.slot].windows(boxes), strict=True):

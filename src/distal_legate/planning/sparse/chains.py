@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.formats import economical
-from distal_legate.notation.statement import Call, Source, Statement, Temporary, Term, Use
-from distal_legate.planning.sparse.functions import as_sum, has_sparse, sampled
+from distal_legate.notation.statement import Call, Factor, Source, Statement, Temporary, Term, Use
+from distal_legate.planning.sparse.functions import has_sparse
+from distal_legate.planning.sparse.supports import Support, Supports
 from distal_legate.scheduling import paths
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.temporaries import pair_up, unused_names
@@ -23,9 +24,12 @@ def estimate(statement: Statement, patterns: Mapping[int, Summary], source: Sour
         labels = tuple(map(statement.indices.index, source.axes))
         return paths.Factor(labels, patterns[source.slot].sizes[-1], frozenset(labels), format)
     if isinstance(source, Call) and has_sparse(statement, source):
-        function = sampled(statement, source)
-        if same := as_sum(statement, source) or (function and function.argument):
-            return estimate(statement, patterns, same)
+        support = supports_in(statement, patterns).of(source)
+        return (
+            estimate(statement, patterns, as_pattern(support, source))
+            if support
+            else paths.Factor(labels, size)
+        )
     if isinstance(source, Temporary):
         factors = (
             [estimate(statement, patterns, f.source) for f in t.factors] for t in source.terms
@@ -36,6 +40,15 @@ def estimate(statement: Statement, patterns: Mapping[int, Summary], source: Sour
             format = economical(tuple(sizes[label] for label in labels), values)
             return paths.Factor(labels, values, frozenset(labels), format)
     return paths.Factor(labels, size)
+
+
+def supports_in(statement: Statement, patterns: Mapping[int, Summary]) -> Supports:
+    return Supports(lambda source: estimate(statement, patterns, source).format is not None)
+
+
+def as_pattern(support: Support, source: Source) -> Temporary:
+    """A sum of products that has these entries, along the indices of a source."""
+    return Temporary("T", source.indices, tuple(Term(1, tuple(map(Factor, x))) for x in support))
 
 
 def with_chains_ordered(nest: Nest, patterns: Mapping[int, Summary], memory: int) -> Nest:

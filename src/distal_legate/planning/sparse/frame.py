@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.notation.index import Index, distinct
-from distal_legate.notation.statement import TARGET, Factor, Temporary, Term, Use
+from distal_legate.notation.statement import TARGET, Temporary, Term, Use
 from distal_legate.planning.accesses import functions_of
 from distal_legate.planning.frame import Copy, Frame, Read, Route, Write
 from distal_legate.planning.iterations import UNIT, Iterations
@@ -16,7 +16,8 @@ from distal_legate.planning.launches import Calls
 from distal_legate.planning.sparse import devices
 from distal_legate.planning.sparse.assembly import Assembler, Assembly, assembler_of, laid_out
 from distal_legate.planning.sparse.calls import TreeCall, calls_of, ranges_of
-from distal_legate.planning.sparse.walk import Walk, walk_of
+from distal_legate.planning.sparse.restating import walk_of
+from distal_legate.planning.sparse.walk import Walk
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.positions import recounted
 from distal_legate.storage.boxes import Boxes, Floats, Ints, totals
@@ -176,6 +177,7 @@ class SparseFrame(Frame):
     def obstacle(self) -> str | None:
         if (
             self.walk.temporaries
+            or self.walk.functions
             or self.statement.temporaries
             or any(map(functions_of, self.statement.terms))
         ):
@@ -207,12 +209,10 @@ class SparseFrame(Frame):
     def _active(self, calls: TreeIterations) -> Iterator[tuple[Walk, Term, Use | Temporary, Ints]]:
         """Each term with its walk, what it adds to, and the calls in which it may add something."""
         for made, walk in self.walk.stages:
-            for term, into, once in walk.statement.products():
+            for term, into, once in walk.products():
                 is_active = [call.has(walk.statement, term, once) for call in calls.each]
-                yield walk, term, made if isinstance(into, Use) else into, np.flatnonzero(is_active)
-                if walk.function and isinstance(into, Use):  # it reads as a product would
-                    others = tuple(map(Factor, walk.function.uses))
-                    yield walk, Term(1, term.factors + others), made, np.flatnonzero(is_active)
+                is_own = into == walk.statement.target
+                yield walk, term, made if is_own else into, np.flatnonzero(is_active)
 
     def _narrowed(self, boxes: Boxes, calls: list[TreeCall], sparse: list[Use]) -> Boxes:
         """To the coordinates that a product's sparse factors store."""
@@ -233,8 +233,8 @@ def _entry_bytes(walk: Walk) -> int:
 
 
 def sparse_frame(nest: Nest, patterns: Mapping[int, Summary]) -> SparseFrame:
-    if nest.statement.operator is not np.add or nest.statement.others:
-        raise ValueError(f"{nest.statement} has a sparse tensor, so it must be one sum.")
+    if nest.statement.others:
+        raise ValueError(f"{nest.statement} has a sparse tensor, so it must have one target.")
     walk, patterns = walk_of(nest.statement, patterns)
     restated = recounted(
         replace(nest, statement=walk.statement),

@@ -148,10 +148,15 @@ class Sums:
         return [vectors.load(address + n * vectors.bytes, m) for n, m in enumerate(chunk.masks)]
 
     def _address(self, number: int, place: Place) -> Int:
-        factor = self.walk.factors[number]
-        if factor.levels:
-            return factor.address + place.paths[number][-1][0] * self._vectors.item
-        return offset(factor, place.coordinates)
+        return address_of(self.walk, number, place, self._vectors.item)
+
+
+def address_of(walk: Walk, number: int, place: Place, item: int) -> Int:
+    """Of a factor's value, at a place that has all of its coordinates."""
+    factor = walk.factors[number]
+    if factor.levels:
+        return factor.address + place.paths[number][-1][0] * item
+    return offset(factor, place.coordinates)
 
 
 def offset(factor: Factor, coordinates: dict[int, Int]) -> Int:
