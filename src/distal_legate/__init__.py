@@ -1,6 +1,8 @@
 """A distributed tensor algebra compiler on Legate. Importing it starts nothing."""
 
 from distal_legate import algorithms, linalg
+from distal_legate.arrays.datatypes import namespace_info as __array_namespace_info__  # noqa: F401
+from distal_legate.arrays.namespace import *  # noqa: F403
 from distal_legate.compiler.automatic.scheduler import automatic
 from distal_legate.compiler.graph.recording import wait
 from distal_legate.compiler.schedule import Schedule, schedule
@@ -22,12 +24,15 @@ from distal_legate.runtime.startup import start
 from distal_legate.scheduling.nest import ScheduleError
 from distal_legate.tensor.creation import from_function, random, tensor, zeros
 from distal_legate.tensor.functions import conj, where
+from distal_legate.tensor.methods import API_VERSIONS as _API_VERSIONS
 from distal_legate.tensor.projection import antisymmetrize, symmetrize
 from distal_legate.tensor.sparse_creation import from_coordinates
 from distal_legate.tensor.tensor import Tensor
 
 __version__ = "0.3.0"
+__array_api_version__ = _API_VERSIONS[-1]
 
+# The array functions are left out, or `import *` would replace the built-in sum, min and abs.
 __all__ = [
     "COO",
     "CSC",

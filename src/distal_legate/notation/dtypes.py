@@ -48,4 +48,6 @@ def element(number: complex, dtype: DType) -> Array:
 def given_dtype(value: object, array: Array, target: DType) -> DType:
     """The type of `array`, made from `value`. Python's integers have a kind but no size."""
     is_weak = not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "iu"
+    if is_weak and target.kind == "b" and np.isin(array, (0, 1)).all():
+        return target
     return np.result_type(0, target) if is_weak else array.dtype

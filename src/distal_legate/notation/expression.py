@@ -11,6 +11,7 @@ from distal_legate.notation.dtypes import DType
 from distal_legate.notation.formats import Format
 from distal_legate.notation.functions import LITERAL_POWERS, OPERATORS, arity, call_text
 from distal_legate.notation.index import Index, listed
+from distal_legate.notation.scalars import Scalar, meets_array, values_of
 from distal_legate.notation.symmetry import Symmetry
 
 #: Tensors, numbers and operations, in all.
@@ -58,7 +59,8 @@ def _operator(function: Any) -> Callable[["Expression", Any], "Expression"]:
         kind = type(other)
         if kind is float or kind is int:
             return Expression((*self.tokens, kind, function), (*self.operands, other))
-        other = as_expression(other)
+        if not isinstance(other, Expression):
+            return applied(function, self, other)
         return Expression((*self.tokens, *other.tokens, function), self.operands + other.operands)
 
     return method
@@ -76,7 +78,7 @@ def _unary(token: Any) -> Callable[["Expression"], "Expression"]:
     return lambda self: Expression((*self.tokens, token), self.operands)
 
 
-class Expression:
+class Expression(Scalar):
     """Indexed tensors and numbers, joined by operators and by NumPy's elementwise functions.
 
     `tokens` is its structure, in postfix order: the names of a tensor's indices, a number's type, a
@@ -120,13 +122,32 @@ class Expression:
     def __pow__(self, exponent: Any) -> "Expression":
         return applied(np.power, self, exponent)
 
-    def __bool__(self) -> bool:
-        raise TypeError(f"{self} is neither true nor false. Use where, & or |.")
+    def value(self) -> Any:
+        """What NumPy's functions make of its tensors, none of which may have an index."""
+        if not self.is_scalar:
+            raise TypeError(
+                f"{self} has indices, so it is no number, and neither true nor false. Assign it to "
+                "a tensor, or use where, & or |."
+            )
+        values: list[Any] = []
+        operands = iter(self.operands)
+        for token in self.tokens:
+            if type(token) is tuple or isinstance(token, type):
+                values.append(next(operands))
+            elif isinstance(token, str):
+                values.append(values.pop() ** (float if "." in token else int)(token))
+            elif isinstance(token, Reduction):
+                values.append(getattr(values.pop()[None], token.name)(keepdims=True)[0])
+            else:
+                values[-arity(token) :] = [token(*values[-arity(token) :])]
+        return values[0]
 
     def __array_ufunc__(
         self, function: np.ufunc, method: str, *inputs: Any, **keywords: Any
     ) -> Any:
         if method != "__call__" or keywords or function.nout != 1 or function.signature:
+            if self.is_scalar:
+                return getattr(function, method)(*values_of(inputs), **keywords)
             raise TypeError(
                 f"An index expression takes {function.__name__} only as a plain call, which gives "
                 "one value for each element."
@@ -135,15 +156,15 @@ class Expression:
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         name = {"amin": "min", "amax": "max"}.get(function.__name__, function.__name__)
-        if keywords:
-            return NotImplemented
-        if name in REDUCTIONS and len(args) == 1:
+        count = None if keywords else len(args)
+        if name in REDUCTIONS and count == 1:
             return getattr(self, name)()
-        if function is np.clip and len(args) == 3:
+        if function is np.clip and count == 3:
             return applied(np.minimum, applied(np.maximum, *args[:2]), args[2])
-        if function in OPERATORS and len(args) == arity(function):
+        if function in OPERATORS and count == arity(function):
             return applied(function, *args)
-        return NotImplemented
+        is_value = self.is_scalar and any(x is self for x in args)
+        return function(*values_of(args), **keywords) if is_value else NotImplemented
 
     def __repr__(self) -> str:
         texts: list[tuple[str, int]] = []
@@ -190,6 +211,8 @@ class Access(Expression):
 
 def applied(function: Any, *arguments: Any) -> Expression:
     """A function of expressions and numbers."""
+    if meets_array(arguments):
+        return function(*values_of(arguments))  # type: ignore[no-any-return]
     if function is np.power and (literal := literal_power(arguments[1])):
         return _unary(literal)(as_expression(arguments[0]))
     parts = list(map(as_expression, arguments))

@@ -17,6 +17,8 @@ from distal_legate.runtime.viewed import Viewed
 
 #: The classes of "dense" and "sparse" tensors and of a "view". Their modules fill this in.
 CLASSES: dict[str, Any] = {}
+#: The one device of the array API. Where a tensor's parts lie is its distribution's to say.
+DEVICE = "legate"
 
 
 class Base:
@@ -69,6 +71,11 @@ class Base:
         return contents if view is None else Viewed(contents, view)
 
 
+def check_device(device: object) -> None:
+    if device not in (None, DEVICE):
+        raise ValueError(f"Tensors are on the device {DEVICE!r}, and there is no {device!r}.")
+
+
 def new_tensor(signature: Signature, contents: Any = None) -> Any:
     """Without contents, it is for an operation that is about to be recorded."""
     result = object.__new__(CLASSES["sparse" if signature.format else "dense"])
@@ -82,10 +89,24 @@ def holding(values: Any, signature: Signature | None = None) -> Any:
     return new_tensor(signature or signature_of(array.shape, array.dtype), Contents.holding(array))
 
 
-def gathered(what: str, tensor: Base) -> Array:
-    """A copy on the host, for the function `what`, which has no other way. It obeys `gather=`."""
+def whole_of(tensor: Base) -> Any:
+    """The tensor that this is a view of, or else itself."""
+    if tensor.signature.view is None:
+        return tensor
+    whole = object.__new__(CLASSES["dense"])
+    whole.variable, whole.signature = tensor.variable, tensor.variable.signature
+    return whole
+
+
+def note_gathered(what: str, tensor: Base) -> None:
+    """Obey `options(gather=)`, since `what` is about to need all of a tensor in one place."""
     is_distributed = tensor.signature.base.distribution is not None
     gathering.note(what, tensor.size * tensor.dtype.itemsize, is_distributed=is_distributed)
+
+
+def gathered(what: str, tensor: Base) -> Array:
+    """A copy on the host, for the function `what`, which has no other way."""
+    note_gathered(what, tensor)
     return np.asarray(tensor)
 
 

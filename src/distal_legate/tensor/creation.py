@@ -1,22 +1,28 @@
 """Makes tensors: from an array, or a tile at a time so that no rank holds the whole."""
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from distal_legate.compiler.packed.rounding import tolerance
 from distal_legate.leaves.dense.blas_threads import one_thread
 from distal_legate.leaves.dense.conversion import unbroadcast
 from distal_legate.leaves.elementwise.slabs import slabs
-from distal_legate.leaves.elementwise.uniform import fill_uniform
+from distal_legate.leaves.elementwise.uniform import counted, fill_uniform
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format, fitted
-from distal_legate.notation.symmetry import Groups, symmetry_as
+from distal_legate.notation.symmetry import Group, Groups, symmetry_as
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import agreement, config, exchange, interop
+from distal_legate.storage.packed.arrangement import Arrangement
+from distal_legate.storage.views import c_strides
+from distal_legate.tensor.base import check_device
 from distal_legate.tensor.sparse import SparseTensor
 from distal_legate.tensor.sparse_arrays import is_sparse_array, natural_format
 from distal_legate.tensor.tensor import Tensor
@@ -74,8 +80,15 @@ def zeros(
     distribution: Distribution | None = None,
     name: str | None = None,
     symmetry: Groups = None,
+    device: str | None = None,
 ) -> Tensor:
-    """It takes no memory until its first use."""
+    """A tensor of zeros. It takes no memory until it is used.
+
+    Example:
+        >>> dl.zeros((1000, 1000), "float32", format=dl.CSR).nnz
+        0
+    """
+    check_device(device)
     extents = as_shape(shape)
     if format is not None and fitted(format, extents):
         if symmetry:
@@ -98,15 +111,18 @@ def from_function(
     *,
     distribution: Distribution | None = None,
     name: str | None = None,
+    symmetry: Groups = None,
 ) -> Tensor:
     """The tensor whose element `[i, j, ...]` is `function(i, j, ...)`.
 
     As with `numpy.fromfunction`, the arguments are arrays of coordinates: integers here. The
     function is called on each part of the tensor where that part lives, from several threads.
+    With `symmetry` it gives the elements whose coordinates descend within each group, and a
+    sample of their mirror images is checked.
     """
     if not callable(function):
         raise TypeError(f"from_function takes a function and then a shape, not {function!r}.")
-    result = zeros(shape, dtype, distribution=distribution, name=name)
+    result = zeros(shape, dtype, distribution=distribution, name=name, symmetry=symmetry)
 
     def fill(slab: NDArray[Any], coordinates: Sequence[NDArray[np.int64]]) -> None:
         arguments = [np.broadcast_to(c, slab.shape) for c in coordinates[: result.ndim]]
@@ -118,15 +134,36 @@ def from_function(
             raise TypeError("The function returned None, and must return the values.")
         slab[...] = values
 
-    agreement.check_same_function("The function of from_function", function)
-    if result.size and config.hardware().ranks > 1:  # it may also ask for the rank, or the time
-        extents = result.shape or (1,)
-        sample = np.empty((_SAMPLES, *[1] * (len(extents) - 1)), result.dtype)
-        numbers = np.random.default_rng(0)
+    def sampled(coordinates: Sequence[NDArray[np.int64]]) -> NDArray[Any]:
         with exchange.failing_together():
-            fill(sample, [numbers.integers(n, size=sample.shape) for n in extents])
-        agreement.check_same("What the function returns", result.shape, sample)
-    return _filled(result, fill)
+            fill(sample := np.empty(coordinates[0].shape, result.dtype), coordinates)
+        return sample
+
+    agreement.check_same_function("The function of from_function", function)
+    if result.size and (result.symmetry or config.hardware().ranks > 1):
+        extents, numbers = result.shape or (1,), np.random.default_rng(0)
+        at = [numbers.integers(n, size=(_SAMPLES, *[1] * (len(extents) - 1))) for n in extents]
+        # It may also ask for the rank, or the time.
+        agreement.check_same("What the function returns", result.shape, sampled(at))
+        for group in result.symmetry:
+            _check_mirrors(group, sampled, at)
+    return _filled(result, partial(_in_slabs, result.arrangement, fill))
+
+
+def _check_mirrors(group: Group, sampled: Callable[[Any], NDArray[Any]], at: list[Any]) -> None:
+    values = sampled(at)
+    largest = np.abs(values[np.isfinite(values)]).max(initial=0)
+    margin = tolerance([values.dtype]) * float(largest)
+    for a, b in itertools.pairwise(group.axes):
+        mirrored = sampled([at[{a: b, b: a}.get(axis, axis)] for axis in range(len(at))])
+        is_same = np.isclose(mirrored, values if group.sign > 0 else -values, 0, margin, True)
+        if group.sign < 0:  # the diagonal is not stored, so the function need not be defined there
+            is_same |= at[a] == at[b]
+        if not is_same.all():
+            place = tuple(int(column.flat[is_same.argmin()]) for column in at)
+            raise ValueError(
+                f"The function is not {group}: see {place}, with dimensions {a} and {b} exchanged."
+            )
 
 
 def random(
@@ -136,12 +173,15 @@ def random(
     seed: int | None = None,
     distribution: Distribution | None = None,
     name: str | None = None,
+    symmetry: Groups = None,
 ) -> Tensor:
     """Uniform on [0, 1). An element depends on the seed and its position, never on the machine.
 
     Without a seed, a program's first such tensor has one stream, its second another, and so on.
+    With `symmetry`, the elements whose coordinates descend within each group are as without it,
+    and the others are their mirror images.
     """
-    result = zeros(shape, dtype, distribution=distribution, name=name)
+    result = zeros(shape, dtype, distribution=distribution, name=name, symmetry=symmetry)
     if result.dtype.kind not in "fc":
         raise TypeError(f"random gives floating-point or complex values, not {result.dtype}.")
     if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
@@ -149,19 +189,37 @@ def random(
     streams = np.random.SeedSequence(seed) if seed is not None else _unseeded.spawn(1)[0]
     key, extents = np.asarray(streams.generate_state(2, np.uint64), np.uint64), result.shape or (1,)
     agreement.check_same("The seed", (key.tolist(), extents))
-    return _filled(result, lambda slab, at: fill_uniform(slab, at, extents, key))
+    steps = c_strides(extents, 1)
+
+    def flat(coordinates: Sequence[Any]) -> Any:
+        return sum(at * step for at, step in zip(coordinates, steps, strict=True))
+
+    def fill_tile(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
+        # Halves pass through a copy in single precision.
+        for slab, start in slabs(tile, lo, _SLAB if tile.dtype == np.float16 else tile.size):
+            fill_uniform(slab, counted(flat(start), slab.shape, steps), key)
+
+    def fill_arranged(slab: NDArray[Any], coordinates: Sequence[Any]) -> None:
+        fill_uniform(slab, np.asarray(flat(coordinates), np.uint64), key)
+
+    if result.signature.is_plain:
+        return _filled(result, fill_tile)
+    return _filled(result, partial(_in_slabs, result.arrangement, fill_arranged))
 
 
 _unseeded = np.random.SeedSequence(0)
 
 
-def _filled(result: Tensor, fill: Callable[[NDArray[Any], Sequence[Any]], None]) -> Tensor:
-    def fill_tile(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
-        for slab, start in slabs(tile, lo, _SLAB):
-            fill(slab, stored.coordinates(start, slab.shape) or [np.zeros(1, np.int64)])
+def _in_slabs(
+    stored: Arrangement, fill: Callable[..., None], tile: NDArray[Any], lo: tuple[int, ...]
+) -> None:
+    for slab, start in slabs(tile, lo, _SLAB):
+        fill(slab, stored.coordinates(start, slab.shape) or [np.zeros(1, np.int64)])
 
-    stored, contents = result.arrangement, result.contents
-    if config.rank_count() > 1 and contents.stays_on_host and result.size:
+
+def _filled(result: Tensor, fill_tile: Callable[[NDArray[Any], tuple[int, ...]], None]) -> Tensor:
+    contents = result.contents
+    if config.rank_count() > 1 and contents.stays_on_host and contents.nbytes:
         with exchange.failing_together():
             fill_tile(tile := np.atleast_1d(contents.writable()), (0,) * tile.ndim)
     else:

@@ -12,9 +12,10 @@ from distal_legate.compiler.graph.templates import Template
 from distal_legate.leaves.elementwise.interpreted import quietly
 from distal_legate.leaves.elementwise.slabs import slabs
 from distal_legate.notation.dtypes import Array, DType, is_supported
-from distal_legate.notation.expression import applied, literal_power
+from distal_legate.notation.expression import Expression, applied, literal_power
 from distal_legate.notation.functions import resolved
 from distal_legate.notation.inheritance import elementwise_symmetry
+from distal_legate.notation.scalars import values_of
 from distal_legate.notation.symmetry import Symmetry, symmetry_as
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import exchange, interop
@@ -91,8 +92,11 @@ def copied(values: Any) -> Any:
 
 
 def _of_other_operands(function: Any, inputs: Sequence[Any], out: Any) -> Any:
+    if any(isinstance(x, Expression) and not x.is_scalar for x in inputs):
+        return None
     given = [
-        x if interop.is_foreign(x) or type(x) in _PYTHON_NUMBERS else np.asarray(x) for x in inputs
+        x if interop.is_foreign(x) or type(x) in _PYTHON_NUMBERS else np.asarray(x)
+        for x in values_of(inputs)
     ]
     if not all(is_supported(x.dtype) for x in given if isinstance(x, np.ndarray)):
         return None

@@ -11,7 +11,8 @@ from distal_legate.tensor.elementwise import elementwise
 from distal_legate.tensor.sparse_arrays import is_sparse_array
 
 #: The NumPy functions that run here when they are given a tensor. They may decline with
-#: `NotImplemented`. `einsum` and `library` fill this in.
+#: `NotImplemented`. `einsum` and `arrays` fill this in. A method of `np.ufunc` takes the ufunc
+#: first, and `operator.getitem` and `operator.setitem` take keys that hold arrays.
 OVERRIDES: dict[object, Callable[..., Any]] = {}
 
 _CPU = (1, 0)  # in DLPack's numbering
@@ -23,15 +24,15 @@ def _methods(
     """The operator, the one with the tensor on the right, and the one in place."""
 
     def apply(left: Any, right: Any, out: Any = None) -> Any:
-        if _is_plain(left) and _is_plain(right):  # this saves NumPy's dispatch
+        if is_plain(left) and is_plain(right):  # this saves NumPy's dispatch
             if function is np.matmul:
                 return OVERRIDES[function](left, right, out=out)
             if (result := elementwise(function, (left, right), out)) is not None:
                 return result
         if out is not None:
             return function(left, right, out=(out,))
-        if _has_own_meaning(left, symbol) or _has_own_meaning(right, symbol):
-            return _on_the_host(symbol, (left, right), {})
+        if has_own_meaning(left, symbol) or has_own_meaning(right, symbol):
+            return on_the_host(symbol, (left, right), {})
         return function(left, right)
 
     return (
@@ -41,11 +42,11 @@ def _methods(
     )
 
 
-def _is_plain(x: Any) -> bool:
+def is_plain(x: Any) -> bool:
     return x.signature.is_plain if isinstance(x, Base) else type(x) in (float, int, np.float64)
 
 
-def _has_own_meaning(x: object, symbol: object = None) -> bool:
+def has_own_meaning(x: object, symbol: object = None) -> bool:
     """Whether a plain array of its values would give another result."""
     if isinstance(x, np.matrix):
         return symbol in (operator.mul, operator.pow)
@@ -55,7 +56,7 @@ def _has_own_meaning(x: object, symbol: object = None) -> bool:
 
 
 class Operators(Base):
-    """With NumPy's broadcasting and types. Other NumPy functions work on a copy on the host."""
+    """With NumPy's broadcasting and types. What `OVERRIDES` lacks works on a copy on the host."""
 
     __add__, __radd__, __iadd__ = _methods(np.add, operator.add)
     __sub__, __rsub__, __isub__ = _methods(np.subtract, operator.sub)
@@ -76,6 +77,12 @@ class Operators(Base):
     __ne__, _, _ = _methods(np.not_equal, operator.ne)
     del _
     __hash__ = object.__hash__
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
 
     def __abs__(self: Any) -> Any:
         return np.absolute(self)
@@ -100,7 +107,7 @@ class Operators(Base):
         )
         if (
             is_simple
-            and all(map(_is_plain, inputs))
+            and all(map(is_plain, inputs))
             and (result := elementwise(function, inputs)) is not None
         ):
             return result
@@ -109,25 +116,14 @@ class Operators(Base):
             return getattr(function, method)(*given, **keywords)
         outs = keywords.pop("out", ())
         out = outs[0] if outs else None
-        if method == "at":
-            raise TypeError(f"{function.__name__}.at cannot change a tensor. Use .numpy().")
-        if method == "__call__" and not keywords and function.nout == 1:
-            if function in OVERRIDES:
-                return OVERRIDES[function](*inputs, out=out)
-            is_ours = isinstance(out, Base | None) and not any(map(_has_own_meaning, inputs))
-            if (
-                is_ours
-                and not function.signature
-                and (result := elementwise(function, inputs, out)) is not None
-            ):
-                return result
+        if (result := _applied(function, method, inputs, out, keywords)) is not NotImplemented:
+            return result
         copies = tuple(
             gathered(function.__name__, x) if isinstance(x, Operators) else x for x in outs
         )
         keywords |= {"out": copies} if outs else {}
-        result = _on_the_host(
-            function if method == "__call__" else getattr(function, method), inputs, keywords
-        )
+        name = function.__name__ + ("" if method == "__call__" else f".{method}")
+        result = on_the_host(getattr(function, method), inputs, keywords, name)
         for given, written in zip(outs, copies, strict=True):
             if given is not written:
                 given[...] = written
@@ -147,42 +143,56 @@ class Operators(Base):
         return self._on_a_copy(function, args, keywords)
 
     def _on_a_copy(self, function: Any, args: Any, keywords: Any) -> Any:
-        return _on_the_host(function, args, keywords)
+        return on_the_host(function, args, keywords)
 
-    def __dlpack__(self: Any, *, copy: bool | None = None, **keywords: Any) -> Any:
+    def __dlpack__(
+        self: Any,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
         if copy is False:
             raise BufferError("A tensor's values are in Legate, so DLPack can have only a copy.")
-        return self.numpy().__dlpack__(**keywords)
+        return self.numpy().__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CPU
 
 
-def _where(*inputs: Any) -> Any:
-    is_ours = len(inputs) == 3 and not any(
-        _has_own_meaning(x) or is_sparse_array(x) for x in inputs
-    )
-    is_dense = not any(isinstance(x, Base) and x.format for x in inputs)
-    result = elementwise(np.where, inputs) if is_ours and is_dense else None
-    return NotImplemented if result is None else result
-
-
-OVERRIDES[np.where] = _where
+def _applied(
+    function: np.ufunc, method: str, inputs: Any, out: Any, keywords: dict[str, Any]
+) -> Any:
+    """`NotImplemented` if only NumPy can do it."""
+    if method != "__call__":
+        written = {} if out is None else {"out": out}
+        own = OVERRIDES.get(getattr(np.ufunc, method))
+        return own(function, *inputs, **keywords, **written) if own else NotImplemented
+    if function in OVERRIDES:
+        return OVERRIDES[function](*inputs, out=out, **keywords)
+    if not isinstance(out, Base | None) or any(map(has_own_meaning, inputs)):
+        return NotImplemented
+    if function.nout == 1 and not (keywords or function.signature):
+        return NotImplemented if (result := elementwise(function, inputs, out)) is None else result
+    return OVERRIDES[np.ufunc.__call__](function, *inputs, into=out, **keywords)
 
 
 def _without_values(x: Any) -> Any:
     return np.broadcast_to(np.empty((), x.dtype), x.shape) if isinstance(x, Operators) else x
 
 
-def _on_the_host(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
+def on_the_host(
+    function: Callable[..., Any], args: Any, keywords: dict[str, Any], name: str = ""
+) -> Any:
     """The copies are read-only, so that a function that would write to a tensor fails."""
 
     def copied(x: Any) -> Any:
         if type(x) in (list, tuple):
             return type(x)(map(copied, x))
         if isinstance(x, Operators):
-            x = gathered(function.__name__, x)
+            x = gathered(name or function.__name__, x)
             x.flags.writeable = False
         return x
 
-    return function(*copied(args), **{name: copied(x) for name, x in keywords.items()})
+    return function(*copied(args), **{key: copied(x) for key, x in keywords.items()})

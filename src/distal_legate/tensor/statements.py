@@ -2,21 +2,23 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
-from distal_legate.compiler.graph.eager import is_tiny
+from distal_legate.compiler.graph.eager import FLOPS_PER_ELEMENT, is_tiny
 from distal_legate.compiler.graph.recording import is_recorded, record
-from distal_legate.compiler.graph.templates import Template, for_numbers, template_of
+from distal_legate.compiler.graph.templates import Template, for_numbers, template_of, with_body
 from distal_legate.leaves.elementwise.interpreted import quietly
 from distal_legate.notation.dtypes import Array, DType, element
 from distal_legate.notation.expression import Access, Expression
 from distal_legate.notation.index import Index
 from distal_legate.notation.symmetry import Symmetry
+from distal_legate.scheduling.nest import Body
 from distal_legate.tensor.base import Base, at_hand, new_tensor
 
 _MOST_KNOWN = 4096
 _templates: dict[Hashable, Template] = {}
+_with_body = lru_cache(_MOST_KNOWN)(with_body)
 
 
 def assign(
@@ -24,6 +26,25 @@ def assign(
 ) -> None:
     """`left = right`, in `dtype` if that is given. `unproven` overrides what the proofs find."""
     run(template_for(left, right, dtype, unproven), right.operands, left.tensor)
+
+
+def assign_by(body: Body, left: Access, right: Expression, uncut: Sequence[Index]) -> None:
+    """A leaf of its own writes `left` from what `right` reads, with these indices left whole."""
+    template = _with_body(template_for(left, right, left.tensor.dtype), body, tuple(uncut))
+    run(template, right.operands, left.tensor)
+
+
+def tiny_arrays(result: Base, *operands: Base) -> list[Array] | None:
+    """A new result's memory and then the operands' values, if NumPy may do the work at once."""
+    tensors = (result, *operands)
+    if not is_tiny(FLOPS_PER_ELEMENT * max(sum(x.size for x in tensors), 1)) or any(
+        x.signature.base.distribution for x in tensors
+    ):
+        return None
+    arrays: list[Any] = list(map(at_hand, operands))
+    if any(x is None for x in arrays) or (memory := writable_at_hand(result)) is None:
+        return None
+    return [memory, *arrays]
 
 
 def template_for(

@@ -1,13 +1,16 @@
 """Tensors: values in Legate, with a name and a distribution."""
 
 import math
+import operator
 from collections.abc import Callable
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from distal_legate.compiler.graph import recording
+from distal_legate.compiler.graph.eager import is_tiny
 from distal_legate.compiler.graph.signatures import Signature, signature_of, view_signature
 from distal_legate.compiler.graph.variables import Variable
 from distal_legate.compiler.packed.rounding import tolerance
@@ -23,14 +26,15 @@ from distal_legate.storage.homes import home_of
 from distal_legate.storage.packed.arrangement import Arrangement
 from distal_legate.tensor import mapping, pickling, reductions, statements, views
 from distal_legate.tensor import packed as host
-from distal_legate.tensor.base import CLASSES, new_tensor, to_read
+from distal_legate.tensor.base import CLASSES, at_hand, holding, new_tensor, to_read
 from distal_legate.tensor.elementwise import copied
-from distal_legate.tensor.operators import OVERRIDES, Operators
+from distal_legate.tensor.methods import Methods
+from distal_legate.tensor.operators import OVERRIDES
 from distal_legate.tensor.pairs import interface as pairs
 from distal_legate.tensor.sparse_arrays import is_sparse_array
 
-Axes = int | tuple[int, ...] | None
-
+_KEY_PARTS: tuple[type, ...] = (slice, int, np.integer, NoneType, EllipsisType)
+_KEY_PARTS += (Methods, np.ndarray, np.bool_, list, tuple, range)
 _MAX_DIMENSIONS = 64
 _MAX_ELEMENTS = 2**58
 
@@ -46,11 +50,11 @@ def check_description(shape: tuple[int, ...], distribution: object, name: object
         check_fits(distribution, name, shape)
 
 
-class Tensor(Operators):
+class Tensor(Methods):
     """An array whose work is compiled, and whose values may be spread over many processes.
 
-    `tensor`, `zeros`, `random`, `from_function` and `read` make one. It has NumPy's operators and
-    basic indexing, and `A[i, j] = ...` is a statement in index notation.
+    `tensor`, `zeros`, `random`, `from_function` and `read` make one. It has NumPy's operators,
+    indexing and methods, and `A[i, j] = ...` is a statement in index notation.
 
     Example:
         >>> A = dl.tensor([[1.0, 2.0], [3.0, 4.0]])
@@ -126,11 +130,6 @@ class Tensor(Operators):
     def transpose(self, *axes: Any) -> "Tensor":
         """With the axes in this order: a view, unless it is sparse, packed or cyclic."""
         result: Tensor = OVERRIDES[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
-        return result
-
-    def reshape(self, *shape: Any) -> "Tensor":
-        """The same elements in C order, in another shape. It is a view wherever NumPy's is."""
-        result: Tensor = views.reshaped(self, shape[0] if len(shape) == 1 else shape)
         return result
 
     @property
@@ -231,30 +230,6 @@ class Tensor(Operators):
         """A new tensor of `function(x)` for every element. It is called on vectors of them."""
         return mapping.mapped(self, function)
 
-    def sum(self, axis: Axes = None, dtype: DTypeLike | None = None) -> Any:
-        """A NumPy number, or with `axis` a tensor."""
-        return reductions.reduce(self, "sum", axis, dtype)
-
-    def prod(self, axis: Axes = None, dtype: DTypeLike | None = None) -> Any:
-        """A NumPy number, or with `axis` a tensor."""
-        return reductions.reduce(self, "prod", axis, dtype)
-
-    def min(self, axis: Axes = None) -> Any:
-        """A NumPy number, or with `axis` a tensor."""
-        return reductions.reduce(self, "min", axis)
-
-    def max(self, axis: Axes = None) -> Any:
-        """A NumPy number, or with `axis` a tensor."""
-        return reductions.reduce(self, "max", axis)
-
-    def any(self, axis: Axes = None) -> Any:
-        """A NumPy boolean, or with `axis` a tensor."""
-        return reductions.reduce(self, "any", axis)
-
-    def all(self, axis: Axes = None) -> Any:
-        """A NumPy boolean, or with `axis` a tensor."""
-        return reductions.reduce(self, "all", axis)
-
     def norm(self, ord: float = 2) -> Any:
         """The norm of order 1, 2 or `inf` of all elements, as one vector."""
         return reductions.norm(self, ord)
@@ -264,25 +239,38 @@ class Tensor(Operators):
             return Access(self, key)
         if _is_whole(key):
             return self
-        view = views.indexed(self, parts := key if type(key) is tuple else (key,))
+        if not views.is_basic(parts := key if type(key) is tuple else (key,)):
+            return OVERRIDES[operator.getitem](self, key)
+        view = views.indexed(self, parts)
         # As in NumPy, one element is a value of its own.
-        return view if view.ndim or Ellipsis in parts else view.copy()
+        return view if view.ndim or Ellipsis in parts else view._element()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._is_statement(key) and (key != () or not isinstance(value, Tensor)):
             statements.assign(Access(self, key), as_expression(value))
         elif isinstance(value, Expression):
-            raise TypeError(f"Give the left side indices, as in A[i, j] = {value}.")
-        elif _is_whole(key) or key == ():
+            if not value.is_scalar:
+                raise TypeError(f"Give the left side indices, as in A[i, j] = {value}.")
+            self[key] = value.value()
+        elif _is_whole(key):
             self._set(value)
+        elif not views.is_basic(parts := key if type(key) is tuple else (key,)):
+            OVERRIDES[operator.setitem](self, key, value)
         else:
-            views.indexed(self, key if type(key) is tuple else (key,))._set(value)
+            (views.indexed(self, parts) if parts else self)._set(value)
 
     def _is_statement(self, key: Any) -> bool:
-        """Any key that is not NumPy's basic indexing is taken for one, which says what is wrong."""
+        """Any key that is not one of NumPy's is taken for one, which then says what is wrong."""
         if type(key) is not tuple:
-            return type(key) is Index or not views.is_basic((key,))
-        return (type(key[0]) is Index or not views.is_basic(key)) if key else not self.shape
+            return type(key) is Index or not isinstance(key, _KEY_PARTS)
+        if not key:
+            return not self.shape
+        return type(key[0]) is Index or not all(isinstance(part, _KEY_PARTS) for part in key)
+
+    def _element(self) -> "Tensor":
+        """A copy of a tensor with no axes. Each place would otherwise be a statement to plan."""
+        values = at_hand(self) if self.signature.is_plain and is_tiny(1) else None
+        return self.copy() if values is None else holding(values.copy())  # type: ignore[no-any-return]
 
     def _set(self, value: Any) -> None:
         if interop.is_foreign(value):
@@ -347,33 +335,10 @@ class Tensor(Operators):
     def __setstate__(self, values: NDArray[Any]) -> None:
         self.contents.upload(values)
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("A scalar tensor has no length.")
-        return self.shape[0]
-
-    def __format__(self, specification: str) -> str:
-        return format(self.item(), specification) if specification else repr(self)
-
-    def __iter__(self) -> Any:
-        raise TypeError("A tensor is not iterable. Read its values with .numpy().")
-
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("A tensor's values are in Legate, so NumPy can have only a copy.")
         return np.asarray(self.numpy(), dtype)
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __complex__(self) -> complex:
-        return complex(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
 
     @property
     def __legate_data_interface__(self) -> Any:

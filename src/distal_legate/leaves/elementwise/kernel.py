@@ -35,11 +35,13 @@ def record_elementwise(
     *,
     continues: bool = False,
     may_stream: bool = False,
+    counter: int | None = None,
 ) -> None:
     """`out = steps(inputs)`, reduced along the labels that `out` lacks.
 
     If it `continues`, the old values of `out` take part in the reduction. An input may be `out`
-    itself where nothing is reduced. `may_stream` is as for a product.
+    itself where nothing is reduced. `may_stream` is as for a product. The input of the number
+    `counter` is not read: the values of its elements are their addresses.
     """
     arrays = [x.array for x in (out, *inputs)]
     loops = loops_of([(x.labels, x.array.shape, x.array.strides) for x in (out, *inputs)])
@@ -57,9 +59,31 @@ def record_elementwise(
     walks = list(nest.walks)
     if may_stream and nest.suits_streaming():
         walks[0] = Walk.STREAMED
+    if counter is not None:
+        walks[counter + 1] = Walk.COUNTED
     kinds = tuple((array.dtype.name, walk) for array, walk in zip(arrays, walks, strict=True))
     reduction = (operator.__name__, total.name) if reduces else ("", "")
     structure = Structure(kinds, steps, nest.lanes, nest.mode, *reduction)
+    _record_calls(tape, value, structure, parts, continues=continues)
+
+
+def record_lookup(
+    tape: Recorder, out: Labelled, positions: Labelled, source: Labelled, stride: int
+) -> None:
+    """`out = source`, with each element read `stride` bytes further on for each position."""
+    given = (out, positions, Labelled(tape.constant(stride, positions.array.dtype), ()), source)
+    arrays = [x.array for x in given]
+    loops = loops_of([(x.labels, x.array.shape, x.array.strides) for x in given])
+    nest = _Nest(loops, [array.dtype for array in arrays], (), reduces=False)
+    parts = nest.parts(tuple(array.address for array in arrays))
+    kinds = tuple((array.dtype.name, walk) for array, walk in zip(arrays, nest.walks, strict=True))
+    structure = Structure(kinds, (), nest.lanes, Mode.LOOKUP, "", "")
+    _record_calls(tape, out.array.dtype, structure, parts, continues=False)
+
+
+def _record_calls(
+    tape: Recorder, value: DType, structure: Structure, parts: Sequence[Part], *, continues: bool
+) -> None:
     entry = native("elementwise.generators.loops", value, host(), structure)
     for part in parts:
         own, around = part.loops[:3], part.loops[3:]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distal_legate.notation.functions import COMPARISONS, converted
-from distal_legate.notation.statement import Call, Source, parts_of
+from distal_legate.notation.statement import Call, Constant, Source, parts_of
 
 
 class Step(NamedTuple):
@@ -17,6 +17,8 @@ class Step(NamedTuple):
     arguments: tuple[int, ...]
     types: tuple[str, ...]
     dtype: str
+    #: Of the function "constant", which has no arguments.
+    value: Any = None
 
 
 class Walk(enum.IntEnum):
@@ -27,6 +29,8 @@ class Walk(enum.IntEnum):
     STRIDED = 2
     #: A run that is written past the cache.
     STREAMED = 3
+    #: It has no memory. The value of an element is its address, as a uint64.
+    COUNTED = 4
 
 
 class Mode(enum.IntEnum):
@@ -35,6 +39,8 @@ class Mode(enum.IntEnum):
     ROWS = 1
     #: The middle loop alone is reduced.
     COLUMNS = 2
+    #: The inputs are positions, a stride and a source, whose reads are moved by their product.
+    LOOKUP = 3
 
 
 class Structure(NamedTuple):
@@ -87,6 +93,7 @@ _ON_FLOATS |= {np.floor, np.ceil, np.trunc, np.rint, np.isnan, np.isinf, np.isfi
 #: These take tens of instructions.
 COSTLY = {np.exp, np.log, np.tanh, np.expm1, np.log1p, np.sin, np.cos}
 _ON_INTEGERS = {*_ON_ALL, *_ON_NUMBERS, *COMPARISONS, *_LOGICAL, *_BITWISE, np.sign}
+_ON_INTEGERS |= {np.left_shift, np.right_shift}
 _GENERATED: dict[str, set[Any]] = {
     "b": {*_ON_ALL, *COMPARISONS, *_LOGICAL, *_BITWISE},
     "i": _ON_INTEGERS,
@@ -119,7 +126,9 @@ def steps_of(tree: Source, read: Container[Source]) -> tuple[list[Source], tuple
     parts = parts_of(tree, read.__contains__)
     inputs = [part for part in parts if part in read]
     calls = [part for part in parts if isinstance(part, Call) and part not in read]
-    number = {part: at for at, part in enumerate([*inputs, *calls])}
+    constants = [part for part in parts if isinstance(part, Constant) and part not in read]
+    number = {part: at for at, part in enumerate([*inputs, *constants, *calls])}
+    given = (Step("constant", (), (), one.dtype.name, one.value) for one in constants)
     steps = (
         Step(
             call.function.__name__,
@@ -129,4 +138,4 @@ def steps_of(tree: Source, read: Container[Source]) -> tuple[list[Source], tuple
         )
         for call in calls
     )
-    return inputs, tuple(steps)
+    return inputs, (*given, *steps)

@@ -22,8 +22,11 @@ Value: TypeAlias = Lanes | Complex
 
 def evaluated(steps: Sequence[Step], inputs: Sequence[Value]) -> Value:
     """The value of the last step, or else the last input."""
-    values = list(inputs)
-    for function, numbers, types, _ in steps:
+    values, model = list(inputs), parts(inputs[0])[0]
+    for function, numbers, types, dtype, value in steps:
+        if value is not None:
+            values.append(Lanes.constant(model.code, value, np.dtype(dtype), model.count))
+            continue
         arguments = (converted(values[n], np.dtype(t)) for n, t in zip(numbers, types, strict=True))
         values.append(applied(function, *arguments))
     return values[-1]
@@ -88,6 +91,17 @@ def _sign(x: Lanes) -> Lanes:
     return (x > 0).choose(1, x.equals(0).choose(0, negative))
 
 
+def _shift(function: Callable[[Lanes, Lanes], Lanes]) -> Callable[[Lanes, Lanes], Lanes]:
+    """By the type's width or more, all bits are shifted out. LLVM leaves that undefined."""
+
+    def shift(x: Lanes, count: Lanes) -> Lanes:
+        width = 8 * x.dtype.itemsize
+        fits = count.bits_as(np.dtype(f"u{x.dtype.itemsize}")) < width
+        return fits.choose(function(x, count), function(function(x, x.like(width - 1)), x.like(1)))
+
+    return shift
+
+
 _ON_REAL: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -112,6 +126,8 @@ _ON_REAL: dict[str, Callable[..., Any]] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
+    "left_shift": _shift(operator.lshift),
+    "right_shift": _shift(operator.rshift),
     "invert": operator.invert,
     "logical_and": _logical(operator.and_),
     "logical_or": _logical(operator.or_),

@@ -74,10 +74,14 @@ class Lanes:
     __mul__ = _binary("fmul", "mul", "and_")
     __truediv__ = _binary("fdiv", "")
     __and__, __or__, __xor__ = (_binary("", name) for name in ("and_", "or_", "xor"))
-    __lshift__, __rshift__ = _binary("", "shl"), _binary("", "ashr")
+    __lshift__ = _binary("", "shl")
     __lt__, __le__, __gt__, __ge__, equals, differs = map(
         _comparison, ("<", "<=", ">", ">=", "==", "!=")
     )
+
+    def __rshift__(self, count: Any) -> "Lanes":
+        shift = self.builder.lshr if self.dtype.kind == "u" else self.builder.ashr
+        return self._new(shift(self.value, self.like(count).value))
 
     def __neg__(self) -> "Lanes":
         negate = self.builder.fneg if self.dtype.kind == "f" else self.builder.neg
@@ -96,6 +100,10 @@ class Lanes:
         model: Lanes = if_true if isinstance(if_true, Lanes) else if_false
         values = (model.like(x).value for x in (if_true, if_false))
         return model._new(self.builder.select(self.value, *values))
+
+    def first(self) -> Int:
+        """The first of these words."""
+        return Int(self.code, self.builder.extract_element(self.value, I32(0)))
 
     def any(self) -> Int:
         """Whether any of these booleans is true."""

@@ -23,7 +23,7 @@ def build(dtype: DType, processor: Processor, structure: Structure) -> Any:
         loops = _Loops(code, structure)
         with code.loop(0, loops.trips.outer) as row:
             out, *starts = (array.address + row * array.outer for array in loops.arrays)
-            [loops.map, loops.rows, loops.columns][structure.mode](out, starts)
+            [loops.map, loops.rows, loops.columns, loops.lookup][structure.mode](out, starts)
         if structure.arrays[0][1] is Walk.STREAMED:
             code.builder.fence("seq_cst")  # such stores are not ordered otherwise
     return module
@@ -62,6 +62,19 @@ class _Loops:
                 moved = self._moved(starts, middle)
                 total.take(self._value(moved, self._still(moved), at, mask), None)
             self._finish(total, total.get(), self._out, out + at * self._out.stride, mask)
+
+    def lookup(self, out: Int, starts: Sequence[Int]) -> None:
+        (positions, _, source), (first, stride, start) = self._inputs, starts
+        step = self._inputs[1].load(stride)
+        for at, mask in self._vectors():
+            read = positions.load(first + at * positions.stride, mask)
+            moves = functions.applied("multiply", read, step)
+            address = start + at * source.stride
+            if positions.walk is Walk.STILL:
+                value = source.load(address + moves.first(), mask)
+            else:
+                value = source.load(address, mask, moves)
+            self._out.store(value, out + at * self._out.stride, mask)
 
     def _finish(
         self, total: "_Total", value: Value, out: Memory, address: Int, mask: Lanes | None

@@ -23,14 +23,17 @@ class Memory:
         self._lanes, self._parts = lanes, 2 if dtype.kind == "c" else 1
         self._part = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
         self._part = np.dtype(np.uint8) if dtype.kind == "b" else self._part
-        self.stride = stride if walk is Walk.STRIDED else code.constant(dtype.itemsize)
+        self.stride = code.constant(dtype.itemsize) if walk in (Walk.RUN, Walk.STREAMED) else stride
 
-    def load(self, address: Int, mask: Lanes | None = None) -> Value:
+    def load(self, address: Int, mask: Lanes | None = None, moves: Lanes | None = None) -> Value:
+        """`moves` are bytes to add to the address of each lane."""
         numbers = range(self._parts)
-        if self.walk is Walk.STILL:
+        if self.walk is Walk.COUNTED:
+            return self._addresses(address).bits_as(np.dtype(np.uint64))
+        if self.walk is Walk.STRIDED or moves is not None:
+            found = [self._gather(address + n * self._part.itemsize, mask, moves) for n in numbers]
+        elif self.walk is Walk.STILL:
             found = [self._splat(address + n * self._part.itemsize) for n in numbers]
-        elif self.walk is Walk.STRIDED:
-            found = [self._gather(address + n * self._part.itemsize, mask) for n in numbers]
         else:
             run = self._run(address, mask)
             found = [run.pick(range(n, run.count, self._parts)) for n in numbers]
@@ -64,10 +67,10 @@ class Memory:
             return Lanes(self._code, value, self._part)
         return self._fetched(f"load.{zero.suffix}.p0", address.pointer, self._by_part(mask), zero)
 
-    def _gather(self, address: Int, mask: Lanes | None) -> Lanes:
+    def _gather(self, address: Int, mask: Lanes | None, moves: Lanes | None) -> Lanes:
         zero = Lanes.constant(self._code, 0, self._part, self._lanes)
         name = f"gather.{zero.suffix}.v{self._lanes}p0"
-        return self._fetched(name, self._pointers(address), mask or self._all(), zero)
+        return self._fetched(name, self._pointers(address, moves), mask or self._all(), zero)
 
     def _fetched(self, name: str, where: Any, mask: Lanes, zero: Lanes) -> Lanes:
         arguments = (where, I32(1), mask.value, zero.value)
@@ -78,11 +81,14 @@ class Memory:
         arguments = (value.value, where, I32(1), (mask or self._all()).value)
         self._code.intrinsic(f"llvm.masked.{name}", ir.VoidType(), *arguments)
 
-    def _pointers(self, address: Int) -> Any:
+    def _addresses(self, address: Int) -> Lanes:
         start, stride = (
             Lanes.splat(self._code, x.value, _WORD, self._lanes) for x in (address, self.stride)
         )
-        words = start + stride * numbered(self._code, self._lanes, _WORD)
+        return start + stride * numbered(self._code, self._lanes, _WORD)
+
+    def _pointers(self, address: Int, moves: Lanes | None = None) -> Any:
+        words = self._addresses(address) + (0 if moves is None else moves)
         return self._builder.inttoptr(words.value, ir.VectorType(POINTER, self._lanes))
 
     def _all(self) -> Lanes:

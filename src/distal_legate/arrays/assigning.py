@@ -1,0 +1,81 @@
+"""Writes the elements that arrays of positions, or masks, name."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from distal_legate.arrays.keys import Key, check_mask, is_mask, parts_of
+from distal_legate.arrays.operands import DeclinedError, check_dense, plain
+from distal_legate.arrays.selecting import Places
+from distal_legate.arrays.shapes import broadcast_to
+from distal_legate.leaves.elementwise.interpreted import quietly
+from distal_legate.notation.dtypes import Array
+from distal_legate.planning.launches import Mode
+from distal_legate.runtime import threads
+from distal_legate.runtime.contents import Contents, is_one_memory
+from distal_legate.tensor.base import gathered, whole_of
+from distal_legate.tensor.creation import zeros
+from distal_legate.tensor.operators import OVERRIDES
+from distal_legate.tensor.tensor import Tensor
+
+
+def assign(x: Any, key: Any, value: Any, *, adds: bool = False) -> None:
+    """`x[key] = value`, or `np.add.at`, for a key that holds arrays. All is checked first."""
+    x.check_writable()
+    values = zeros(np.shape(value), x.dtype)
+    values[...] = value
+    given = tuple(
+        p.copy() if getattr(p, "variable", None) is x.variable else p for p in parts_of(key)
+    )
+    if len(given) == 1 and is_mask(mask := given[0]) and values.size == 1 and not adds:
+        check_mask(mask, x.shape, 0)
+        mask = plain(mask)[(..., *[None] * (x.ndim - mask.ndim))]
+        x[...] = np.where(mask, values.reshape(()), x)
+    elif x.symmetry or x.dtype != x.variable.signature.dtype:
+        # Of a packed tensor, the assignment then checks that the symmetry still holds.
+        assign(twin := plain(x).copy(), key, values, adds=adds)
+        x[...] = twin
+    else:
+        try:
+            _scatter(x, given, values, adds=adds)
+        except DeclinedError:
+            whole = gathered("Assigning by a mask", x)
+            _write(whole, _on_host(given), values.numpy(), adds=adds)
+            x[...] = whole
+
+
+def _scatter(x: Any, given: tuple[Any, ...], values: Any, *, adds: bool) -> None:
+    key = Key(x.shape, given)
+    values = values.squeeze(tuple(range(values.ndim - len(key.shape))))
+    spread = broadcast_to(values, key.shape)
+    if not math.prod(key.shape):
+        return
+    whole, view = whole_of(x), x.signature.view
+    if x.signature.is_plain and _is_all_here(whole.contents):
+        parts, array = _on_host(given), values.numpy()
+        with threads.lock:
+            memory = whole.contents.array(Mode.UPDATE)
+            _write(view.of(memory) if view else memory, parts, array, adds=adds)
+        return
+    check_dense(key.shape, x, values)
+    places = Places(x, list(key.coordinates()), key.shape)
+    for box, _ in places.rounds():
+        at, part = places.within(box), spread[box].copy()
+        whole.write_pairs(at.local_pairs()[1], part.local_pairs()[1], adds)
+
+
+def _is_all_here(contents: Contents) -> bool:
+    return (contents.stays_on_host or is_one_memory()) and not contents.is_shared
+
+
+def _on_host(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(np.asarray(part) if isinstance(part, Tensor) else part for part in parts)
+
+
+def _write(memory: Array, key: tuple[Any, ...], values: Array, *, adds: bool) -> None:
+    quietly(np.add.at if adds else operator.setitem, memory, key, values)
+
+
+OVERRIDES[operator.setitem] = assign
