@@ -100,7 +100,9 @@ def _check_reads(plan):
     """A call has every value that takes part in one of its products."""
     statement, frame, trees = plan.statement, plan.frame, {}
     if isinstance(frame, SparseFrame):
-        trees = {slot: pattern._trees for slot, pattern in frame.patterns.items()}
+        for slot, pattern in frame.patterns.items():
+            with pattern.trees() as whole:
+                trees[slot] = whole
     stored = {}
     for slot, own in trees.items():
         stored[slot] = np.full(own.forest.extents, -1)

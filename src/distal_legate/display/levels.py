@@ -7,7 +7,9 @@ import numpy as np
 from distal_legate.display import canvas
 from distal_legate.display.picture import Content, Table
 from distal_legate.notation.formats import Format
-from distal_legate.storage.sparse.packing import pack
+from distal_legate.runtime.sparse import building
+from distal_legate.runtime.sparse.building import Blueprint
+from distal_legate.storage.sparse.entries import EntryList
 from distal_legate.storage.sparse.trees import Forest, Trees
 
 #: For each order, a shape and its entries. They leave a slice empty, and have others in common.
@@ -33,9 +35,11 @@ def format_content(format: Format) -> Content:
     if len(rows) not in _EXAMPLES:
         return Content(heading, Table.of(header, rows))
     shape, entries = _EXAMPLES[len(rows)]
-    trees, packing = pack(Forest.uncut(shape, format), list(np.array(entries).T), int)
-    numbers = np.arange(1, len(entries) + 1)
-    values = [chr(ord("a") + n - 1) if n else "0" for n in packing.values(numbers).tolist()]
+    numbered = EntryList(list(np.array(entries).T), np.arange(1, len(entries) + 1))
+    forest = Forest.uncut(shape, format)
+    vectors = building.from_all(Blueprint(forest, numbered.values.dtype), [numbered]).vectors
+    trees = Trees.of(forest, {name: vector.read() for name, vector in vectors.items()})
+    values = [chr(ord("a") + n - 1) if n else "0" for n in vectors[None].read().tolist()]
     given = ", ".join(f"{chr(ord('a') + n)} at {list(entry)}" for n, entry in enumerate(entries))
     legend = f"An example of shape {shape}, with {given}. A box is one position of a level, and "
     legend += (

@@ -12,8 +12,7 @@ from distal_legate.display.text import count_text, grid_text
 from distal_legate.notation.distribution import Partitioned, Shared
 from distal_legate.storage.boxes import Floats, Ints
 from distal_legate.storage.homes import home_of
-from distal_legate.storage.sparse.homes import owned
-from distal_legate.storage.sparse.trees import Trees
+from distal_legate.storage.sparse.summary import Summary
 from distal_legate.tensor.tensor import Tensor
 
 #: Along an axis. Any more, and a cell with one value in it could not be seen.
@@ -45,9 +44,9 @@ def pattern_content(tensor: Tensor) -> Content:
 class Pattern:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.names = tensor, axis_names(tensor)
-        self.trees: Trees = tensor.contents.pattern.trees()  # type: ignore[attr-defined]
-        order, where = self.trees.forest.format.order, tensor.distribution
-        spans = [one.spans[-1] for one in owned(self.trees, where.layout)] if where else None
+        self.summary: Summary = tensor.contents.pattern.summary()
+        order, where = self.summary.forest.format.order, tensor.distribution
+        spans = [one.spans[-1] for one in self.summary.owned(where.layout)] if where else None
         self.starts, self.ends = np.array(spans or [(0, tensor.nnz)], np.int64).T
         self.holders = Holders.of(tensor, self.ends - self.starts, self._share)
         rules = where.layout.rules if where else ()
@@ -130,8 +129,7 @@ class Pattern:
 
     def _entries(self, positions: Ints) -> Ints:
         """A row of coordinates for each position."""
-        levels = self.trees.keys(self.tensor.ndim - 1, positions)
-        return levels[:, np.argsort(self.trees.forest.format.order)]
+        return self.summary.at(positions).T
 
     def _share(self, point: int) -> str:
         first, last = self._entries(np.array([self.starts[point], self.ends[point] - 1])).tolist()

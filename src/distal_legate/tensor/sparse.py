@@ -12,7 +12,6 @@ from distal_legate.notation.distribution import Distribution, check_fits
 from distal_legate.notation.dtypes import storable
 from distal_legate.notation.formats import CSR, Format
 from distal_legate.runtime import interop, legate_sparse, pool
-from distal_legate.storage.sparse.homes import owned
 from distal_legate.tensor import pickling, sparse_arrays, sparse_functions
 from distal_legate.tensor.base import CLASSES
 from distal_legate.tensor.statements import copy_into
@@ -66,7 +65,7 @@ class SparseTensor(Tensor):
         if self.distribution is None:
             return np.array([self.nnz])
         layout = self.distribution.layout
-        spans = np.array([one.spans[-1] for one in owned(self.contents.pattern.trees(), layout)])
+        spans = np.array([one.spans[-1] for one in self.contents.pattern.summary().owned(layout)])
         return np.diff(spans).reshape(layout.grid)
 
     def redistribute(self, distribution: Distribution) -> "Tensor":
@@ -74,8 +73,9 @@ class SparseTensor(Tensor):
         moved = SparseTensor(self.shape, self.dtype, self.format, distribution)
         contents = self.contents
         if moved.contents.forest != contents.forest or contents.values.is_placed:
-            moved.contents.take_entries(*contents.entries())
+            moved.contents.take_parts(contents.own_entries())
             contents = moved.contents
+        contents.layout = distribution.layout
         self._move_to(moved.signature, contents)
         return self
 
@@ -110,11 +110,7 @@ class SparseTensor(Tensor):
         """Copies as legate-sparse has them: `csr_array(T.csr_stores(), T.shape, T.dtype)`."""
         if self.ndim != 2:
             raise ValueError(f"A csr_array is a matrix, and {self} is not one.")
-        rows = self.contents
-        if rows.forest.format != CSR or rows.forest.roots > 1:
-            rows = rows.reformatted(CSR)
-        _, pos, crd = rows.pattern.trees().arrays[1]
-        return legate_sparse.stores(pos, crd, rows.values.read())
+        return legate_sparse.stores(self.contents.reformatted(CSR))
 
     @property
     def __legate_data_interface__(self) -> Any:
@@ -151,10 +147,12 @@ class SparseTensor(Tensor):
         sparse_arrays.take_checked(self.contents, coordinates, values)
 
     def _copy_sparse(self, source: "SparseTensor") -> None:
-        if source.contents.forest == self.contents.forest and source.contents.values.is_stored:
+        theirs, own = source.contents, self.contents
+        must_move = theirs.values.is_placed and own.layout not in (None, theirs.layout)
+        if theirs.forest == own.forest and theirs.values.is_stored and not must_move:
             copy_into(self, source)
         else:
-            self.contents.take_entries(*source.contents.entries())
+            own.take_parts(theirs.own_entries())
 
     def copy(self) -> "Tensor":
         twin = SparseTensor(self.shape, self.dtype, self.format, self.distribution, self.name)

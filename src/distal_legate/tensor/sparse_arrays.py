@@ -11,7 +11,12 @@ from distal_legate.notation.formats import COO, CSC, CSR, Format
 from distal_legate.notation.levels import LevelArrays, coordinate_dtype
 from distal_legate.runtime import agreement, legate_sparse
 from distal_legate.runtime.sparse import Borrowed, Pattern, SparseContents, Vector
+from distal_legate.runtime.sparse.building import is_held_whole
+from distal_legate.runtime.sparse.contents import even_share
+from distal_legate.storage.sparse.entries import EntryList, outside
+from distal_legate.storage.sparse.shares import Share
 from distal_legate.storage.sparse.trees import Forest, Trees
+from distal_legate.storage.storage import Name
 
 
 def is_sparse_type(cls: type) -> bool:
@@ -35,7 +40,7 @@ def natural_format(array: Any) -> Format:
 def load(contents: SparseContents, array: Any, *, may_borrow: bool = False) -> None:
     """Give `contents` an array's entries. With `may_borrow`, the array must stay as it is."""
     if legate_sparse.is_csr_array(array):
-        take_checked(contents, *legate_sparse.entries(array))
+        contents.take_parts(legate_sparse.own_entries(array))
     elif hasattr(array, "fill_value"):  # pydata sparse
         if array.fill_value != 0:
             raise ValueError(f"A sparse operand's fill value must be 0, not {array.fill_value}.")
@@ -44,6 +49,10 @@ def load(contents: SparseContents, array: Any, *, may_borrow: bool = False) -> N
     elif (trees := _compressed(array)) and trees.forest == contents.forest:
         values = np.require(array.data[: trees.sizes[-1]], contents.dtype, ["C", "A"])
         _check_same(contents, trees.arrays[1].pos, trees.arrays[1].crd, values)
+        if not is_held_whole(contents.forest, contents.dtype, len(values)):
+            _, pos, crd = trees.arrays[1]
+            contents.take_shares(_even_shares({(1, "pos"): pos, (1, "crd"): crd, None: values}))
+            return
         if not may_borrow:
             extent, pos, crd = trees.arrays[1]
             trees = Trees(trees.forest, (trees.arrays[0], LevelArrays(extent, pos, crd.copy())))
@@ -55,21 +64,25 @@ def load(contents: SparseContents, array: Any, *, may_borrow: bool = False) -> N
 
 
 def take_checked(contents: SparseContents, coordinates: Sequence[Any], values: Any) -> None:
-    shape, values = contents.shape, np.asarray(values)
-    columns = [np.asarray(column) for column in coordinates]
+    """Entries that every rank gives."""
+    entries = checked_entries(contents.shape, coordinates, values)
+    _check_same(contents, *entries.arrays)
+    contents.take_entries(entries.columns, entries.values)
+
+
+def checked_entries(shape: tuple[int, ...], coordinates: Sequence[Any], values: Any) -> EntryList:
+    """Whether they lie inside the shape is seen as they are sorted."""
+    columns, values = [np.asarray(column) for column in coordinates], np.asarray(values)
     shapes = [array.shape for array in (*columns, values)]
     if shapes != [(values.size,)] * (len(shape) + 1):
         raise ValueError(
             f"A tensor of shape {shape} takes {len(shape)} lists of coordinates and a list of "
             f"values, all of one length, and not the shapes {shapes}."
         )
-    _check_same(contents, *columns, values)
-    for axis, (column, extent) in enumerate(zip(columns, shape, strict=True)):
+    for column in columns:
         if column.size and column.dtype.kind not in "iu":
             raise TypeError(f"Coordinates are whole numbers, not {column.dtype}.")
-        _check_inside(column, axis, extent)
-    narrow = zip(columns, map(coordinate_dtype, shape), strict=True)
-    contents.take_entries([column.astype(dtype, copy=False) for column, dtype in narrow], values)
+    return EntryList(columns, values)
 
 
 def to_scipy(contents: SparseContents) -> Any:
@@ -104,17 +117,17 @@ def _compressed(array: Any) -> Trees | None:
     begins[pos] = True
     is_sorted = begins[falls].all()
     ends = np.concatenate([crd[:1], crd[-1:], crd[falls], crd[falls - 1]])
-    _check_inside(ends, forest.format.order[1], inner)
+    if error := outside(ends, forest.format.order[1], inner):
+        raise error
     if not is_sorted:
         return None
     crd = np.require(crd, coordinate_dtype(inner), ["C", "A"])
     return Trees(forest, (LevelArrays(outer), LevelArrays(inner, pos, crd)))
 
 
-def _check_inside(column: NDArray[Any], axis: int, extent: int) -> None:
-    for coordinate in (column.min(), column.max()) if column.size else ():
-        if not 0 <= coordinate < extent:
-            raise ValueError(f"Axis {axis} has extent {extent}, and no coordinate {coordinate}.")
+def _even_shares(arrays: dict[Name, NDArray[Any]]) -> dict[Name, Share]:
+    own = {name: even_share(len(array)) for name, array in arrays.items()}
+    return {name: Share(own[name].start, array[own[name]]) for name, array in arrays.items()}
 
 
 def _check_same(contents: SparseContents, *arrays: NDArray[Any]) -> None:

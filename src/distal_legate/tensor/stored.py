@@ -4,7 +4,7 @@ from typing import Any
 
 from distal_legate.runtime.contents import Contents
 from distal_legate.storage.homes import Home
-from distal_legate.storage.sparse.homes import array_home, owned
+from distal_legate.storage.sparse.homes import array_home
 
 
 def stored_values(tensor: Any) -> Contents:
@@ -21,7 +21,7 @@ def sparse_home(tensor: Any) -> Home:
     if tensor.distribution is None:
         return tensor.contents.values.home()
     layout = tensor.distribution.layout
-    return array_home(owned(tensor.contents.pattern.trees(), layout), None, tensor.nnz, layout)
+    return array_home(tensor.contents.pattern.summary().owned(layout), None, tensor.nnz, layout)
 
 
 def is_antisymmetric(tensor: Any) -> bool:

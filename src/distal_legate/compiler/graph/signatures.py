@@ -66,7 +66,8 @@ class Signature:
     def new_contents(self) -> Contents:
         """Zeros."""
         if self.format:
-            return SparseContents(self._forest, self.dtype)  # type: ignore[return-value]
+            layout = self.distribution.layout if self.distribution else None
+            return SparseContents(self._forest, self.dtype, layout)  # type: ignore[return-value]
         return Contents(self._stored[0], self.dtype, self._stored[1])
 
     def __repr__(self) -> str:

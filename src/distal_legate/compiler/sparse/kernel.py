@@ -14,6 +14,7 @@ from distal_legate.notation.statement import TARGET, Use
 from distal_legate.runtime.sparse import SparseContents
 from distal_legate.scheduling.nest import Nest
 from distal_legate.storage.hardware import Hardware
+from distal_legate.storage.sparse.entries import EntryList
 from distal_legate.storage.sparse.trees import Forest
 
 
@@ -54,11 +55,11 @@ def _known(*key: object) -> list[Planned]:
 
 
 def _replace_diagonal(target: SparseContents, use: Use, diagonal: SparseContents) -> None:
-    (old, old_values), (new, new_values) = target.entries(), diagonal.entries()
-    firsts = [old[use.axes.index(index)] for index in use.axes]
-    is_off = np.any([own != first for own, first in zip(old, firsts, strict=True)], axis=0)
-    coordinates = [
-        np.concatenate([own[is_off], new[use.indices.index(index)]])
-        for own, index in zip(old, use.axes, strict=True)
-    ]
-    target.take_entries(coordinates, np.concatenate([old_values[is_off], new_values]))
+    def off_it(old: EntryList) -> EntryList:
+        firsts = (old.columns[use.axes.index(index)] for index in use.axes)
+        return old[np.any([a != b for a, b in zip(old.columns, firsts, strict=True)], axis=0)]
+
+    def on_it(new: EntryList) -> EntryList:
+        return EntryList([new.columns[use.indices.index(index)] for index in use.axes], new.values)
+
+    target.take_parts(target.own_entries(off_it) + diagonal.own_entries(on_it))

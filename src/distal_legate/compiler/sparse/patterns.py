@@ -16,9 +16,7 @@ def sparse_slots(statement: Statement) -> list[int]:
 
 def summaries_of(statement: Statement, contents: Sequence[Any]) -> dict[int, Summary]:
     """For each of the sparse slots, given the contents of every slot."""
-    patterns = {slot: contents[slot].pattern for slot in sparse_slots(statement)}
-    summaries = {pattern: pattern.summary() for pattern in patterns.values()}
-    return {slot: summaries[pattern] for slot, pattern in patterns.items()}
+    return {slot: contents[slot].summary() for slot in sparse_slots(statement)}
 
 
 def summaries_for(statement: Statement, tensors: Sequence[Any]) -> dict[int, Summary]:

@@ -83,7 +83,9 @@ class Planned:
         values = outputs.pop(None)
         pattern = Pattern(assembler.forest, assembly.sizes, {n: x for n, x in outputs.items() if n})
         if assembler.is_loose:
-            target.take_entries(pattern.coordinates(), values.read())
+            parts = pattern.own_entries(values)
+            del pattern, values, outputs  # the result may need their room
+            target.take_parts(parts)
             return
         target.take(pattern, values)
         if not self.walk.drops_zeros:

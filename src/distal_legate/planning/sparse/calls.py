@@ -16,6 +16,7 @@ from distal_legate.scheduling.checks import MAX_EXTENT
 from distal_legate.scheduling.nest import Nest, ScheduleError
 from distal_legate.scheduling.relations import Position
 from distal_legate.storage.boxes import Ints
+from distal_legate.storage.sparse.shares import ALONE, bisected
 from distal_legate.storage.sparse.summary import Summary
 from distal_legate.storage.sparse.trees import Window
 
@@ -23,6 +24,8 @@ MAX_CALLS = 2**17
 #: Starting and ending the loop over a node's children takes as long as this many values do.
 _VALUES_PER_NODE = 3
 _EVEN_ENOUGH = 1.02
+#: A search asks this much at once if each question takes a launch.
+_TRIES_AT_ONCE = 63
 
 
 class TreeCall(NamedTuple):
@@ -65,7 +68,7 @@ def calls_of(
     calls = _in_one_tree(walk, table, uses)
     if rows:
         first = {u: patterns[u.slot] for u in uses if statement.stored_axes(u)[0] == rows}
-        calls = [part for call in calls for part in _by_work(statement, call, rows, lanes, first)]
+        calls = _by_work(statement, calls, rows, lanes, first)
     if whole := {index: range(nest.extents[index]) for index in walk.statement.uncut}:
         firsts = (call for call in calls if not any(call.ranges[index].start for index in whole))
         calls = [call._replace(ranges=call.ranges | whole) for call in firsts]
@@ -136,33 +139,42 @@ def _parallel_rows(nest: Nest, uses: list[Use]) -> Index | None:
 
 
 def _by_work(
-    statement: Statement, call: TreeCall, index: Index, lanes: int, patterns: Mapping[Use, Summary]
+    statement: Statement,
+    calls: list[TreeCall],
+    index: Index,
+    lanes: int,
+    patterns: Mapping[Use, Summary],
 ) -> list[TreeCall]:
-    """A call in parts for a point's cores, cut along one index so that they take equally long."""
-    values = call.ranges[index]
+    """Calls in parts for a point's cores, cut along one index so that they take equally long."""
 
-    def work_below(ends: Ints) -> Ints:
+    def work_below(numbers: Sequence[int], ends: Sequence[int]) -> Ints:
         windows = []
         for use, pattern in patterns.items():
-            rest = call.box(statement.stored_axes(use)[1:])
-            windows.append(pattern.windows([[values[:end], *rest] for end in ends.tolist()]))
+            rest = statement.stored_axes(use)[1:]
+            pairs = zip((calls[number] for number in numbers), ends, strict=True)
+            windows.append(pattern.windows([[c.ranges[index][:n], *c.box(rest)] for c, n in pairs]))
         return np.array([work_of(row) for row in zip(*windows, strict=True)])
 
     # Even parts are a tiling, which is quicker to launch.
-    size = -(-len(values) // lanes)
-    ends = np.append(np.arange(size, len(values), size), len(values))
-    done = work_below(ends)
-    if np.diff(done, prepend=0).max() > _EVEN_ENOUGH * done[-1] / lanes:
-        wanted = done[-1] * np.arange(1, lanes) // lanes
-        lo, hi = np.ones_like(wanted), np.full_like(wanted, len(values))
-        while (lo < hi).any():
-            middle = (lo + hi) // 2
-            is_short = (work_below(middle) < wanted) & (lo < hi)
-            lo, hi = np.where(is_short, middle + 1, lo), np.where(is_short, hi, middle)
-        ends = np.append(lo, len(values))
+    lengths = np.array([len(call.ranges[index]) for call in calls])[:, None]
+    ends = np.minimum(-(-lengths // lanes) * np.arange(1, lanes + 1), lengths)
+    numbers = np.arange(len(calls)).repeat(lanes).tolist()
+    done = work_below(numbers, ends.ravel().tolist()).reshape(ends.shape)
+    is_uneven = np.diff(done, prepend=0).max(axis=1) > _EVEN_ENOUGH * done[:, -1] / lanes
+    if is_uneven.any():
+        wanted = (done[is_uneven, -1:] * np.arange(1, lanes) // lanes).ravel()
+        owners = np.flatnonzero(is_uneven).repeat(lanes - 1)
+        is_spread = any(pattern.peers is not ALONE for pattern in patterns.values())
+        ends[is_uneven, :-1] = bisected(
+            np.ones_like(wanted),
+            lengths[owners, 0],
+            lambda rows, at: work_below(owners[rows].tolist(), at.tolist()) < wanted[rows],
+            _TRIES_AT_ONCE if is_spread else 1,
+        ).reshape(-1, lanes - 1)
     return [
-        TreeCall(call.step, call.point * lanes + lane, call.ranges | {index: values[start:end]}, {})
-        for lane, (start, end) in enumerate(pairwise([0, *ends.tolist()]))
+        TreeCall(step, point * lanes + lane, ranges | {index: ranges[index][start:end]}, {})
+        for (step, point, ranges, _), own in zip(calls, ends.tolist(), strict=True)
+        for lane, (start, end) in enumerate(pairwise([0, *own]))
         if start < end
     ]
 

@@ -15,8 +15,12 @@ from distal_legate.notation.distribution import (
 )
 from distal_legate.notation.formats import Format
 from distal_legate.storage.boxes import Boxes, Ints
-from distal_legate.storage.homes import Slabs, home_of, slabs_near
-from distal_legate.storage.sparse.trees import ArrayName, Forest, PositionSpan, Trees, Window
+from distal_legate.storage.homes import Home, Slabs, home_of, slabs_near
+from distal_legate.storage.sparse.trees import ArrayName, Forest, Trees, Window
+from distal_legate.storage.storage import Name
+
+#: Blocks of rows are even enough if none has more than this many times its share.
+_EVEN = 1.05
 
 
 def forest_of(shape: tuple[int, ...], format: Format, where: Distribution | None) -> Forest:
@@ -40,21 +44,42 @@ def owned(trees: Trees, layout: Layout) -> list[Window]:
     nothing = Window(-1, [(0, 0)] * len(order))
     share, shares, depth = _shares(layout, order)
     roots = forest.root_of(list(tiles.lo[:, order].T)).tolist()
-    windows = []
-    for point, (lo, hi) in enumerate(zip(tiles.lo.tolist(), tiles.hi.tolist(), strict=True)):
-        box = [range(lo[axis], hi[axis]) for axis in order]
-        if not all(box):
-            windows.append(nothing)
-            continue
-        # The root has made the cuts of the lower levels.
-        window = trees.window(roots[point], [box[0], *map(range, forest.extents[1:])])
-        if shares > 1:
-            first, end = window.spans[depth]
-            size = -(-(end - first) // shares)
-            span = tuple(min(first + size * int(share[point] + n), end) for n in (0, 1))
-            window = _around(trees, depth, (span[0], span[1])) if span[0] < span[1] else nothing
-        windows.append(window)
-    return windows
+    corners = zip(tiles.lo.tolist(), tiles.hi.tolist(), strict=True)
+    rows = {n: range(lo[order[0]], hi[order[0]]) for n, (lo, hi) in enumerate(corners)}
+    points = np.flatnonzero((tiles.extents > 0).all(axis=1)).tolist()
+    # The root has made the cuts of the lower levels.
+    boxes = [[rows[point], *map(range, forest.extents[1:])] for point in points]
+    windows = trees.windows([roots[point] for point in points], boxes)
+    if shares > 1:
+        first, end = (
+            np.array([window.spans[depth] for window in windows], np.int64).reshape(-1, 2).T
+        )
+        size = -(-(end - first) // shares)
+        lo, hi = (np.minimum(first + size * (share[points] + n), end) for n in (0, 1))
+        points = np.compress(lo < hi, points).tolist()
+        windows = _around(trees, depth, lo[lo < hi], hi[lo < hi])
+    found = dict(zip(points, windows, strict=True))
+    return [found.get(point, nothing) for point in range(len(tiles))]
+
+
+def homes_for(
+    trees: Trees, sizes: list[int], layout: Layout | None, points: int
+) -> dict[Name, Home]:
+    """Where a new tensor's arrays go. With no layout, where the automatic schedule wants them.
+
+    That is in blocks of rows if those are about even, and else in even shares of the values.
+    """
+    forest = trees.forest
+    windows = owned(
+        trees, where := layout or Layout((points,), (Partitioned(forest.format.order[0]),))
+    )
+    most = max(len(range(*window.spans[-1])) for window in windows)
+    if layout is None and sizes[-1] and (forest.roots > 1 or most > _EVEN * sizes[-1] / points):
+        edges = np.unique((np.arange(points + 1) * -(-sizes[-1] // points)).clip(max=sizes[-1]))
+        windows = _around(trees, len(sizes) - 1, edges[:-1], edges[1:])
+        windows += [Window(-1, [(0, 0)] * len(sizes))] * (points - len(windows))
+    names = (None, *forest.array_names)
+    return {n: array_home(windows, n, forest.length_of(n, sizes), where) for n in names}
 
 
 def array_home(windows: list[Window], name: ArrayName | None, length: int, layout: Layout) -> Slabs:
@@ -62,11 +87,12 @@ def array_home(windows: list[Window], name: ArrayName | None, length: int, layou
     return slabs_near(Boxes(spans[:, :1], spans[:, 1:]), (length,), 0, layout)
 
 
-def _around(trees: Trees, depth: int, span: PositionSpan) -> Window:
-    """A range of one level, with its preimage above and its image below."""
-    (root, _), *above = trees.preimage(depth, np.array([span[0], span[1] - 1]))
-    spans = [(int(first), int(last) + 1) for first, last in above]
-    return Window(int(root), spans + trees.image(depth, span))
+def _around(trees: Trees, depth: int, lo: Ints, hi: Ints) -> list[Window]:
+    """Ranges of one level, each with its preimage above and its image below."""
+    roots, *above = trees.preimage(depth, np.stack([lo, hi - 1]))
+    spans = [(first, last + 1) for first, last in above] + trees.image(depth, (lo, hi))
+    each = zip(roots[0].tolist(), np.transpose(spans, (2, 0, 1)).tolist(), strict=True)
+    return [Window(root, list(map(tuple, own))) for root, own in each]
 
 
 def _adapted(layout: Layout, format: Format) -> Layout:

@@ -23,7 +23,7 @@ class SparseStorage(Storage):
     pattern: Summary
     #: For each level, the column of the boxes that it follows.
     columns: list[int]
-    #: With none, the arrays lie where they are wanted.
+    #: With none, an array lies where it was built, and else where it is wanted.
     layout: Layout | None
 
     def covers(self, group: Ints, boxes: Boxes) -> dict[Name, Cover]:
@@ -38,9 +38,10 @@ class SparseStorage(Storage):
 
     def home(self, name: Name, wanted: Boxes) -> Home:
         length = self.pattern.forest.length_of(name, self.pattern.sizes)
-        if self.layout is None:
-            return slabs_near(wanted, (length,))
-        return array_home(self._owned, name, length, self.layout)
+        if self.layout is not None:
+            return array_home(self._owned, name, length, self.layout)
+        now = self.pattern.homes.get(name)
+        return now if now and now.points == len(wanted) else slabs_near(wanted, (length,))
 
     @cached_property
     def _owned(self) -> list[Window]:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -14,13 +14,15 @@ from distal_legate.notation.dtypes import DType
 from distal_legate.notation.formats import Format
 from distal_legate.notation.levels import Level, LevelArrays, coordinate_dtype
 from distal_legate.storage.boxes import Ints
+from distal_legate.storage.sparse.entries import BATCH
+from distal_legate.storage.sparse.shares import Spread
 
 PositionSpan: TypeAlias = tuple[int, int]
+#: A range of coordinates for each level, from the top. It lies in one tree.
+LevelBox: TypeAlias = Sequence[range]
 Coordinates: TypeAlias = Sequence[NDArray[Any]]
 #: One of a tensor's arrays: a level, and "pos" or "crd".
 ArrayName: TypeAlias = tuple[int, str]
-
-_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,13 @@ class Forest:
         depth, array = name or (-1, "crd")
         return sizes[depth] if array == "crd" else (self.roots, *sizes)[depth] + 1
 
+    def sizes_of(self, lengths: Mapping[Any, int]) -> list[int]:
+        """The positions at each level, given the length of each array."""
+        sizes = [self.roots]
+        for depth, (level, extent) in enumerate(zip(self.levels, self.extents, strict=True)):
+            sizes.append(sizes[-1] * extent if level.is_full else lengths[depth, "crd"])
+        return sizes[1:]
+
     def root_of(self, coordinates: Coordinates) -> Ints:
         """The tree that holds each entry. The coordinates are given level by level."""
         root = np.zeros(len(coordinates[0]), np.int64)
@@ -107,20 +116,30 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trees:
+    """A forest with its arrays, or with stand-ins for those from `shares`."""
+
     forest: Forest
     arrays: tuple[LevelArrays, ...]
+
+    @classmethod
+    def of(cls, forest: Forest, arrays: Mapping[Any, Any]) -> "Trees":
+        """Given each array by its name."""
+        levels = (
+            LevelArrays(extent, arrays.get((depth, "pos")), arrays.get((depth, "crd")))
+            for depth, extent in enumerate(forest.extents)
+        )
+        return cls(forest, tuple(levels))
 
     @cached_property
     def sizes(self) -> list[int]:
         """The positions at each level."""
-        return [hi for _, hi in self.image(-1, (0, self.forest.roots))]
+        return [int(hi) for _, hi in self.image(-1, (0, self.forest.roots))]
 
-    def image(self, depth: int, span: PositionSpan) -> list[PositionSpan]:
-        """A range at one level, as ranges at all levels below it."""
+    def image(self, depth: int, span: tuple[Any, Any]) -> list[tuple[Any, Any]]:
+        """Ranges at one level, given by their starts and their ends, at all levels below it."""
         spans = []
         for level, arrays in list(zip(self.forest.levels, self.arrays, strict=True))[depth + 1 :]:
-            lo, hi = level.children(arrays, *span)
-            spans.append(span := (int(lo), int(hi)))
+            spans.append(span := level.children(arrays, *span))
         return spans
 
     def preimage(self, depth: int, positions: Any) -> list[Any]:
@@ -130,29 +149,31 @@ class Trees:
             path.insert(0, self.forest.levels[at].parent(self.arrays[at], path[0]))
         return path
 
-    def window(self, root: int, box: Sequence[range]) -> Window:
+    def windows(self, roots: Sequence[int], boxes: Sequence[LevelBox]) -> list[Window]:
         """Ranges are narrowed by coordinate for as long as they have one parent."""
-        spans, span, has_one_parent, is_exact = [], (root, root + 1), True, True
-        for depth, values in enumerate(box):
+        spans: list[list[PositionSpan]] = [[] for _ in boxes]
+        lo, hi = list(roots), [root + 1 for root in roots]
+        narrowed, is_exact = list(range(len(boxes))), [True] * len(boxes)
+        for depth, ranges in enumerate(zip(*boxes, strict=True)):
             level, arrays = self.forest.levels[depth], self.arrays[depth]
-            lo, hi = map(int, level.children(arrays, *span))
-            if has_one_parent:
-                lo, hi = (level.seek(arrays, lo, hi, c) for c in (values.start, values[-1] + 1))
-            elif self.forest.is_cut(depth, values):
-                is_exact = False
-            has_one_parent &= len(values) == 1
-            is_exact &= values.step == 1
-            spans.append(span := (lo, hi))
-        return Window(root, spans, is_exact)
+            lo, hi = (x.tolist() for x in level.children(arrays, np.array(lo), np.array(hi)))
+            ends = ((n, c) for n in narrowed for c in (ranges[n].start, ranges[n][-1] + 1))
+            found = self._sought(depth, [(lo[n], hi[n], c) for n, c in ends])
+            for n, first, end in zip(narrowed, found[::2], found[1::2], strict=True):
+                lo[n], hi[n] = first, end
+            has_one_parent = set(narrowed)
+            for n, values in enumerate(ranges):
+                is_whole = n in has_one_parent or not self.forest.is_cut(depth, values)
+                is_exact[n] &= is_whole and values.step == 1
+                spans[n].append((lo[n], hi[n]))
+            narrowed = [n for n in narrowed if len(ranges[n]) == 1]
+        return list(map(Window, roots, spans, is_exact))
 
-    def count(self, window: Window, box: Sequence[range]) -> int:
-        """The values that are stored in a box."""
-        lo, hi = window.spans[-1]
-        if window.is_exact:
-            return hi - lo
+    def count(self, lo: int, hi: int, box: LevelBox) -> int:
+        """How many of the values from position `lo` up to `hi` are in a box."""
         total = 0
-        for start in range(lo, hi, _CHUNK):
-            inside = np.ones(min(_CHUNK, hi - start), bool)
+        for start in range(lo, hi, BATCH):
+            inside = np.ones(min(BATCH, hi - start), bool)
             for c, values in zip(self.coordinates(start, start + len(inside)), box, strict=True):
                 offset = c.astype(np.int64) - values.start
                 inside &= (offset >= 0) & (c <= values[-1]) & (offset % values.step == 0)
@@ -180,3 +201,9 @@ class Trees:
         levels = zip(self.forest.levels, self.arrays, path, strict=False)
         columns = [level.coordinate(arrays, nodes) for level, arrays, nodes in levels]
         return np.stack(columns, axis=1, dtype=np.int64)
+
+    def _sought(self, depth: int, questions: Sequence[tuple[int, int, int]]) -> list[int]:
+        level, arrays = self.forest.levels[depth], self.arrays[depth]
+        if questions and isinstance(arrays.crd, Spread):
+            return arrays.crd.seek(questions)
+        return [level.seek(arrays, *question) for question in questions]
