@@ -22,6 +22,7 @@ from distal_legate.planning.launches import Mode
 from distal_legate.runtime import agreement, config, exchange, interop
 from distal_legate.storage.packed.arrangement import Arrangement
 from distal_legate.storage.views import c_strides
+from distal_legate.tensor import sparse_random
 from distal_legate.tensor.base import check_device
 from distal_legate.tensor.sparse import SparseTensor
 from distal_legate.tensor.sparse_arrays import is_sparse_array, natural_format
@@ -171,6 +172,8 @@ def random(
     dtype: DTypeLike = "float64",
     *,
     seed: int | None = None,
+    format: Format | None = None,
+    density: float | None = None,
     distribution: Distribution | None = None,
     name: str | None = None,
     symmetry: Groups = None,
@@ -179,9 +182,13 @@ def random(
 
     Without a seed, a program's first such tensor has one stream, its second another, and so on.
     With `symmetry`, the elements whose coordinates descend within each group are as without it,
-    and the others are their mirror images.
+    and the others are their mirror images. With a `density` it is sparse, in `format` if that is
+    given, and each element is stored with that chance.
     """
-    result = zeros(shape, dtype, distribution=distribution, name=name, symmetry=symmetry)
+    format = sparse_random.format_for(as_shape(shape), format, density)
+    result = zeros(
+        shape, dtype, format=format, distribution=distribution, name=name, symmetry=symmetry
+    )
     if result.dtype.kind not in "fc":
         raise TypeError(f"random gives floating-point or complex values, not {result.dtype}.")
     if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
@@ -189,6 +196,9 @@ def random(
     streams = np.random.SeedSequence(seed) if seed is not None else _unseeded.spawn(1)[0]
     key, extents = np.asarray(streams.generate_state(2, np.uint64), np.uint64), result.shape or (1,)
     agreement.check_same("The seed", (key.tolist(), extents))
+    if density is not None:
+        sparse_random.fill(result.contents, density, key)
+        return result
     steps = c_strides(extents, 1)
 
     def flat(coordinates: Sequence[Any]) -> Any:
