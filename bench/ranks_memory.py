@@ -1,8 +1,8 @@
 """The peak memory of sparse work on the fullest of 1, 2 and 4 ranks.
 
 Each case runs in a job of its own. Growth is counted from a process that has already done the same
-work on a small tensor, and includes building the operands. The total has the interpreter, Legate and
-the compiled leaves too. Needs the cluster extra.
+work on a small tensor, and includes building the operands. The total has the interpreter, Legate
+and the compiled leaves too. Needs the cluster extra.
 """
 
 import argparse

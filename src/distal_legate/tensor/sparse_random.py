@@ -7,8 +7,8 @@ from numbers import Real
 
 import numpy as np
 
-from distal_legate.leaves.elementwise.uniform import Words, fill_uniform
-from distal_legate.notation.dtypes import DType
+from distal_legate.leaves.elementwise.uniform import counted, fill_uniform
+from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.formats import Format, economical, fitted
 from distal_legate.runtime import agreement, exchange, pool
 from distal_legate.runtime.sparse import SparseContents, pages
@@ -33,7 +33,7 @@ def format_for(
     return format
 
 
-def fill(contents: SparseContents, density: float, key: Words) -> None:
+def fill(contents: SparseContents, density: float, key: Array) -> None:
     """Store each element with the chance `density`."""
     shape, dtype = contents.shape, contents.dtype
     agreement.check_same("The density or format", (density, contents.forest, contents.layout))
@@ -49,7 +49,7 @@ def _share_of(shape: tuple[int, ...], fraction: float) -> int:
 
 
 def _random_entries(
-    shape: tuple[int, ...], dtype: DType, density: float, key: Words
+    shape: tuple[int, ...], dtype: DType, density: float, key: Array
 ) -> Iterator[EntryList]:
     """This rank's share of the tries. Each batch of those has a stream of its own."""
     size, is_crowded = math.prod(shape), density >= _CROWDED
@@ -58,11 +58,10 @@ def _random_entries(
     starts = range(0, tries, BATCH)
     for start in starts[even_share(len(starts))]:
         numbers = np.random.default_rng([*key.tolist(), start])
-        tried = np.arange(start, min(start + BATCH, tries))
+        values = np.empty(min(BATCH, tries - start), dtype)
+        fill_uniform(values, counted(start, values.shape, (1,)), key)
         if is_crowded:
-            tried = tried[numbers.random(len(tried)) < density]
-            columns = coordinates_of(tried, shape)
+            kept = np.flatnonzero(numbers.random(len(values)) < density)
+            yield EntryList(coordinates_of(start + kept, shape), values[kept])
         else:
-            columns = [numbers.integers(extent, size=len(tried)) for extent in shape]
-        fill_uniform(values := np.empty(len(tried), dtype), tried.astype(np.uint64), key)
-        yield EntryList(columns, values)
+            yield EntryList([numbers.integers(n, size=len(values)) for n in shape], values)
