@@ -78,3 +78,15 @@ def check_map_and_reductions(rng, kind):
     for order in (1, 2, np.inf):
         found, expected = T.norm(order), np.linalg.norm(array.ravel(), order)
         assert (found, found.dtype) == (pytest.approx(expected), expected.dtype)
+
+
+def check_reduction(rng, kind, name):
+    T, x = random_tensor(rng, kind)
+    axes = tuple(rng.sample(range(T.ndim), rng.randint(0, T.ndim)))
+    if name in ("min", "max") and not all(x.shape[axis] for axis in axes):
+        return
+    if name == "prod":  # so that nothing overflows
+        T, x = T != 0, x != 0
+    found = getattr(T, name)(axes)
+    np.testing.assert_array_equal(np.asarray(found), getattr(x, name)(axes), repr(T), strict=True)
+    assert isinstance(found, dl.Tensor) == (len(axes) < T.ndim)

@@ -5,7 +5,7 @@ import random
 import numba
 import numpy as np
 import pytest
-from library_cases import KINDS, check_map_and_reductions, random_tensor
+from library_cases import KINDS, check_map_and_reductions, check_reduction
 from symmetric_cases import with_symmetry
 
 import distal_legate as dl
@@ -98,8 +98,9 @@ def test_a_sparse_tensor_is_never_made_dense():
     )
     with pytest.raises(ValueError, match=r"maps 0 to 1\.0"):
         T.map(np.cos)
-    with pytest.raises(TypeError, match="dense"):
-        np.max(T, axis=0)
+    (columns,), largest = np.max(T, axis=0).coordinates()
+    assert (columns.tolist(), largest.tolist()) == ([0, 7], [3, 4])
+    assert (T.prod(), T.any(), T.all(), T.min(axis=1).any()) == (0, True, False, False)
 
 
 @each_kind
@@ -147,12 +148,29 @@ def test_reductions_of_nothing_and_of_zeros():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_sum_over_axes_is_a_tensor(kind):
-    for rng in map(random.Random, range(4)):
-        T, x = random_tensor(rng, kind)
-        axes = tuple(rng.sample(range(T.ndim), rng.randint(0, T.ndim)))
-        np.testing.assert_array_equal(np.asarray(T.sum(axes)), x.sum(axes), strict=True)
-        assert isinstance(T.sum(axes), dl.Tensor) == (len(axes) < T.ndim)
+def test_a_reduction_over_axes_is_a_tensor(kind):
+    for seed, name in enumerate(("sum", "sum", "sum", "max", "min", "prod", "any", "all")):
+        check_reduction(random.Random(seed), kind, name)
+
+
+def test_the_axes_that_a_reduction_leaves_keep_their_storage():
+    groups = [ANTI, dl.Symmetric(2, 3, 4)]
+    G = dl.tensor(
+        with_symmetry(np.arange(72.0).reshape(3, 3, 2, 2, 2) ** 2, groups), symmetry=groups
+    )
+    assert G.sum(2).symmetry == (ANTI, dl.Symmetric(2, 3))
+    assert G.max(2).symmetry == (dl.Symmetric(2, 3),)
+    T = dl.tensor(np.eye(3)[:, None] * np.ones((4, 1)), format=dl.CSF)
+    assert (T.max(1).format, T.max(1).nnz, T.sum((0, 1)).format) == (dl.CSF, 3, None)
+
+
+@pytest.mark.parametrize("group", [SYMMETRIC, ANTI])
+def test_a_point_reduces_about_its_own_share_of_a_packed_tensor(group):
+    S, y = dl.zeros((400, 400), symmetry=group), dl.zeros(400)
+    for left, right in ((y[i], S[i, j].max()), (y[j], S[i, j]), (dl.zeros(())[()], S[i, j].prod())):
+        assert (
+            dl.automatic(dl.schedule(left, right), dl.Machine(8)).cost().bytes_moved < S.nbytes / 10
+        )
 
 
 def test_numpys_other_arguments_keep_their_meaning():

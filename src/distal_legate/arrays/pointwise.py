@@ -9,6 +9,7 @@ from distal_legate.arrays.dispatch import array_function, override
 from distal_legate.arrays.operands import DeclinedError, as_tensor, dense, plain
 from distal_legate.tensor.elementwise import elementwise
 from distal_legate.tensor.operators import is_plain
+from distal_legate.tensor.sparse_functions import of_elements
 from distal_legate.tensor.tensor import Tensor
 
 
@@ -105,6 +106,9 @@ def nan_to_num(x: Any, /, *, nan: float = 0.0, posinf: Any = None, neginf: Any =
 
 def _where(condition: Any, if_true: Any, if_false: Any, /) -> Any:
     inputs = (condition, if_true, if_false)
+    is_sparse = any(isinstance(x, Tensor) and x.format for x in inputs)
+    if is_sparse and (result := of_elements(np.where, inputs)) is not None:
+        return result
     result = elementwise(
         np.where, inputs if all(map(is_plain, inputs)) else list(map(dense, inputs))
     )

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from distal_legate.arrays.datatypes import astype
 from distal_legate.arrays.dispatch import Function, array_function, override
-from distal_legate.arrays.operands import as_tensor, axes_of, check_dense, dense, held_type
+from distal_legate.arrays.operands import as_tensor, axes_of, dense, held_type
 from distal_legate.arrays.pointwise import isclose
 from distal_legate.notation.dtypes import DType, working_dtype
 from distal_legate.tensor import reductions
@@ -46,8 +46,6 @@ def reduced(
 def _for_numpy(
     name: str, x: Any, axis: Any = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Any:
-    if isinstance(x, Tensor) and x.format and name != "sum" and axis is not None:
-        check_dense(x.shape, x)
     if dtype is not None or not isinstance(x, Tensor):
         x, dtype = _prepared(name, x, dtype)
     return reductions.reduce(x, name, axis, dtype, keepdims=keepdims)

@@ -140,7 +140,7 @@ class Schedule:
         return Schedule(with_bundles(self.nest), self.tensors)
 
     def balance(self) -> "Schedule":
-        """Move the cuts of a packed target's indices, to share out its unique part evenly."""
+        """Move the cuts of a packed tensor's indices, to share out its unique part evenly."""
         return Schedule(replace(self.nest, is_balanced=True), self.tensors)
 
     def precompute(self, expression: Expression, name: str | None = None) -> "Schedule":

@@ -82,3 +82,22 @@ def economical(shape: tuple[int, ...], values: float, order: Sequence[int] | Non
     if len(shape) > 1 and shape[order[0]] <= _SLOTS_PER_VALUE * values + _FREE_SLOTS:
         levels[0] = Dense
     return Format(*levels, order=order)
+
+
+def along_axes(format: Format, shape: tuple[int, ...], axes: Sequence[int | None]) -> Format:
+    """The nearest format for a tensor that has these axes of another. None is a new axis."""
+    own = fitted(format, shape)
+    assert own is not None
+    depths = [-1 if axis is None else own.order.index(axis) for axis in axes]
+    order = sorted(range(len(axes)), key=depths.__getitem__)
+    levels: list[Level] = []
+    for depth in (depths[axis] for axis in order):
+        level = Dense if depth < 0 else own.levels[depth]
+        # A dense level takes room for each of its parents, which would now be others.
+        is_moved = level.is_full and depth >= 0 and not {*range(depth)} <= {*depths}
+        is_orphan = level.shares_positions and (not levels or levels[-1].is_full)
+        levels.append(Compressed if is_moved or is_orphan else level)
+    if all(level.is_full for level in levels):
+        levels[-1] = Compressed
+    found = Format(*levels, order=order)
+    return format if format.is_open and fitted(format, (1,) * len(axes)) == found else found

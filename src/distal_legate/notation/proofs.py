@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from distal_legate.notation.forms import Forms
+from distal_legate.notation.functions import converted
 from distal_legate.notation.index import Index
-from distal_legate.notation.statement import TARGET, Bundle, Statement, Use
+from distal_legate.notation.statement import TARGET, Bundle, Call, Source, Statement, Use
 from distal_legate.notation.symmetry import Group, Symmetry, keeps_sign, symmetry_as
 
 #: With more summed indices in a term, its other namings are not tried.
 _MOST_RENAMED = 6
+_KEEPING_ZEROS = (np.absolute, np.square, converted)
 
 
 @lru_cache(maxsize=256)
@@ -71,7 +73,10 @@ def _bundle_sign(statement: Statement, in_target: Group | None, members: list[In
     """-1 if the part with equal coordinates can be left out too, and 0 if none of it can."""
     if in_target is not None:
         return in_target.sign * (in_target not in statement.unproven)
-    if statement.dtype.kind == "b" or statement.operator is not np.add:
+    is_weighted = not statement.is_idempotent
+    # A weight would make NaN of the other part of a complex infinity.
+    is_bare = statement.dtype.kind == "c" and all(len(t.factors) == 1 for t in statement.terms)
+    if is_weighted and (statement.operator is not np.add or is_bare):
         return 0
     forms, (a, b, *_) = Forms(statement), members
     numbers = {index: at for at, index in enumerate(statement.indices)}
@@ -79,11 +84,16 @@ def _bundle_sign(statement: Statement, in_target: Group | None, members: list[In
     for term in (term for term in statement.terms if a in term.indices):
         if forms.of_term(term, numbers) != forms.of_term(term, swapped):
             return 0
-        vanishes &= any(
-            isinstance(f.source, Use) and (g := _group_of(statement, f.source, a)) and g.sign < 0
-            for f in term.factors
-        )
+        vanishes &= is_weighted and any(_vanishes(statement, f.source, a) for f in term.factors)
     return -1 if vanishes else 1
+
+
+def _vanishes(statement: Statement, source: Source, index: Index) -> bool:
+    """Whether it is zero on the diagonal of the group that has this index."""
+    while isinstance(source, Call) and source.function in _KEEPING_ZEROS:
+        source = source.arguments[0]
+    group = _group_of(statement, source, index) if isinstance(source, Use) else None
+    return group is not None and group.sign < 0
 
 
 def _group_of(statement: Statement, use: Use, index: Index) -> Group | None:

@@ -224,6 +224,11 @@ class Statement:
         """Whether every element of the target is replaced, whatever it was."""
         return self.beta == 0 and self.target.axes == self.target.indices
 
+    @property
+    def is_idempotent(self) -> bool:
+        """Whether a value counts the same, however often it occurs."""
+        return self.operator in (np.minimum, np.maximum) or self.dtype.kind == "b"
+
     def loop_of(self, index: Index) -> Index:
         """The index itself, or the bundle that stands for it."""
         return next((bundle.index for bundle in self.bundles if index in bundle.members), index)

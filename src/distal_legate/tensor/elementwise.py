@@ -134,7 +134,7 @@ def _planned(function: Any, inputs: Sequence[Any], out: Any) -> _Plan | None:
         out = new_tensor(signature_of(shape, dtype, distribution, None, symmetry))
     elif out.shape != shape:
         raise ValueError(f"The result has shape {shape}, and cannot be written to {out}.")
-    else:
+    elif isinstance(function, np.ufunc):
         quietly(lambda: function(*hollow, out=np.empty(0, out.dtype)))
     is_number = _as_numbers(function, inputs)
     operands = map(_operand, inputs, is_number)

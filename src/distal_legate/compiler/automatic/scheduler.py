@@ -92,7 +92,8 @@ def _arranged(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
     nest = Schedule(nest, operands).merge_groups().nest
     nest = nest if callable(nest.method) else precompute_pairs(nest)
     if isinstance(frame := packed_frame(nest), PackedFrame):
-        start = Schedule(nest, operands).balance() if frame.chains else Schedule(nest, operands)
+        is_uneven = frame.chains or (frame.shell and (machine or hardware.ranks > 1))
+        start = Schedule(nest, operands).balance() if is_uneven else Schedule(nest, operands)
         chosen = _on_cpus(start, FrameJudge(frame, hardware), machine, hardware)
     else:
         chosen = replace(_scheduled(frame.nest, machine, hardware), statement=nest.statement)

@@ -10,7 +10,8 @@ import numpy as np
 from distal_legate.compiler.graph.operations import Operation, Program, fresh_names
 from distal_legate.notation.calls import in_type, tree_of, with_uses
 from distal_legate.notation.dtypes import working_dtype
-from distal_legate.notation.statement import Factor, Source, Term, Use, parts_of
+from distal_legate.notation.statement import Factor, Source, Temporary, Term, Use, parts_of
+from distal_legate.planning.sparse.supports import Supports
 
 #: The most values in the tree of one statement. Larger ones take long to compile, and gain little.
 _MOST_PARTS = 48
@@ -23,18 +24,21 @@ Rule = Callable[[Program, Operation, Operation, Use], Operation | None]
 def inline(program: Program) -> None:
     """Elementwise work goes first, since a statement with a contraction takes no more of it."""
     _apply(program, _as_factors, _as_tree)
+    if any(signature.format for signature in program.signatures):
+        _apply(program, _on_entries, revisits=True)
     _apply(program, _as_terms)
 
 
-def _apply(program: Program, *rules: Rule) -> None:
+def _apply(program: Program, *rules: Rule, revisits: bool = False) -> None:
+    """If it `revisits`, the uses that a producer brings with it are tried too."""
     readers: dict[int, int] = defaultdict(int)
     for operation in program.operations:
         for value in program.reads(operation):
             readers[value] += 1
     made: dict[int, Operation] = {}
     for given in program.operations:
-        consumer = given
-        for use in given.uses:
+        consumer, pending = given, list(given.uses)
+        for use in pending:
             value = program.value_of(use)
             producer = made.get(value)
             if producer is None or not _may_move(program, producer, consumer, use):
@@ -49,6 +53,7 @@ def _apply(program: Program, *rules: Rule) -> None:
             )
             if joined:
                 before, after = program.reads(consumer), program.reads(joined)
+                pending += [one for one in joined.uses if revisits and one not in consumer.uses]
                 consumer = replace(joined, extents={**consumer.extents, **aligned.extents})
                 for one in after - before:
                     readers[one] += 1
@@ -97,6 +102,56 @@ def _as_tree(
     if consumer.summed and not _has_all_indices(producer):
         return None
     tree = tree_of(producer.terms, producer.dtype, program.dtype_of)
+    return _with_tree(program, producer, consumer, use, tree)
+
+
+def _on_entries(
+    program: Program, producer: Operation, consumer: Operation, use: Use
+) -> Operation | None:
+    """A function of one sparse tensor, or dense work that is needed only on a sparse pattern."""
+    signatures = [program.signature_of(one) for one in (use, *producer.uses)]
+    if producer.operator is not np.add or not all(x.is_plain or x.format for x in signatures):
+        return None
+    supports = Supports(lambda x: isinstance(x, Use) and bool(program.signature_of(x).format))
+    if producer.is_elementwise:
+        tree = tree_of(producer.terms, producer.dtype, program.dtype_of)
+    elif _is_dense_product(program, producer, consumer, use):
+        tree = Temporary(f"T{program.value_of(use)}", use.indices, producer.terms)
+    else:
+        return None
+    support = supports.of(tree)
+    if signatures[0].format:
+        is_once = consumer.volume(consumer.extents) <= consumer.volume(use.indices)
+        fits = is_once and [[{*x.indices} for x in one] for one in support] == [[{*use.indices}]]
+    else:  # its zeros are stored, and must not annihilate
+        fits = (
+            len(use.indices) > 1
+            and not support
+            and all(
+                term.uses.count(use) == count and {*use.indices} <= supports.confined(term)
+                for term in consumer.terms
+                if (count := _occurrences(use, term))
+            )
+        )
+    return _with_tree(program, producer, consumer, use, tree) if fits else None
+
+
+def _is_dense_product(program: Program, producer: Operation, consumer: Operation, use: Use) -> bool:
+    """Of dense tensors alone. No schedule of a sparse statement then cuts its sum."""
+    factors = [factor.source for term in producer.terms for factor in term.factors]
+    return (
+        len(producer.terms) == 1
+        and all(isinstance(x, Use) and program.signature_of(x).is_plain for x in factors)
+        and use.axes == use.indices
+        and consumer.operator is np.add
+        and _has_all_indices(producer)
+        and _keeps_type(program, producer, consumer, use)
+    )
+
+
+def _with_tree(
+    program: Program, producer: Operation, consumer: Operation, use: Use, tree: Source
+) -> Operation | None:
     tree = in_type(tree, working_dtype(producer.dtype), program.dtype_of(use))
     terms = tuple(with_uses(t, lambda one: tree if one == use else one) for t in consumer.terms)
     parts = {part for term in terms for factor in term.factors for part in parts_of(factor.source)}

@@ -87,7 +87,7 @@ class Template:
         """
         statement, result = self.statement, self.result
         kept = set(statement.target.indices)
-        covered = (supports.confined(statement, term) for term in statement.terms)
+        covered = map(supports.Supports.of_tensors(statement).confined, statement.terms)
         may_fill = result.format and result.size > _HUGE and not all(kept <= x for x in covered)
         if may_fill or needs_check(statement):
             return True

@@ -1,5 +1,6 @@
 """The frame of a statement that unpacks blocks of packed or cyclic tensors."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -13,11 +14,11 @@ from distal_legate.planning.footprint import REUSED_BLOCK_BYTES
 from distal_legate.planning.frame import Frame, Route
 from distal_legate.planning.iterations import Iterations
 from distal_legate.planning.launches import Calls
-from distal_legate.planning.packed.triangles import Chain, balanced, recut, unique_calls
+from distal_legate.planning.packed.triangles import Chain, balanced, in_shells, recut, unique_calls
 from distal_legate.storage.boxes import Floats, Ints
 from distal_legate.storage.packed.arrangement import Arrangement
-from distal_legate.storage.packed.orders import Order
-from distal_legate.storage.packed.storage import PackedStorage, View
+from distal_legate.storage.packed.orders import Order, order_of
+from distal_legate.storage.packed.storage import Lookup, PackedStorage, View
 from distal_legate.storage.storage import DenseStorage, Storage
 
 
@@ -50,6 +51,25 @@ class PackedFrame(Frame):
         return found
 
     @cached_property
+    def shell(self) -> tuple[Index, ...]:
+        """The indices of an operand's group, if no other tensor is as large along those."""
+        operands = self.statement.operands
+        groups = [
+            (math.prod(operands[use.slot].shape), tuple(index for index, _ in lookup.members))
+            for use, view in self.views.items()
+            for lookup in view.lookups
+            if len({i for i, _ in lookup.members if self.orders[i] == _natural(lookup)})
+            == lookup.order.members
+            > 1
+        ]
+        members = max(groups, key=lambda group: group[0], default=(0, ()))[1]
+        for view in self.views.values():
+            is_packed = any({i for i, _ in one.members} == {*members} for one in view.lookups)
+            if not is_packed and {*members} <= {*view.indices}:
+                return ()
+        return () if self.chains else members
+
+    @cached_property
     def repeating(self) -> set[Index]:
         """The indices that some product lacks, so that it is repeated for each part of them."""
         statement = self.statement
@@ -65,6 +85,8 @@ class PackedFrame(Frame):
                 calls = recut(calls, index, partial(_at_phases, order))
         for chain in self.chains if self.nest.is_balanced else ():
             calls = balanced(calls, chain)
+        if self.nest.is_balanced and self.shell:
+            calls = in_shells(calls, self.shell, self.statement.extents[self.shell[0]])
         return unique_calls(calls, self.chains)
 
     @property
@@ -104,6 +126,10 @@ class BlockCalls(Calls):
     """Those of the leaf that unpacks and packs blocks for the dense one."""
 
     frame: PackedFrame
+
+
+def _natural(lookup: Lookup) -> Order:
+    return order_of(lookup.order.extent)
 
 
 def _at_phases(order: Order, cuts: Ints) -> Ints:

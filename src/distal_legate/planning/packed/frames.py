@@ -193,7 +193,7 @@ class _Framer:
             coefficient *= sign
             factors.append(replace(factor, source=source))
         weights = []
-        for bundle in self.statement.bundles:
+        for bundle in () if self.statement.is_idempotent else self.statement.bundles:
             if bundle.members[0] in set(term.indices) - set(kept):
                 if bundle.sign < 0:
                     coefficient *= math.factorial(len(bundle.members))

@@ -92,6 +92,25 @@ def balanced(calls: Iterations, chain: Chain) -> Iterations:
     return calls
 
 
+def in_shells(calls: Iterations, members: tuple[Index, ...], extent: int) -> Iterations:
+    """Cuts of one index of a group become cuts of its largest coordinate, by which it is stored.
+
+    A call then takes each of its values with all of the mirror images, in a box for each member.
+    """
+    cut = [index for index in members if (calls.ranges[index].size < extent).any()]
+    if len(cut) != 1 or (calls.ranges[cut[0]].stride > 1).any():
+        return calls
+    start, size, _ = calls.ranges[cut[0]]
+    count, shares = len(members), np.stack([start, start + size]) / extent
+    lo, hi = np.rint(extent * shares ** (1 / count)).astype(np.int64).repeat(count, axis=1)
+    rows, leader = np.divmod(np.arange(len(lo)), count)
+    ranges = {index: own.take(rows) for index, own in calls.ranges.items()}
+    for at, index in enumerate(members):
+        first = np.where(at == leader, lo, 0)
+        ranges[index] = Ranges(first, np.where(at < leader, lo, hi) - first, np.ones_like(lo))
+    return Iterations(calls.step[rows], calls.point[rows], ranges, calls.grid)
+
+
 @lru_cache(maxsize=4096)
 def _share(chain: Chain, ranges: tuple[range, ...]) -> float:
     if not all(ranges):

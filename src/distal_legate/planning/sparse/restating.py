@@ -176,22 +176,19 @@ class _Restater:
             source = replace(source, terms=tuple(terms))
         elif isinstance(source, Call):
             own = self._supports.of(source)
-            if mask or (own and not as_sum(self._slots.now, source)):
+            if mask or _only_tensor(own, source) or (own and not as_sum(self._slots.now, source)):
                 return self._on_entries(source, once, intersection([own, mask]))
         return self._temporary(source, once, self._estimate(source))
 
     def _on_entries(self, call: Call, once: frozenset[Index], pattern: Support) -> Use:
         """A use that has this pattern, and gets a function's values in place of its own."""
         slots, supports, inputs = self._slots, self._supports, dict[Source, Use]()
-        match pattern:
-            case ((Use() as only,),) if only.axes == only.indices and {*only.axes} == {
-                *call.indices
-            }:
-                use = inputs[only] = slots.alias(only)
-            case _:
-                whole = as_pattern(pattern, call)
-                dtype = np.result_type(*(slots.dtype_of(x) for one in pattern for x in one))
-                use = slots.temporary(whole, dtype, once, self._estimate(whole))
+        if only := _only_tensor(pattern, call):
+            use = inputs[only] = slots.alias(only)
+        else:
+            whole = as_pattern(pattern, call)
+            dtype = np.result_type(*(slots.dtype_of(x) for one in pattern for x in one))
+            use = slots.temporary(whole, dtype, once, self._estimate(whole))
         found = {
             x: inputs.get(x) or self._as_use(x, once, self._mask(x, [pattern]))
             for x in inputs_of(call)
@@ -223,6 +220,14 @@ class _Restater:
 
     def _estimate(self, source: Source) -> paths.Factor:
         return estimate(self._slots.now, self._slots.patterns, source)
+
+
+def _only_tensor(pattern: Support, call: Call) -> Use | None:
+    """The tensor whose very entries are the pattern's along the indices of a call, if one's are."""
+    match pattern:
+        case ((Use() as use,),) if use.axes == use.indices and {*use.axes} == {*call.indices}:
+            return use
+    return None
 
 
 def _in_whole_lines(statement: Statement, slots: Slots) -> Statement:

@@ -84,6 +84,11 @@ class Supports:
     def of_term(self, term: Term) -> Support:
         return intersection(self.of(factor.source) for factor in term.factors)
 
+    def confined(self, term: Term) -> set[Index]:
+        """The indices along which a term has values only where sparse tensors have."""
+        each = [{index for source in one for index in source.indices} for one in self.of_term(term)]
+        return set.intersection(*each) if each else set()
+
     def is_undecided(self, source: Source) -> bool:
         """Whether it has a sparse argument, and is not known to keep zeros."""
         return bool((outside := self._outside(source)).support) and not outside.vanishes
@@ -121,6 +126,8 @@ def _of_call(call: Call, arguments: Sequence[_Outside]) -> _Outside:
         chosen = arguments[1 if values[0] else 2]
         value = None if chosen.value is None else _converted(chosen.value, call.dtype)
         return _Outside(union([arguments[0].support, chosen.support]), value)
+    if function is np.where and arguments[1].is_zero and arguments[2].is_zero:
+        return _Outside(union(argument.support for argument in arguments[1:]), zero)
     if any(value is None for value in values):
         return _Outside(everywhere, None)
     if function is np.power and call.dtype.kind == "i" and values[1] < 0:  # type: ignore[operator]
@@ -155,13 +162,6 @@ def intersection(supports: Iterable[Support]) -> Support:
 
 def contains(outer: Support, inner: Support) -> bool:
     return all(any({*wide} <= {*narrow} for wide in outer) for narrow in inner)
-
-
-def confined(statement: Statement, term: Term) -> set[Index]:
-    """The indices along which a term has values only where sparse tensors have."""
-    support = Supports.of_tensors(statement).of_term(term)
-    each = ({index for source in one for index in source.indices} for one in support)
-    return set.intersection(*each) if support else set()
 
 
 def deciding_slots(statement: Statement) -> list[int]:

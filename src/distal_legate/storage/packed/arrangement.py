@@ -1,7 +1,6 @@
 """How a tensor's symmetry and distribution turn its dimensions into the axes of its store."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -14,7 +13,7 @@ from distal_legate.notation.expression import Indexable
 from distal_legate.notation.statement import Operand
 from distal_legate.notation.symmetry import Symmetry
 from distal_legate.storage.boxes import Ints, Mask
-from distal_legate.storage.packed.orders import Deal, Order, multiplicities, order_of
+from distal_legate.storage.packed.orders import Deal, Order, order_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,17 +65,6 @@ class Arrangement:
                 signs *= np.sign(a - b)
             found.append(order.positions(list(np.sort(members, axis=0)[::-1])))
         return found, signs
-
-    def multiplicities(self, lo: tuple[int, ...], shape: tuple[int, ...]) -> Ints:
-        """How many elements each value in a box of the store stands for. It broadcasts."""
-        counts = np.ones((1,) * len(shape), np.int64)
-        for axis, (order, at, n) in enumerate(zip(self.orders, lo, shape, strict=True)):
-            if order.sign < 0:
-                counts = counts * math.factorial(order.members)
-            elif order.members > 1:
-                along = multiplicities(order, range(at, at + n)).astype(np.int64)
-                counts = counts * along.reshape(n, *[1] * (len(shape) - axis - 1))
-        return counts
 
 
 def is_arranged(tensor: Indexable | Operand) -> bool:

@@ -60,10 +60,15 @@ class PackedStorage(Storage):
     owners: Home
 
     def covers(self, group: Ints, boxes: Boxes) -> dict[Name, Cover]:
-        group, boxes = boxes.bounding(group)
+        # The box around a group's boxes would lose their least first coordinate on each axis.
+        least = np.stack([self._least(lookup, boxes) for lookup in self.view.lookups], axis=1)
+        ends = (np.hstack(pair) for pair in ((boxes.lo, least), (boxes.hi, least + 1)))
+        group, boxes = Boxes(*ends).bounding(group)
         # Many groups have the same box, and each box is tried against every piece.
         _, first, box_row = np.unique(row_keys(boxes.columns)[: len(boxes)], True, True)
-        spans = [self._spans(lookup, boxes[first]) for lookup in self.view.lookups]
+        firsts = boxes.lo[first, len(self.indices) :].T
+        pairs = zip(self.view.lookups, firsts, strict=True)
+        spans = [self._spans(lookup, boxes[first], own) for lookup, own in pairs]
         source, parts, shift = _products(spans)
         own, ordinal = expand(np.bincount(source, minlength=len(first))[box_row])
         row, axes = np.searchsorted(source, box_row[own]) + ordinal, tuple(range(len(spans)))
@@ -72,15 +77,25 @@ class PackedStorage(Storage):
     def home(self, name: Name, wanted: Boxes) -> Home:
         return self.owners
 
-    def _spans(self, lookup: Lookup, boxes: Boxes) -> tuple[Ints, Ints]:
+    def _least(self, lookup: Lookup, boxes: Boxes) -> Ints:
+        """The stored tuple starts with the largest coordinate."""
+        return boxes.lo[:, 0] * 0 if lookup.direct else self._reach(lookup, boxes)[:, 0].max(axis=0)
+
+    def _reach(self, lookup: Lookup, boxes: Boxes) -> Ints:
+        """For each member, the ends of its coordinates in each box."""
+        lo, hi = self._ends(boxes)
+        return np.array([self._bounds(i, at, lo[i], hi[i]) for i, at in lookup.members])
+
+    def _ends(self, boxes: Boxes) -> list[dict[Index, Ints]]:
+        return [dict(zip(self.indices, ends.T, strict=False)) for ends in (boxes.lo, boxes.hi)]
+
+    def _spans(self, lookup: Lookup, boxes: Boxes, first: Ints) -> tuple[Ints, Ints]:
         """For each box, the range that holds its values in each piece of a stored axis."""
-        lo, hi = (dict(zip(self.indices, ends.T, strict=True)) for ends in (boxes.lo, boxes.hi))
+        lo, hi = self._ends(boxes)
         if lookup.direct:
             return lo[lookup.direct][:, None], hi[lookup.direct][:, None]
-        bounds = np.array([self._bounds(i, at, lo[i], hi[i]) for i, at in lookup.members])
-        # The stored tuple starts with the largest coordinate, which when writing is the first.
-        first = bounds[:, 0].max(axis=0)
-        end = bounds[0, 1] if self.is_written else bounds[:, 1].max(axis=0)
+        ends = self._reach(lookup, boxes)[:, 1]
+        end = ends[0] if self.is_written else ends.max(axis=0)  # when writing, the first is largest
         order, pieces = lookup.order, np.arange(lookup.order.pieces)
         start, stop = (order.edges[:-1] + order.below(pieces, at[:, None]) for at in (first, end))
         phases = np.unravel_index(pieces, [deal.hands for deal in order.deals])
