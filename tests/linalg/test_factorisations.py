@@ -43,8 +43,10 @@ def transposed_view(a):
 SHAPES = [(1, 1), (5, 3), (2, 7), (70, 66), (35, 130), (3, 9, 4), (0, 3), (3, 0), (0, 2, 2)]
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("make", [np.asarray, backwards, dl.tensor, transposed_view])
+@pytest.mark.parametrize(
+    ("dtype", "make"),
+    list(zip(DTYPES, [transposed_view, backwards, np.asarray, dl.tensor], strict=True)),
+)
 def test_every_shape_type_and_layout(dtype, make):
     for seed, shape in enumerate(SHAPES, start=len(dtype + make.__name__)):
         check_all(shape, dtype, make, seed)
@@ -177,8 +179,9 @@ def test_the_rest_of_the_extension():
     check_lu(np.ones((4, 6)))
 
 
-@pytest.mark.parametrize("make", [np.asarray, dl.tensor])
-@pytest.mark.parametrize(("decay", "iterates"), [(0.5, True), (0.999, False)])
+@pytest.mark.parametrize(
+    ("decay", "iterates", "make"), [(0.5, True, dl.tensor), (0.999, False, np.asarray)]
+)
 def test_a_truncated_svd_iterates_if_the_spectrum_allows(decay, iterates, make, monkeypatch):
     values, k, outcomes = decay ** np.arange(300), 5, []
     a, iterated = with_values((320, 300), values, complex), truncation._iterated

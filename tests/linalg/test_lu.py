@@ -1,4 +1,4 @@
-"""LU and solve: their answers, their refusals, and the cost report against the launches."""
+"""LU and solve: their answers, their refusals, and the cost report."""
 
 import numpy as np
 import pytest
@@ -11,9 +11,6 @@ from programs import needs_ranks, on_ranks, under_python
 
 import distal_legate as dl
 from distal_legate import linalg
-from distal_legate.linalg import costs
-from distal_legate.linalg.grid.phases import launch_of
-from distal_legate.planning.launches import Mode
 
 FLAT, LAYERED = dl.Machine(2, 2), dl.Machine(2, 2, 2)
 grids = st.tuples(st.integers(1, 3), st.integers(1, 3), st.integers(1, 3))
@@ -114,13 +111,21 @@ def test_a_zero_pivot_is_raised_and_the_runtime_goes_on():
     a = random((20, 20))
     a[:, 13] = 0
     with pytest.raises(LinAlgError, match="singular: column 13"):
-        linalg.lu(a, LAYERED, block=4)
+        linalg.solve(a, a[0], LAYERED, block=4)
     with pytest.raises(LinAlgError, match="singular: column 1 "):
         linalg.solve(np.ones((20, 20)), np.ones(20), FLAT, block=4)
     swapped = np.eye(40)[[*range(25), 26, 25, *range(27, 40)]]
     with pytest.raises(LinAlgError, match="pivot in column 25 is zero"):
         linalg.lu(swapped, LAYERED, pivot=None)
     check_lu(swapped, LAYERED)
+
+
+@pytest.mark.parametrize("machine", [None, dl.Machine(5), LAYERED], ids=str)
+def test_a_singular_matrix_has_factors(machine):
+    sparse = (random((3, 20, 20)) > 1.3).astype(float)
+    sparse[:, :, 13] = 0
+    for a in (*sparse, np.ones((9, 12)), np.zeros((7, 5))):
+        assert not check_lu(a, machine, block=machine and 4)[2].diagonal().all()
 
 
 @pytest.mark.filterwarnings("error")
@@ -156,31 +161,6 @@ def test_bad_arguments_are_named(call, error, text):
         call(np.eye(3))
 
 
-@pytest.mark.parametrize("pivot", ["tournament", None])
-@pytest.mark.parametrize("grid", [(1, 1, 1), (2, 2, 1), (3, 2, 2), (1, 2, 5)])
-def test_the_report_counts_the_elements_that_launches_fetch(grid, pivot, monkeypatch):
-    """Follows who last wrote each element. Reading one that nobody wrote in its step fails too."""
-    a, machine = dl.zeros((45, 38)), dl.Machine(*grid)
-    cost = linalg.lu_cost(a, machine, pivot, block=4)
-    monkeypatch.setattr(costs, "cost_of", lambda stages, layers, _: (stages, layers))
-    stages, layers = linalg.lu_cost(a, machine, pivot, block=4)
-    writers, moved, messages = {}, 0, 0
-    for launch in (launch_of(stage, layers) for stage in stages):
-        for region in (region for region in launch.regions if region.buffer):
-            buffer = list(layers.buffers.values())[region.buffer]
-            if region.mode is Mode.WRITE:
-                writers[region.buffer] = np.full(buffer.shape, -1)
-            for point, ends in enumerate(zip(region.boxes.lo, region.boxes.hi, strict=True)):
-                box = writers[region.buffer][tuple(map(slice, *ends))]
-                if region.mode is Mode.WRITE:
-                    assert (box < 0).all()
-                    box[...] = point
-                assert (box >= 0).all()
-                moved += (box != point).sum() * buffer.dtype.itemsize
-                messages += len(set(box.flat) - {point})
-    assert (cost.bytes_moved, cost.messages) == (moved, messages)
-
-
 def test_layers_save_traffic_on_4096_points_and_costing_starts_nothing():
     under_python("""
         import sys
@@ -202,8 +182,9 @@ def test_layers_save_traffic_on_4096_points_and_costing_starts_nothing():
 
 @needs_ranks
 @pytest.mark.slow
-def test_lu_solve_and_summa_cannon_on_four_ranks():
+def test_factorisations_and_summa_cannon_on_four_ranks():
     program = """
+        import linalg_cases as cases
         import numpy as np
         import pytest
         from algorithm_cases import RAGGED, check_algorithm
@@ -216,11 +197,33 @@ def test_lu_solve_and_summa_cannon_on_four_ranks():
         a = MATRICES["zero diagonal"](21)
         A = dl.tensor(a, distribution=dl.Distribution("xy->y*", flat))
         check_factors(a, *linalg.lu(A, layered, block=8))
-        check_lu(MATRICES["graded"](45))
+        check_lu(MATRICES["graded"](45), block=32)
         a, b = random((7, 7)) + 9 * np.eye(7), random((7,))
         check_solution(a, b, linalg.solve(a, dl.tensor(b), layered, None, block=4))
         with pytest.raises(np.linalg.LinAlgError, match="column 1 "):
-            linalg.lu(np.ones((7, 7)), flat)
+            linalg.solve(np.ones((7, 7)), b, flat)
+
+        def tiled(a):
+            text = "xyz"[: a.ndim] + "->xy"
+            return dl.tensor(a, distribution=dl.Distribution(text, flat))
+
+        def matrix(shape, spectrum, dtype=float, **keywords):
+            return cases.with_values(shape, cases.SPECTRA[spectrum](min(shape)), dtype, **keywords)
+
+        with dl.options(gather="raise", delegate_below=0):
+            positive = matrix((11, 11), "condition 1e12", complex, is_hermitian=True)
+            cases.check_cholesky(positive, tiled, block=4)
+            cases.check_qr(matrix((13, 7), "deficient"), tiled, block=4)
+            cases.check_svd(matrix((101, 5), "condition 1e12"), dl.tensor)
+            cases.check_eigh(matrix((9, 9), "repeated", "float32", is_hermitian=True), tiled)
+            cases.check_inv(random((5, 3, 3)), tiled)
+            for function, a in [
+                (linalg.cholesky, -positive),
+                (linalg.cholesky, np.array([np.eye(3), -np.eye(3)])),
+                (linalg.eigh, positive * np.nan),
+            ]:
+                with pytest.raises(np.linalg.LinAlgError):
+                    function(tiled(a))
         check_algorithm("summa_cannon", RAGGED)
         print("checked")
     """

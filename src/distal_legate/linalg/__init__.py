@@ -7,7 +7,7 @@ and `block` take a grid of rows x columns x layers, and the order of the blocks 
 import numpy as np
 
 from distal_legate.einsum import matmul, tensordot
-from distal_legate.linalg.costs import lu_cost
+from distal_legate.linalg.costs import cost, lu_cost
 from distal_legate.linalg.norms import matrix_norm, norm, vector_norm
 from distal_legate.linalg.products import cross
 from distal_legate.linalg.spectra import (
@@ -38,6 +38,7 @@ from distal_legate.tensor.operators import OVERRIDES
 
 __all__ = [
     "cholesky",
+    "cost",
     "cross",
     "det",
     "eig",

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distal_legate.linalg.grid import methods as on_grid
+from distal_legate.linalg.grid import orthogonal, spectral, systems
 from distal_legate.linalg.grid.choice import Grid, asked_for
 from distal_legate.linalg.operands import floating, matrices, matrix, operand, real_type, squares
 from distal_legate.linalg.point import methods as on_point
@@ -20,7 +20,7 @@ _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
 def cholesky(a: Any, upper: bool, machine: Any, block: Any) -> Call:
     a, form = _one(squares(a))
-    methods = on_point.cholesky, on_grid.cholesky
+    methods = on_point.cholesky, systems.cholesky
     return Call(*methods, (bool(upper),), (a,), (form,), (form,), asked_for(machine, block))
 
 
@@ -28,19 +28,19 @@ def lu(A: Any, machine: Any, pivot: object, block: Any) -> Call:
     A, form = _one(matrix(A))
     (m, n), dtype = form
     results = (((m,), _ROW), ((m, min(m, n)), dtype), ((min(m, n), n), dtype))
-    grid, method = _pivoting(on_grid.lu, machine, pivot, block)
+    grid, method = _pivoting(systems.lu, machine, pivot, block)
     return Call(on_point.lu, method, (), (A,), (form,), results, grid)
 
 
 def lu_factor(a: Any, machine: Any, block: Any, **_: Any) -> Call:
     a, form = _one(matrices(a))
-    methods, results = (on_point.lu_factor, on_grid.lu_factor), (form, ((min(form[0]),), _SWAP))
+    methods, results = (on_point.lu_factor, systems.lu_factor), (form, ((min(form[0]),), _SWAP))
     return Call(*methods, (), (a,), (form,), results, asked_for(machine, block))
 
 
 def solve(A: Any, b: Any, machine: Any, pivot: object, block: Any) -> Call:
     operands, given = _system(A, b)
-    grid, method = _pivoting(on_grid.solve, machine, pivot, block)
+    grid, method = _pivoting(systems.solve, machine, pivot, block)
     return Call(on_point.solve, method, (), operands, given, given[1:], grid)
 
 
@@ -52,7 +52,7 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: Any, machine: Any, block: Any, **_:
         raise ValueError(
             f"The pivots of lu_factor are {n} integers, not {swaps.dtype} of shape {swaps.shape}."
         )
-    methods, given = (on_point.lu_solve, on_grid.lu_solve), (square, ((n,), _ROW), sides)
+    methods, given = (on_point.lu_solve, systems.lu_solve), (square, ((n,), _ROW), sides)
     options, grid = (_transposition(trans),), asked_for(machine, block)
     return Call(*methods, options, (factors, swaps, b), given, (sides,), grid)
 
@@ -61,20 +61,20 @@ def solve_triangular(
     a: Any, b: Any, trans: Any, lower: bool, unit_diagonal: bool, machine: Any, block: Any, **_: Any
 ) -> Call:
     operands, given = _system(a, b)
-    methods = on_point.solve_triangular, on_grid.solve_triangular
+    methods = on_point.solve_triangular, systems.solve_triangular
     options = (bool(lower), bool(unit_diagonal), _transposition(trans))
     return Call(*methods, options, operands, given, given[1:], asked_for(machine, block))
 
 
 def inv(a: Any, machine: Any, block: Any) -> Call:
     a, form = _one(squares(a))
-    return Call(on_point.inv, on_grid.inv, (), (a,), (form,), (form,), asked_for(machine, block))
+    return Call(on_point.inv, systems.inv, (), (a,), (form,), (form,), asked_for(machine, block))
 
 
 def det(a: Any, machine: Any, block: Any) -> Call:
     a, form = _one(squares(a))
     results = (((), form[1]),)
-    return Call(on_point.det, on_grid.det, (), (a,), (form,), results, asked_for(machine, block))
+    return Call(on_point.det, systems.det, (), (a,), (form,), results, asked_for(machine, block))
 
 
 def slogdet(a: Any, machine: Any, block: Any) -> Call:
@@ -93,7 +93,7 @@ def qr(a: Any, mode: str, machine: Any, block: Any) -> Call:
         raise ValueError(f'mode is "reduced", "complete", "r" or "raw", not {mode!r}.')
     k = m if mode == "complete" else min(m, n)
     factors = (((k, n), dtype),) if mode == "r" else (((k, n), dtype), ((m, k), dtype))
-    return Call(on_point.qr, on_grid.qr, (), (a,), (form,), factors, grid)
+    return Call(on_point.qr, orthogonal.qr, (), (a,), (form,), factors, grid)
 
 
 def eigh(a: Any, UPLO: str, machine: Any, block: Any) -> Call:
@@ -101,7 +101,7 @@ def eigh(a: Any, UPLO: str, machine: Any, block: Any) -> Call:
     if UPLO not in ("L", "U", "l", "u"):
         raise ValueError(f'UPLO is "L" or "U", not {UPLO!r}.')
     results, grid = ((form[0][:1], real_type(form[1])), form), asked_for(machine, block)
-    return Call(on_point.eigh, on_grid.eigh, (UPLO in "Uu",), (a,), (form,), results, grid)
+    return Call(on_point.eigh, spectral.eigh, (UPLO in "Uu",), (a,), (form,), results, grid)
 
 
 def eigvalsh(a: Any, UPLO: str, machine: Any, block: Any) -> Call:
@@ -125,7 +125,7 @@ def svd(a: Any, full_matrices: bool, compute_uv: bool, machine: Any, block: Any,
     results: tuple[Form, ...] = (((k,), real_type(dtype)),)
     if compute_uv:
         results += ((m, m if full_matrices else k), dtype), ((n if full_matrices else k, n), dtype)
-    return Call(on_point.svd, on_grid.svd, (), (a,), (form,), results, asked_for(machine, block))
+    return Call(on_point.svd, spectral.svd, (), (a,), (form,), results, asked_for(machine, block))
 
 
 def svdvals(x: Any, machine: Any, block: Any) -> Call:
@@ -142,7 +142,7 @@ def lstsq(a: Any, b: Any, rcond: float | None, machine: Any, block: Any) -> Call
     share = max(m, n) * epsilon if rcond is None else epsilon if rcond < 0 else float(rcond)
     results = (((n, *b.shape[1:]), dtype), ((), _SWAP), ((min(m, n),), real_type(dtype)))
     given, grid = ((a.shape, dtype), (b.shape, dtype)), asked_for(machine, block)
-    return Call(on_point.lstsq, on_grid.lstsq, (share,), (a, b), given, results, grid)
+    return Call(on_point.lstsq, spectral.lstsq, (share,), (a, b), given, results, grid)
 
 
 def pivots(pivot: object) -> bool:

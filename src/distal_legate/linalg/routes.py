@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from distal_legate.compiler.graph.recording import values_of
+from distal_legate.compiler.graph.recording import values_of, wait
 from distal_legate.einsum.operands import OperandKind, operand_kind
 from distal_legate.leaves.lapack.calls import single_threaded
 from distal_legate.linalg.grid.choice import ON_ONE_POINT, Grid, check_kinds
+from distal_legate.linalg.grid.site import Site
 from distal_legate.linalg.operands import as_given
 from distal_legate.linalg.point.slabs import on_slabs
 from distal_legate.notation.dtypes import Array, DType
@@ -34,7 +35,7 @@ class Call(NamedTuple):
     """A factorisation with its arguments. Both functions take the options, operands and results."""
 
     on_point: Callable[..., None]
-    #: It takes the grid first, and tensors that are not stacks. With None, there is no such method.
+    #: It takes a site first, and tensors that are not stacks. With None, there is no such method.
     on_grid: Callable[..., None] | None
     options: tuple[Hashable, ...]
     operands: tuple[Any, ...]
@@ -63,7 +64,7 @@ class Call(NamedTuple):
 
 
 def computed(call: Call) -> list[Any]:
-    """The results, of the operands' kind. Those of the last operand's order live as it does."""
+    """The results, of the operands' kind."""
     stack, is_plain = call.stack, call.grid is None and config.rank_count() == 1
     for x in call.operands:
         if type(x) is not np.ndarray:
@@ -104,6 +105,16 @@ def grid_for(call: Call, stack: tuple[int, ...]) -> Grid | None:
     return Grid() if is_few and has_tensors and call.largest > ON_ONE_POINT else None
 
 
+def result_homes(call: Call, stack: tuple[int, ...]) -> list[Any]:
+    """Results of the last operand's order, other than integers, have its distribution."""
+    like = call.operands[-1]
+    home = like.distribution if isinstance(like, Tensor) else None
+    return [
+        home if like.ndim == len(stack + shape) and dtype.kind != "i" else None
+        for shape, dtype in call.results
+    ]
+
+
 def is_on_every_rank(call: Call, stack: tuple[int, ...]) -> bool:
     """Whether each process computes all the results for itself, given that there is no grid."""
     if config.rank_count() == 1 or not any(isinstance(x, Tensor) for x in call.operands):
@@ -125,13 +136,15 @@ def _on_any(call: Call, stack: tuple[int, ...]) -> list[Any]:
         return _on_arrays(call, stack, call.operands)
     if is_here and home is None and size <= host_limit():
         return list(map(holding, _on_arrays(call, stack, list(map(_values, call.operands)))))
-    homes = [home if like.ndim == len(stack + shape) else None for shape, _ in call.results]
+    homes = result_homes(call, stack)
     pairs = zip(call.results, homes, strict=True)
     results = [Tensor(stack + shape, dtype, own).dense() for (shape, dtype), own in pairs]
     if is_empty:
         _fill_for_empty(results, stack)
     elif grid is not None:
-        _on_grid(call, stack, grid, results)
+        with single_threaded():
+            _on_grid(call, stack, grid, results)
+            wait()
     elif is_here:
         _check_room(call, stack, pool.check_room)
         memory = [x.contents.array(Mode.WRITE) for x in results]
@@ -163,8 +176,9 @@ def _on_arrays(
 def _on_grid(call: Call, stack: tuple[int, ...], grid: Grid, results: list[Tensor]) -> None:
     assert call.on_grid is not None
     operands = [x if isinstance(x, Tensor) else tensor(x) for x in call.operands]
+    site = Site(grid, max(call.given[0][0]))
     if not stack:
-        call.on_grid(grid, *call.options, *operands, *results)
+        call.on_grid(site, *call.options, *operands, *results)
         return
     for at in np.ndindex(stack):
         given = []
@@ -173,7 +187,7 @@ def _on_grid(call: Call, stack: tuple[int, ...], grid: Grid, results: list[Tenso
             key = (place % n for place, n in zip(at[len(at) - len(own) :], own, strict=True))
             given.append(x.dense()[*key, ...])
         parts = [Tensor(*form) for form in call.results]
-        call.on_grid(grid, *call.options, *given, *parts)
+        call.on_grid(site, *call.options, *given, *parts)
         for result, part in zip(results, parts, strict=True):
             result[*at, ...] = part
 

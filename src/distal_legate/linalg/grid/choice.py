@@ -38,12 +38,15 @@ class Grid(NamedTuple):
         rows, columns, layers = (*(self.machine or _default_machine(height)).shape, 1, 1)[:3]
         return rows, columns, layers
 
-    def layers(self, shape: tuple[int, int], dtype: DType, *, is_flat: bool = False) -> Layers:
-        """With `is_flat`, the machine's layers become more rows of the grid."""
+    def layers(
+        self, matrix: Sequence[int], dtype: DType, sides: int = 0, *, is_flat: bool = False
+    ) -> Layers:
+        """For a matrix of this shape. With `is_flat`, the layers become more rows of the grid."""
+        shape = (matrix[0], matrix[1] + sides)
         rows, columns, count = self.shape_for(shape[0])
         grid = (rows * count, columns, 1) if is_flat else (rows, columns, count)
         block = self.block or _default_block(shape, *grid)
-        return Layers(shape, dtype, grid, min(block, max(*shape, 1)))
+        return Layers(shape, dtype, grid, min(block, max(*shape, 1)), sides)
 
 
 def asked_for(machine: object, block: object) -> Grid | None:

@@ -1,4 +1,4 @@
-"""What an elimination costs, read from the stages that would run."""
+"""What phases cost, read from the stages that would run."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -13,19 +13,19 @@ from distal_legate.planning.network import Network
 
 
 def cost_of(stages: Iterable[Stage], layers: Layers, network: Network) -> Cost:
-    """Each phase takes as long as its busiest point does."""
+    """Each phase takes as long as its busiest point does. The buffers are not counted."""
     flops, moved, messages, seconds = np.zeros(layers.grid), 0.0, 0, 0.0
     for phase in (phase for stage in stages for phase in stage):
         flops += phase.flops
         seconds += np.max(phase.flops) / network.flop_rate
         for part in phase.parts:
-            if part.source is None:
+            if part.source is None or part.is_fetched:
                 continue
             own = _own_volumes(part, part.source)
             far = np.broadcast_to(part.volumes - own, layers.grid)
             if not (total := far.sum()):
                 continue
-            item = layers.buffers[part.buffer].dtype.itemsize
+            item = layers.buffers[part.buffer][0].dtype.itemsize
             counts = (part.senders - (own > 0)) * (far > 0)
             moved, messages = moved + total * item, messages + int(counts.sum())
             copies = total / np.broadcast_to(part.source.volumes, layers.grid).sum()
@@ -36,7 +36,7 @@ def cost_of(stages: Iterable[Stage], layers: Layers, network: Network) -> Cost:
         flops=round(flops.sum()),
         bytes_moved=round(moved),
         messages=messages,
-        peak_bytes=layers.bytes_on(1),
+        peak_bytes=0,
         seconds=float(seconds),
         peak_flops=round(flops.max()),
     )

@@ -1,154 +1,127 @@
-"""Launches that deal a matrix out to the first layer, and that collect results from it.
+"""Launches that deal a tensor out to the first layer, and that collect one from it.
 
-Buffer 0 is the layers' matrix, and buffer 1 the operand or result, which may be a vector. It
-stands for the matrix's columns from `offset` on.
+Each sender packs what every receiver gets of its tile into one row of a staging buffer. That
+goes in rounds, so the buffer is a fraction of a tile. The buffers are numbered: the layers'
+matrix, the tensor, the staging.
 """
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from distal_legate.linalg.grid.layout import Layers
+from distal_legate.linalg.grid.layout import Layers, below
 from distal_legate.linalg.grid.phases import tiles_of
 from distal_legate.notation.dtypes import Array
-from distal_legate.planning.launches import Launch, Mode, Routine
+from distal_legate.planning.launches import Buffer, Launch, Mode, Routine
 from distal_legate.storage.boxes import Boxes, Ints
 from distal_legate.storage.homes import Home
 
 #: The most boxes that one point fetches in a launch.
 _AT_ONCE = 32
+#: A round moves at least this many bytes of a tile, and there are at most this many rounds.
+_WORTH_A_ROUND, _MOST_ROUNDS = 2 << 20, 8
 
 
-def deal_whole(layers: Layers, home: Home, offset: int) -> Launch:
-    """For an operand that is all in every point's memory."""
-    launch = Launch(layers.grid)
-    whole = Boxes.whole(home.shape, launch.points)
+class Place(NamedTuple):
+    """Where a matrix or a vector lies in the layers."""
 
-    def deal(point: int, tile: Array, values: Array) -> None:
-        x, y, z = np.unravel_index(point, layers.grid)
-        if z == 0:
-            out = tile[0, 0, 0, :, layers.columns.below(offset, y) :]
-            _take(layers, out, values, (0, offset), (int(x), int(y)))
-
-    regions = (launch.add(0, tiles_of(layers), Mode.UPDATE), launch.add(1, whole, Mode.READ))
-    launch.work.append(Routine(regions, deal))
-    return launch
+    row: int = 0
+    column: int = 0
+    #: "T" or "C" if it is the transpose or the adjoint that lies there.
+    turn: str = "N"
+    #: The row of the layers for each of its own, in place of `row`.
+    rows: Ints | None = None
 
 
-def deal_tiles(layers: Layers, home: Home, offset: int) -> Iterator[Launch]:
-    """Each holder sorts its tile by destination into buffer 2, so that each part of it is a box."""
-    tiles = _as_matrix(home.originals, offset)
-    holders = np.flatnonzero(tiles.volumes)
-    pieces = _pieces(layers, tiles)
-    outboxes = {holder: _side_by_side(layers, pieces[holder]) for holder in holders.tolist()}
-
-    def sort(point: int, values: Array | None, out: Array) -> None:
-        if values is not None:
-            for number, (row, column) in enumerate(outboxes[point].lo.tolist()):
-                owner = divmod(number, layers.grid[1])
-                _take(layers, out[row:, column:], values, tiles.lo[point].tolist(), owner)
-
-    launch, places = Launch(home.layout.grid), _as_matrix(home.originals, 0)
-    regions = (launch.add(1, home.originals, Mode.READ), launch.add(2, places, Mode.WRITE))
-    launch.work.append(Routine(regions, sort))
-    yield launch
-
-    def receive(holder: int, point: int, tile: Array, values: Array | None) -> None:
-        if values is not None:
-            box = pieces[holder, point // layers.grid[2]]
-            tile[0, 0, 0, box.lo[3] : box.hi[3], box.lo[4] : box.hi[4]] = values
-
-    for start in range(0, len(holders), _AT_ONCE):
-        launch = Launch(layers.grid)
-        own = launch.add(0, tiles_of(layers), Mode.UPDATE)
-        first_layer = np.arange(0, launch.points, layers.grid[2])
-        for holder in holders[start : start + _AT_ONCE].tolist():
-            boxes = outboxes[holder].shifted(places.lo[holder]).by_point(first_layer, launch.points)
-            regions = (own, launch.add(2, boxes, Mode.READ))
-            launch.work.append(Routine(regions, partial(receive, holder)))
-        yield launch
+def rounds_for(tile_bytes: int) -> int:
+    return min(max(tile_bytes // _WORTH_A_ROUND, 1), _MOST_ROUNDS)
 
 
-def collect(layers: Layers, home: Home, offset: int, triangle: str | None) -> Iterator[Launch]:
-    """Each tile of a result that is all zeros fetches its blocks of the `triangle` "L" or "U"."""
-    tiles = _as_matrix(home.originals, offset)
-    needed = Boxes(tiles.lo.copy(), tiles.hi.copy())
-    if triangle == "L":
-        needed.hi[:, 1] = needed.hi.min(axis=1)
-    elif triangle == "U":
-        needed.lo[:, 1] = needed.lo.max(axis=1)
-    pieces, (height, width, _) = _pieces(layers, needed), layers.grid
+class Transfer:
+    """A piece is what one of the tensor's tiles and one of the first layer's have in common."""
 
-    def place(owner: int, point: int, out: Array, piece: Array | None) -> None:
-        if piece is None:
-            return
-        (top, left), (bottom, right) = needed.lo[point].tolist(), needed.hi[point].tolist()
-        out = _matrix(out)[:, left - tiles.lo[point, 1] :]
-        for rows, own_rows in layers.rows.runs(top, bottom, owner // width):
-            for columns, own_columns in layers.columns.runs(left, right, owner % width):
-                corner = (top + rows.start, left + columns.start)
-                values = piece[0, 0, 0, own_rows, own_columns]
-                _copy_block(out[rows, columns], values, corner, layers.block, triangle)
+    def __init__(self, layers: Layers, home: Home, place: Place, *, is_dealt: bool) -> None:
+        self._layers, self._home, self._place, self._is_dealt = layers, home, place, is_dealt
+        lo, hi = home.originals.lo, np.maximum(home.originals.hi, home.originals.lo)
+        if lo.shape[1] == 1:
+            lo, hi = np.insert(lo, 1, 0, axis=1), np.insert(hi, 1, 1, axis=1)
+        self._tiles = Boxes(lo, hi) if place.turn == "N" else Boxes(lo[:, ::-1], hi[:, ::-1])
+        self._rounds = rounds_for(int(self._tiles.volumes.max()) * layers.dtype.itemsize)
+        (height, width, count), holders = layers.grid, range(len(lo))
+        owners = (layers.rows.piece_of(self._rows(holder)) for holder in holders)
+        heights = np.array([np.bincount(own, minlength=height) for own in owners])
+        ends = (x[:, 1:] + place.column for x in (self._tiles.lo, self._tiles.hi))
+        left, right = (below(layers.columns, np.arange(width), end) for end in ends)
+        sizes = np.zeros((len(lo), height, width, count), np.int64)
+        sizes[..., 0] = -(-heights[:, :, None] // self._rounds) * (right - left)[:, None, :]
+        #: The room for each piece in one round, by sender and receiver.
+        self._sizes = sizes.reshape(len(lo), -1) if is_dealt else sizes.reshape(len(lo), -1).T
+        self._ends = self._sizes.cumsum(axis=1)
+        self.staging = Buffer((len(self._sizes), int(self._ends.max())), layers.dtype)
 
-    for start in range(0, height * width, _AT_ONCE):
-        launch = Launch(home.layout.grid)
-        own = launch.add(1, home.originals, Mode.UPDATE)
-        for owner in range(start, min(start + _AT_ONCE, height * width)):
-            regions = (own, launch.add(0, pieces[:, owner], Mode.READ))
-            launch.work.append(Routine(regions, partial(place, owner)))
-        yield launch
+    def launches(self) -> Iterator[Launch]:
+        ends = [(self._home.layout.grid, 1, self._home.originals)]
+        ends.append((self._layers.grid, 0, tiles_of(self._layers)))
+        (source_grid, *source), (target_grid, *target) = ends if self._is_dealt else ends[::-1]
+        senders, mode = (
+            np.flatnonzero(self._ends[:, -1]),
+            Mode.UPDATE if self._is_dealt else Mode.WRITE,
+        )
+        slots = Boxes.whole(self.staging.shape, len(self._sizes))
+        slots.lo[:, 0], slots.hi[:, 0] = (np.arange(len(slots)) + n for n in (0, 1))
+        for turn in range(self._rounds):
+            launch = Launch(source_grid, label="pack")
+            regions = (launch.add(*source, Mode.READ), launch.add(2, slots, Mode.WRITE))  # type: ignore[call-arg,arg-type]
+            launch.work.append(Routine(regions, partial(self._pack, turn)))
+            yield launch
+            for start in range(0, len(senders), _AT_ONCE):
+                launch = Launch(target_grid, label="unpack")
+                own, mode = launch.add(*target, mode), Mode.UPDATE  # type: ignore[call-arg,arg-type]
+                for sender in senders[start : start + _AT_ONCE].tolist():
+                    stop, row = self._ends[sender], np.full(launch.points, sender)
+                    corners = ((row, stop - self._sizes[sender]), (row + 1, stop))
+                    boxes = Boxes(*(np.stack(corner, axis=1) for corner in corners))
+                    regions = (own, launch.add(2, boxes, Mode.READ))
+                    launch.work.append(Routine(regions, partial(self._unpack, turn, sender)))
+                yield launch
 
+    def _pack(self, turn: int, sender: int, tile: Array, out: Array) -> None:
+        for receiver in np.flatnonzero(self._sizes[sender]).tolist():
+            slot = out[0, self._ends[sender, receiver] - self._sizes[sender, receiver] :]
+            for matrix, key, packed in self._runs(turn, sender, receiver, tile, slot, is_sent=True):
+                packed[...] = matrix[key].conj() if self._place.turn == "C" else matrix[key]
 
-def _matrix(values: Array) -> Array:
-    return values if values.ndim == 2 else values[:, None]
+    def _unpack(self, turn: int, sender: int, receiver: int, tile: Array, slot: Any) -> None:
+        if slot is not None:
+            runs = self._runs(turn, sender, receiver, tile, slot[0], is_sent=False)
+            for matrix, key, packed in runs:
+                matrix[key] = packed
 
+    def _runs(
+        self, turn: int, sender: int, receiver: int, tile: Array, slot: Array, *, is_sent: bool
+    ) -> Iterator[tuple[Array, tuple[Ints, slice], Array]]:
+        """One side's runs of columns of a piece: a matrix, a key into it, and the packed values."""
+        layers, place = self._layers, self._place
+        holder, point = (sender, receiver) if self._is_dealt else (receiver, sender)
+        x, y, _ = np.unravel_index(point, layers.grid)
+        rows = self._rows(holder)
+        own = np.array_split(np.flatnonzero(layers.rows.piece_of(rows) == x), self._rounds)[turn]
+        columns = place.column + np.arange(self._tiles.lo[holder, 1], self._tiles.hi[holder, 1])
+        kept = np.flatnonzero(layers.columns.piece_of(columns) == y)
+        packed = slot[: len(own) * len(kept)].reshape(len(own), len(kept))
+        if is_sent == self._is_dealt:
+            matrix = tile if tile.ndim == 2 else tile[:, None]
+            matrix = matrix if place.turn == "N" else matrix.T
+        else:
+            matrix, own = tile[0], below(layers.rows, x, rows[own])
+            kept = below(layers.columns, y, columns[kept])
+        edges = [0, *(np.flatnonzero(np.diff(kept) > 1) + 1).tolist(), len(kept)]
+        for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+            yield matrix, (own, slice(kept[start], kept[stop - 1] + 1)), packed[:, start:stop]
 
-def _as_matrix(boxes: Boxes, offset: int) -> Boxes:
-    if boxes.lo.shape[1] == 1:
-        boxes = Boxes(np.insert(boxes.lo, 1, 0, axis=1), np.insert(boxes.hi, 1, 1, axis=1))
-    return boxes.shifted(np.array([0, offset]))
-
-
-def _pieces(layers: Layers, boxes: Boxes) -> Boxes:
-    """For each box and each point of the first layer, what the point has of it in buffer 0."""
-    x, y = np.indices(layers.grid[:2]).reshape(2, -1)
-
-    def corner(ends: Ints, past: int) -> Ints:
-        local = layers.rows.below(ends[:, :1], x), layers.columns.below(ends[:, 1:], y)
-        return np.stack(np.broadcast_arrays(x + past, y + past, past, *local), axis=2)
-
-    return Boxes(corner(boxes.lo, 0), corner(boxes.hi, 1))
-
-
-def _side_by_side(layers: Layers, pieces: Boxes) -> Boxes:
-    """One box's pieces, laid out as their owners are on the grid."""
-    sizes = pieces.extents[:, 3:].reshape(*layers.grid[:2], 2)
-    ends = np.stack([sizes[..., axis].cumsum(axis) for axis in (0, 1)], axis=2)
-    return Boxes((ends - sizes).reshape(-1, 2), ends.reshape(-1, 2))
-
-
-def _take(
-    layers: Layers, out: Array, values: Array, lo: tuple[int, int], owner: tuple[int, int]
-) -> None:
-    """Copy to the corner of `out` an owner's blocks of the values, which begin at `lo`."""
-    values, axes = _matrix(values), (layers.rows, layers.columns)
-    ranges = zip(axes, lo, values.shape, owner, strict=True)
-    runs = (axis.runs(start, start + size, who) for axis, start, size, who in ranges)
-    for (rows, own_rows), (columns, own_columns) in product(*runs):
-        out[own_rows, own_columns] = values[rows, columns]
-
-
-def _copy_block(
-    out: Array, values: Array, corner: tuple[int, int], block: int, triangle: str | None
-) -> None:
-    """Copy what lies in the triangle, of a part of one block that begins at `corner`."""
-    row, column = corner
-    if triangle is None or row // block != column // block:
-        if triangle in (None, "L" if row > column else "U"):
-            out[...] = values
-    elif triangle == "L":
-        out[...] = np.tril(values, row - column - 1) + np.eye(len(out), out.shape[1], row - column)
-    else:
-        out[...] = np.triu(values, row - column)
+    def _rows(self, holder: int) -> Ints:
+        """The rows of the layers that a tile of the tensor stands for."""
+        own = np.arange(self._tiles.lo[holder, 0], self._tiles.hi[holder, 0])
+        return own + self._place.row if self._place.rows is None else self._place.rows[own]

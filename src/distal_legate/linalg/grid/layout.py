@@ -1,7 +1,7 @@
-"""Where an elimination keeps its matrix, and the buffers through which panels travel."""
+"""Where a factorisation keeps its matrix, and the buffers through which panels travel."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,40 +11,10 @@ import numpy as np
 from distal_legate.notation.dtypes import DType
 from distal_legate.planning.launches import Buffer
 from distal_legate.storage.boxes import Ints
+from distal_legate.storage.packed.orders import Deal, Order, order_of
 
-#: How many sets of candidate rows meet in one match of the tournament.
+#: How many sets of rows meet in one match of a tournament, or in one node of a tree.
 PLAYERS = 4
-
-
-@dataclass(frozen=True)
-class Cyclic:
-    """An axis whose blocks are dealt in turn to `owners`. Arguments may be arrays."""
-
-    block: int
-    owners: int
-
-    def owner(self, position: Any) -> Any:
-        return position // self.block % self.owners
-
-    def below(self, position: Any, owner: Any) -> Any:
-        """How many earlier positions an owner has, which for one of its own is the local index."""
-        rounds, rest = divmod(position, self.block * self.owners)
-        return rounds * self.block + np.minimum(
-            np.maximum(rest - owner * self.block, 0), self.block
-        )
-
-    def position(self, local: Any, owner: Any) -> Any:
-        return (local // self.block * self.owners + owner) * self.block + local % self.block
-
-    def runs(self, start: int, stop: int, owner: int) -> Iterator[tuple[slice, slice]]:
-        """An owner's blocks within a range: each one's place in the range, and among those."""
-        first = self.block * (owner + start // (self.block * self.owners) * self.owners)
-        done = 0
-        for begin in range(first, stop, self.block * self.owners):
-            lo, hi = max(begin, start), min(begin + self.block, stop)
-            if hi > lo:
-                yield slice(lo - start, hi - start), slice(done, done + hi - lo)
-                done += hi - lo
 
 
 @dataclass(frozen=True)
@@ -55,14 +25,25 @@ class Layers:
     dtype: DType
     grid: tuple[int, int, int]
     block: int
+    #: The last columns, which follow the matrix that is factored.
+    sides: int = 0
 
     @property
-    def rows(self) -> Cyclic:
-        return Cyclic(self.block, self.grid[0])
+    def width(self) -> int:
+        return self.shape[1] - self.sides
 
     @property
-    def columns(self) -> Cyclic:
-        return Cyclic(self.block, self.grid[1])
+    def rank(self) -> int:
+        """The length of the diagonal."""
+        return min(self.shape[0], self.width)
+
+    @cached_property
+    def rows(self) -> Order:
+        return order_of(self.shape[0], 1, (Deal(self.grid[:1], self.block),))
+
+    @cached_property
+    def columns(self) -> Order:
+        return order_of(self.shape[1], 1, (Deal(self.grid[1:2], self.block),))
 
     @cached_property
     def coordinates(self) -> tuple[Ints, ...]:
@@ -72,48 +53,71 @@ class Layers:
     @cached_property
     def tile(self) -> tuple[int, int]:
         """The shape of the largest part that a point has."""
-        return int(self.rows.below(self.shape[0], 0)), int(self.columns.below(self.shape[1], 0))
+        return int(self.rows.edges[1]), int(self.columns.edges[1])
 
     @cached_property
     def rounds(self) -> list[int]:
-        """The most sets of candidates that enter each round of the tournament."""
+        """The most sets of rows that enter each round of a tournament."""
         counts = [self.grid[0] * self.grid[2]]
         while counts[-1] > PLAYERS:
             counts.append(-(-counts[-1] // PLAYERS))
         return counts
 
+    @property
+    def period(self) -> int:
+        """Along a point's blocks of columns, the owners of the diagonal repeat after this many."""
+        return self.grid[0] // math.gcd(*self.grid[:2])
+
     @cached_property
-    def buffers(self) -> dict[str, Buffer]:
-        """All but the matrix are written anew in each step, so what was fetched never piles up."""
+    def buffers(self) -> dict[str, tuple[Buffer, int]]:
+        """Each with how many indices of its first axis a point comes to hold.
+
+        All but the matrix are written anew in each step, so what was fetched never piles up.
+        """
         (x, y, layers), (height, width) = self.grid, self.tile
-        panel, whole = min(self.block, *self.shape), np.dtype(np.int64)
+        panel, index = min(self.block, self.rank), np.dtype(np.int64)
+        mirrored = -(-width // (self.period * self.block)) * self.block
         shapes = {
-            "matrix": (x, y, layers, height, width),
             "partial panel": (x, layers, height, panel),
             "panel": (x, height, panel),
-            "factors": (panel, panel),
+            "factors": (1, panel, panel),
+            "kernel": (1, panel, panel),
             "pivot rows": (y, layers, panel, width),
             "displaced rows": (y, layers, panel, width),
-            "lower": (x, height, panel),
+            "projections": (y, x, panel, width),
+            "lower 0": (x, height, panel),
+            "lower 1": (x, height, panel),
             "upper": (y, panel, width),
+            "mirror": (y, self.period, panel, mirrored),
         }
-        buffers = {name: Buffer(shape, self.dtype) for name, shape in shapes.items()}
+        buffers = {name: (Buffer(shape, self.dtype), 1) for name, shape in shapes.items()}
         for number, sets in enumerate(self.rounds):
-            buffers[f"candidates {number}"] = Buffer((sets, panel, panel), self.dtype)
-            buffers[f"positions {number}"] = Buffer((sets, panel), whole)
-        return buffers | {"verdict": Buffer((panel + 1,), whole)}
+            square, held = Buffer((sets, panel, panel), self.dtype), min(sets, PLAYERS)
+            buffers[f"candidates {number}"] = buffers[f"replies {number}"] = square, held
+            buffers[f"positions {number}"] = Buffer((sets, panel), index), held
+        matrix = Buffer((x * y * layers, height, width), self.dtype)
+        return {"matrix": (matrix, 1), **buffers, "pivots": (Buffer((1, panel), index), 1)}
 
-    def bytes_on(self, points: int) -> int:
+    def used(self, kinds: Collection[str]) -> dict[str, tuple[Buffer, int]]:
+        """The buffers whose names, less any number, these are."""
+        return {name: x for name, x in self.buffers.items() if name.rstrip(" 0123456789") in kinds}
+
+    def bytes_on(self, points: int, kinds: Collection[str]) -> int:
         """The most that this many points hold, once Legate has merged the boxes that they use."""
-        total = 0
-        for name, buffer in self.buffers.items():
-            if name == "matrix":
-                share = buffer.nbytes // math.prod(self.grid)
-            elif name in ("factors", "verdict"):
-                share = buffer.nbytes
-            elif name.startswith(("candidates", "positions")):
-                share = buffer.nbytes // buffer.shape[0] * PLAYERS
-            else:
-                share = buffer.nbytes // buffer.shape[0]
-            total += min(points * share, buffer.nbytes)
-        return total
+        used = self.used(kinds).values()
+        return sum(min(points * held, x.shape[0]) * x.nbytes // x.shape[0] for x, held in used)
+
+    @property
+    def panel_bytes(self) -> int:
+        """What a task makes for itself while it factors its part of a panel."""
+        return 2 * self.bytes_on(1, ["panel"])
+
+
+def below(order: Order, piece: Any, position: Any) -> Any:
+    """How many earlier positions a piece has, which for one of its own is the local index."""
+    return order.below(piece, np.asarray(position))
+
+
+def positions(order: Order, piece: int, local: Any = slice(None)) -> Ints:
+    """The coordinates of some of a piece's rows or columns."""
+    return order.coordinates(np.arange(*order.edges[piece : piece + 2])[local])[0]

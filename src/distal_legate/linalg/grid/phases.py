@@ -1,10 +1,10 @@
-"""The terms in which an elimination is planned, for the runtime and the cost report alike.
+"""The terms in which a factorisation is planned, for the runtime and the cost report alike.
 
 Whatever differs between points is an array that broadcasts to the grid.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, TypeAlias
 
@@ -49,9 +49,23 @@ class BufferPart:
     source: "BufferPart | None" = None
     #: How many points wrote the box that is read.
     senders: Any = 1
+    #: Whether an earlier phase has read the same, so that the points have it.
+    is_fetched: bool = False
+    mode: Mode = Mode.WRITE
 
     def read(self, *key: Any, where: Any = True, senders: Any = 1) -> "BufferPart":
-        return BufferPart(self.buffer, key, where, self, senders)
+        return BufferPart(self.buffer, key, where, self, senders, mode=Mode.READ)
+
+    def whole(self, where: Any) -> "BufferPart":
+        """What one point wrote, as these points read it."""
+        return self.read(*self.key, where=where)
+
+    def changed(self) -> "BufferPart":
+        """What each point wrote, as it reads and writes that again."""
+        return replace(self, mode=Mode.UPDATE)
+
+    def again(self) -> "BufferPart":
+        return replace(self, is_fetched=True)
 
     @cached_property
     def spans(self) -> list[AxisSpan]:
@@ -59,7 +73,7 @@ class BufferPart:
 
     @cached_property
     def volumes(self) -> Any:
-        sizes = (one.size for one in self.key if isinstance(one, AxisSpan))
+        sizes = (span.size for span in self.spans)
         return reduce(np.multiply, sizes, np.ones((1, 1, 1))) * self.where
 
     def writers(self, *axes: int) -> Any:
@@ -85,6 +99,8 @@ class Phase:
     parts: Sequence[BufferPart]
     matrix: Mode | None = None
     flops: Any = 0
+    #: Whether it can wait, while the next panel is factored.
+    is_trailing: bool = False
 
 
 #: Phases that run one after another as one launch. None reads a part that another writes.
@@ -92,28 +108,30 @@ Stage: TypeAlias = Sequence[Phase]
 
 
 def tiles_of(layers: Layers) -> Boxes:
-    key = (*layers.coordinates, *(AxisSpan(0, extent) for extent in layers.tile))
+    number = np.arange(np.prod(layers.grid)).reshape(layers.grid)
+    key = (number, *(AxisSpan(0, extent) for extent in layers.tile))
     return BufferPart("matrix", key).boxes(layers.grid)
 
 
-def launch_of(stage: Stage, layers: Layers) -> Launch:
-    """Its buffers are numbered as `layers.buffers` lists them."""
+def launch_of(stage: Stage, layers: Layers, names: Sequence[str], title: str) -> Launch:
+    """Its buffers are numbered as `names` lists them."""
     label = ", ".join(phase.function.__name__.strip("_") for phase in stage)
-    launch, names = Launch(layers.grid, label=f"LU: {label}"), list(layers.buffers)
+    is_urgent = not any(phase.is_trailing for phase in stage)
+    launch = Launch(layers.grid, urgent=is_urgent, label=f"{title}: {label}")
     if modes := {phase.matrix for phase in stage if phase.matrix}:
         mode = modes.pop() if len(modes) == 1 else Mode.UPDATE
         launch.add(names.index("matrix"), tiles_of(layers), mode)
     for phase in stage:
         regions = [0] if phase.matrix else []
         for part in phase.parts:
-            mode = Mode.READ if part.source else Mode.WRITE
-            regions.append(launch.add(names.index(part.buffer), part.boxes(layers.grid), mode))
+            boxes = part.boxes(layers.grid)
+            regions.append(launch.add(names.index(part.buffer), boxes, part.mode))
         launch.work.append(Routine(tuple(regions), _routine(phase, layers.grid)))
     return launch
 
 
 def _routine(phase: Phase, grid: tuple[int, ...]) -> Callable[..., None]:
-    keys: list[tuple[Any, ...]] = [(0, 0, 0)] if phase.matrix else []
+    keys: list[tuple[Any, ...]] = [(0,)] if phase.matrix else []
     keys += [
         tuple(slice(None) if isinstance(k, AxisSpan) else 0 for k in p.key) for p in phase.parts
     ]

@@ -1,36 +1,60 @@
 """One diagonal block of the matrix, and where its rows and columns lie."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from distal_legate.linalg.grid.layout import Layers
-from distal_legate.linalg.grid.phases import AxisSpan
+from distal_legate.linalg.grid.layout import Layers, below
+from distal_legate.linalg.grid.phases import AxisSpan, BufferPart
 from distal_legate.storage.boxes import Ints
+
+#: What tasks keep on their rank, for a later task of the same point or for the caller.
+Notes: TypeAlias = dict[Any, Any]
 
 
 class Step:
     """Its spans are of each point's own rows and columns."""
 
-    def __init__(self, layers: Layers, top: int) -> None:
-        self.layers, self.top = layers, top
-        self.width = min(layers.block, min(layers.shape) - top)
+    def __init__(self, layers: Layers, top: int, notes: Notes) -> None:
+        self.layers, self.top, self.notes = layers, top, notes
+        self.width = min(layers.block, layers.rank - top)
         #: All the rows or columns of the diagonal block, in a buffer.
         self.across = AxisSpan(0, self.width)
         self.x, self.y, self.z = x, y, _ = layers.coordinates
-        self.grid_row = layers.rows.owner(top)
-        self.in_row, self.in_column = x == self.grid_row, y == layers.columns.owner(top)
+        self.grid_row = top // layers.block % layers.grid[0]
+        self.in_row, self.in_column = x == self.grid_row, y == top // layers.block % layers.grid[1]
         self.is_corner = self.in_row & self.in_column & (self.z == 0)
-        edges = (top, top + self.width)
-        self.rows = AxisSpan(*(layers.rows.below(edge, x) for edge in edges))
-        self.columns = AxisSpan(*(layers.columns.below(edge, y) for edge in edges))
-        self.below = AxisSpan(self.rows.hi, layers.rows.below(layers.shape[0], x))
-        self.right = AxisSpan(self.columns.hi, layers.columns.below(layers.shape[1], y))
+        end = top + self.width
+        self.rows, self.columns = self.rows_of(top, end), self.columns_of(top, end)
+        self.below = self.rows_of(end, layers.shape[0])
+        #: The columns after the block: with the sides, without them, and the next panel's.
+        self.right = self.columns_of(end, layers.shape[1])
+        self.within = self.columns_of(end, layers.width)
+        self.ahead = self.columns_of(end, min(end + layers.block, layers.rank))
         self.panel = AxisSpan(self.rows.lo, self.below.hi)
         #: The rows of the panel that each layer factors. The first has the diagonal block's.
         self.panel_share = self.panel.piece(
             self.z, np.maximum(-(-self.panel.size // layers.grid[2]), layers.block)
         )
+        #: The next panel is factored while this one is still in use.
+        self.lower_buffer = f"lower {top // layers.block % 2}"
+
+    def rows_of(self, start: int, stop: int) -> AxisSpan:
+        return AxisSpan(*(below(self.layers.rows, self.x, edge) for edge in (start, stop)))
+
+    def columns_of(self, start: int, stop: int) -> AxisSpan:
+        return AxisSpan(*(below(self.layers.columns, self.y, edge) for edge in (start, stop)))
+
+    def square(self, buffer: str, where: Any) -> BufferPart:
+        """A matrix of the diagonal block's size, for one point to write."""
+        return BufferPart(buffer, (0, self.across, self.across), where)
+
+    def note_diagonal(self, block: Any) -> None:
+        self.notes["diagonal", self.top] = block.diagonal().copy()
+
+
+def steps_of(layers: Layers, notes: Notes) -> list[Step]:
+    return [Step(layers, top, notes) for top in range(0, layers.rank, layers.block)]
 
 
 class Exchange:
@@ -54,7 +78,7 @@ class Exchange:
         permutation[top : top + len(risen)] = risen
 
     def _by_owner(self, positions: Ints) -> tuple[Ints, AxisSpan]:
-        owners, x = self._step.layers.rows.owner(positions), self._step.x
+        owners, x = self._step.layers.rows.piece_of(positions), self._step.x
         order = np.argsort(owners, kind="stable")
         ends: list[Any] = [np.searchsorted(owners[order], edge) for edge in (x, x + 1)]
         return order, AxisSpan(*ends)

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from distal_legate.leaves.dense.records import address
 from distal_legate.leaves.lapack.stacks import Stacked, tapes_of
 from distal_legate.notation.dtypes import Array
-from distal_legate.runtime import config, pool
+from distal_legate.runtime import config, pool, threads
 from distal_legate.runtime.team import Phases
 from distal_legate.runtime.workarounds import openblas
 
@@ -58,7 +58,7 @@ def _job(
     pool.check_result(tapes[0].scratch_bytes * min(pieces, cores()), "LAPACK's workspace")
     if pieces > 1:
         return Phases([tapes], len(arrays) + 1, may_start=count * each >= _WORTH_STARTING).run
-    if each >= _WORTH_THREADS and cores() > 1:
+    if each >= _WORTH_THREADS and cores() > 1 and not threads.local.is_task:
         _shorten_spinning()
     return tapes[0].play
 
