@@ -171,6 +171,18 @@ def test_rank_pseudo_inverse_and_least_squares_of_a_deficient_matrix():
 def test_the_rest_of_the_extension():
     a, b = random((4, 3)), random((3,), seed=1)
     assert_allclose(np.linalg.cross(dl.tensor(a), b).numpy(), np.cross(a, b))
+    stack = random((2, 3, 4), complex)
+    for name, operands, keywords in [
+        ("diagonal", [stack], {"offset": 1}),
+        ("trace", [stack], {"offset": -1}),
+        ("matrix_transpose", [stack], {}),
+        ("outer", [b, b], {}),
+        ("vecdot", [stack, a.T], {"axis": -2}),
+    ]:
+        expected = getattr(np.linalg, name)(*operands, **keywords)
+        assert_allclose(getattr(linalg, name)(*operands, **keywords), expected)
+        found = getattr(np.linalg, name)(*map(dl.tensor, operands), **keywords)
+        assert_allclose(found.numpy(), expected)
     values, vectors = linalg.eig(dl.tensor(a[:3]))
     assert_allclose(a[:3] @ vectors.numpy(), (vectors * values).numpy())
     assert_allclose(linalg.eigvals(a[:3]), values.numpy())

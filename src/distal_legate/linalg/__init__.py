@@ -9,7 +9,7 @@ import numpy as np
 from distal_legate.einsum import matmul, tensordot
 from distal_legate.linalg.costs import cost, lu_cost
 from distal_legate.linalg.norms import matrix_norm, norm, vector_norm
-from distal_legate.linalg.products import cross
+from distal_legate.linalg.products import cross, diagonal, matrix_transpose, outer, trace, vecdot
 from distal_legate.linalg.spectra import (
     eig,
     eigh,
@@ -41,6 +41,7 @@ __all__ = [
     "cost",
     "cross",
     "det",
+    "diagonal",
     "eig",
     "eigh",
     "eigvals",
@@ -55,7 +56,9 @@ __all__ = [
     "matrix_norm",
     "matrix_power",
     "matrix_rank",
+    "matrix_transpose",
     "norm",
+    "outer",
     "pinv",
     "qr",
     "slogdet",
@@ -64,6 +67,8 @@ __all__ = [
     "svd",
     "svdvals",
     "tensordot",
+    "trace",
+    "vecdot",
     "vector_norm",
 ]
 

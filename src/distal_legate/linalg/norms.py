@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from distal_legate.arrays import statistics
 from distal_legate.linalg import calls
-from distal_legate.linalg.operands import converted, floating, operand
+from distal_legate.linalg.operands import floating, operand
 from distal_legate.linalg.routes import computed
 from distal_legate.tensor import reductions
 from distal_legate.tensor.base import holding
@@ -58,13 +59,9 @@ def reduced(x: Any, name: str, axes: Sequence[int]) -> Any:
     """Of an array or a tensor. A tensor gives a tensor, even if no axis is left."""
     if not isinstance(x, Tensor):
         return getattr(x, name)(axis=tuple(axes))
-    own = normalize_axis_tuple(tuple(axes), x.ndim)
-    dtype = np.dtype(np.int64) if x.dtype.kind == "b" else x.dtype
-    if not all(x.shape[axis] for axis in own):
-        if name == "min":
-            raise ValueError(f"{x} has no elements, so it has no least.")
-        return Tensor(tuple(n for axis, n in enumerate(x.shape) if axis not in own), dtype)
-    return reductions.reduced(x, name, own, dtype)
+    if name == "max" and not x.size:  # the values are sizes, so the largest of none is 0
+        name = "sum"
+    return statistics.reduced(name, x, tuple(axes))
 
 
 def _of_vectors(x: Tensor, order: Any, axes: tuple[int, ...]) -> Any:
@@ -73,7 +70,7 @@ def _of_vectors(x: Tensor, order: Any, axes: tuple[int, ...]) -> Any:
     if len(axes) == x.ndim and order in (1, 2, math.inf):
         return holding(reductions.norm(x, float(order)))
     own = np.finfo(x.dtype).dtype if x.dtype.kind in "fc" else np.dtype(float)
-    sizes, power = abs(x if x.dtype == floating(x.dtype) else _widened(x)), float(order)
+    sizes, power = abs(x.astype(floating(x.dtype), copy=False)), float(order)
     if math.isinf(power):
         result = reduced(sizes, "max" if power > 0 else "min", axes)
     elif power == 0:
@@ -84,15 +81,16 @@ def _of_vectors(x: Tensor, order: Any, axes: tuple[int, ...]) -> Any:
         result = np.sqrt(reduced(sizes * sizes, "sum", axes))
     else:
         result = reduced(sizes**power, "sum", axes) ** (1 / power)
-    return converted(result, own)
+    return result.astype(own, copy=False)
 
 
 def _of_matrices(x: Tensor, order: Any, rows: int, columns: int) -> Any:
     if order in (None, "fro", "f"):
         return _of_vectors(x, 2, (rows, columns))
     if order in (2, -2, "nuc"):
-        others = (axis for axis in range(x.ndim) if axis not in (rows, columns))
-        values = computed(calls.svdvals(operand(x).transpose(*others, rows, columns), None, None))
+        values = computed(
+            calls.svdvals(np.moveaxis(operand(x), (rows, columns), (-2, -1)), None, None)
+        )
         return reduced(values[0], {2: "max", -2: "min", "nuc": "sum"}[order], (-1,))
     if order not in (1, -1, math.inf, -math.inf):
         raise ValueError(f'A matrix\'s norm is "fro", "nuc", ±1, ±2 or ±inf, not {order!r}.')
@@ -101,13 +99,5 @@ def _of_matrices(x: Tensor, order: Any, rows: int, columns: int) -> Any:
     return reduced(sums, "max" if order > 0 else "min", (other - 1 if other > summed else other,))
 
 
-def _widened(x: Tensor) -> Any:
-    """Unlike a conversion, a product keeps a sparse or packed tensor so."""
-    return x * floating(x.dtype).type(1)
-
-
 def _kept(result: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-    if not (keepdims and axes):
-        return result
-    count = result.ndim + len(axes)
-    return result.dense()[tuple(None if n in axes else slice(None) for n in range(count))]
+    return np.expand_dims(result, axes) if keepdims else result

@@ -11,7 +11,7 @@ from distal_legate.notation.dtypes import Array, DType, storable, working_dtype
 from distal_legate.planning import placement
 from distal_legate.planning.launches import Launch
 from distal_legate.runtime import config
-from distal_legate.tensor.creation import from_function, random, tensor
+from distal_legate.tensor.creation import random, tensor
 from distal_legate.tensor.tensor import Tensor
 
 
@@ -61,26 +61,12 @@ def real_type(dtype: DType) -> DType:
 
 def adjoint(a: Any) -> Any:
     """The conjugate transpose of each matrix."""
-    turned = a.transpose(*range(a.ndim - 2), a.ndim - 1, a.ndim - 2)
-    return turned.conj() if a.dtype.kind == "c" else turned
+    return a.mT.conj() if a.dtype.kind == "c" else a.mT
 
 
 def converted(a: Any, dtype: DType) -> Any:
     """It may be `a` itself. A tensor is dense, and in its natural order."""
-    if not isinstance(a, Tensor):
-        return a.astype(dtype, copy=False)
-    a = a.dense()
-    return a if a.dtype == dtype else tensor(a, dtype, distribution=a.distribution)
-
-
-def identity_like(a: Any) -> Any:
-    if not isinstance(a, Tensor):
-        return np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
-    return from_function(_is_diagonal, a.shape, a.dtype, distribution=a.distribution)
-
-
-def _is_diagonal(*coordinates: Array) -> Array:
-    return coordinates[-2] == coordinates[-1]
+    return (a.dense() if isinstance(a, Tensor) else a).astype(dtype, copy=False)
 
 
 def random_like(a: Any, shape: tuple[int, ...], seed: int) -> Any:

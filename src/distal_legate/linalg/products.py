@@ -3,29 +3,50 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
 
-from distal_legate.linalg.operands import operand
-from distal_legate.tensor.creation import tensor
+from distal_legate.arrays import joining, products, shapes
+from distal_legate.arrays.operands import as_tensor
 from distal_legate.tensor.tensor import Tensor
 
 
 def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     """The cross products of the vectors of length 3 that lie along an axis."""
-    if not (isinstance(x1, Tensor) or isinstance(x2, Tensor)):
+    if not _has_tensor(x1, x2):
         return np.linalg.cross(x1, x2, axis=axis)
-    a, b = (operand(x).dense() if isinstance(x, Tensor) else tensor(x) for x in (x1, x2))
-    lengths = [x.shape[normalize_axis_index(axis, x.ndim)] for x in (a, b)]
-    if lengths != [3, 3]:
-        raise ValueError(f"A cross product is of vectors of length 3, not {lengths}.")
+    a, b = (shapes.unstack(as_tensor(x), axis=axis) for x in (x1, x2))
+    if (len(a), len(b)) != (3, 3):
+        raise ValueError(f"A cross product is of vectors of length 3, not {len(a)} and {len(b)}.")
+    return joining.stack([a[n - 2] * b[n - 1] - a[n - 1] * b[n - 2] for n in range(3)], axis)
 
-    def part(x: Tensor, n: int) -> Any:
-        return x[*[slice(None)] * (axis % x.ndim), n % 3, ...]
 
-    parts = [part(a, n + 1) * part(b, n + 2) - part(a, n + 2) * part(b, n + 1) for n in range(3)]
-    shape = list(parts[0].shape)
-    shape.insert(axis % (len(shape) + 1), 3)
-    result = Tensor(tuple(shape), parts[0].dtype)
-    for n, values in enumerate(parts):
-        part(result, n)[...] = values
-    return result
+def diagonal(x: Any, /, *, offset: int = 0) -> Any:
+    """The diagonal of each matrix, or the one that is `offset` above it."""
+    return np.diagonal(x, offset, -2, -1)
+
+
+def trace(x: Any, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Any:
+    """The sum of each matrix's diagonal, or of the one that is `offset` above it."""
+    return (products.trace if _has_tensor(x) else np.trace)(x, offset, -2, -1, dtype)
+
+
+def matrix_transpose(x: Any, /) -> Any:
+    """The transpose of each matrix."""
+    return np.matrix_transpose(x)
+
+
+def outer(x1: Any, x2: Any, /) -> Any:
+    """The matrix of all products of the elements of two vectors."""
+    if (np.ndim(x1), np.ndim(x2)) != (1, 1):
+        raise ValueError(f"outer takes vectors, and not shapes {np.shape(x1)} and {np.shape(x2)}.")
+    return np.outer(x1, x2)
+
+
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    """The sum of `conj(x1) * x2` along an axis. The other axes broadcast."""
+    function: Any = products.vecdot if _has_tensor(x1, x2) else np.vecdot
+    return function(x1, x2, axis=axis)
+
+
+def _has_tensor(*operands: Any) -> bool:
+    return any(isinstance(x, Tensor) for x in operands)

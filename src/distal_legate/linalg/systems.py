@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from distal_legate.arrays import creation
 from distal_legate.linalg import calls
-from distal_legate.linalg.operands import converted, identity_like, squares
+from distal_legate.linalg.operands import converted, squares
 from distal_legate.linalg.routes import Call, computed
 from distal_legate.notation.machine import Machine
+from distal_legate.tensor.tensor import Tensor
 
 
 class SlogdetResult(NamedTuple):
@@ -116,10 +118,9 @@ def solve(
     if A.ndim > 2 or b.ndim <= 2 or not b.size:
         return computed(call)[0]
     # One matrix is factored once, for all the right sides.
-    stack = range(b.ndim - 2)
-    sides = b.transpose(b.ndim - 2, *stack, b.ndim - 1).copy()
-    x = solve(A, converted(sides, sides.dtype).reshape(len(A), -1), machine, pivot, block=block)
-    return x.reshape(sides.shape).transpose(*(n + 1 for n in stack), 0, b.ndim - 1).copy()
+    sides = np.moveaxis(converted(b, b.dtype), -2, 0)
+    x = solve(A, sides.reshape(len(A), -1), machine, pivot, block=block)
+    return np.moveaxis(x.reshape(sides.shape), 0, -2).copy()
 
 
 def solve_triangular(
@@ -171,7 +172,8 @@ def matrix_power(a: Any, n: int) -> Any:
     except TypeError:
         raise TypeError(f"The exponent must be an integer, not {n!r}.") from None
     if n == 0:
-        return identity_like(a)
+        eye: Any = creation.eye if isinstance(a, Tensor) else np.eye
+        return np.broadcast_to(eye(a.shape[-1], dtype=a.dtype), a.shape).copy()
     square = result = inv(a) if n < 0 else a
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ square if bit == "1" else result @ result
