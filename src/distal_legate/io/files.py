@@ -10,6 +10,7 @@ from distal_legate.io.drafts import draft_of
 from distal_legate.io.entries import Entries
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format
+from distal_legate.notation.symmetry import Groups
 from distal_legate.runtime import agreement, config, execution, gpus
 from distal_legate.tensor.creation import as_shape
 from distal_legate.tensor.creation import tensor as from_array
@@ -30,16 +31,26 @@ def read(
     distribution: Distribution | None = None,
     *,
     name: str | None = None,
+    symmetry: Groups = None,
 ) -> Tensor:
     """The tensor in a `.npy`, `.npz`, `.mtx`, `.mm` or `.tns` file. Text may be compressed.
 
     Without `format`, a file of coordinates gives a sparse tensor and any other a dense one.
     `shape` sets the shape of a `.tns` file, and is checked against that of the others.
+    With `symmetry` the tensor is packed, and values that lack the symmetry raise `ValueError`.
     """
     file = Path(path).absolute()
     kind, extents = _kind(file), None if shape is None else as_shape(shape)
     if isinstance(distribution, Distribution):
         gpus.check_present(distribution.machine.kind, config.hardware())
+    if symmetry:
+        if format is not None:
+            raise ValueError(f"A tensor is sparse or packed, and not both {format} and {symmetry}.")
+        # One process packs from the file's own pages. Several ranks first take a share each.
+        is_mapped = kind == "npy" and config.rank_count() == 1
+        source = npy.checked_map(file, extents) if is_mapped else read(file, extents)
+        with _naming(file):
+            return from_array(source, distribution=distribution, name=name, symmetry=symmetry)
     if kind == "npy":
         return npy.read(file, extents, format, distribution, name)
     summary = None

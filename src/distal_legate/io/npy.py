@@ -31,11 +31,7 @@ def read(
     name: str | None,
 ) -> Tensor:
     """The tensor in a `.npy` file, which must have `shape` if that is given."""
-    stored = _mapped(file)
-    if not is_supported(stored.dtype):
-        raise ValueError(f"{file} holds {stored.dtype} values, which a tensor cannot.")
-    if shape is not None and shape != stored.shape:
-        raise ValueError(f"{file} holds a tensor of shape {stored.shape}, not {shape}.")
+    stored = checked_map(file, shape)
     agreement.check_same(f"The file {file}", (str(file), stored.shape, stored.dtype))
     if fitted(format, stored.shape) is not None:
         return from_array(stored, format=format, distribution=distribution, name=name)
@@ -73,6 +69,16 @@ def write(draft: Path, tensor: Tensor) -> None:
 
     execution.on_first_rank(lambda: draft.write_bytes(header.getvalue()))
     tensor.dense().contents.visit(Mode.READ, write_tile)
+
+
+def checked_map(file: Path, shape: tuple[int, ...] | None) -> NDArray[Any]:
+    """The file's array, mapped, if a tensor can hold it and it has `shape`."""
+    stored = _mapped(file)
+    if not is_supported(stored.dtype):
+        raise ValueError(f"{file} holds {stored.dtype} values, which a tensor cannot.")
+    if shape is not None and shape != stored.shape:
+        raise ValueError(f"{file} holds a tensor of shape {stored.shape}, not {shape}.")
+    return stored
 
 
 def _mapped(file: Path) -> NDArray[Any]:

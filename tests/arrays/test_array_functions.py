@@ -1,0 +1,133 @@
+"""The array functions give NumPy's results, and gather only where the manual says so."""
+
+import numpy as np
+import pytest
+from function_cases import BY_LINES, CASES, GATHER, NEVER_GATHER, check, operand, results
+from programs import needs_ranks, on_ranks
+
+import distal_legate as dl
+
+GRID = dl.Distribution("xy->xy", dl.Machine(2, 2))
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("shape", "dtype", "xp"), [((7,), "i1", dl), ((5, 4), "f8", np), ((3, 4, 5), "c8", dl)]
+)
+def test_a_function_of_a_tiny_tensor(name, shape, dtype, xp):
+    array = operand(shape, dtype)
+    check(CASES[name], array, dl.tensor(array), xp)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NEVER_GATHER | BY_LINES)
+def test_a_function_never_gathers(name):
+    """A tensor with a distribution counts as large."""
+    array = operand((9, 8))
+    with dl.options(gather="raise"):
+        check(CASES[name], array, dl.tensor(array, distribution=GRID))
+
+
+@pytest.mark.parametrize("name", GATHER)
+def test_a_function_that_gathers_obeys_the_option(name):
+    x = dl.tensor(operand((9, 8)), distribution=GRID)
+    with dl.options(gather="raise"), pytest.raises(dl.GatherWarning):
+        results(CASES[name], dl, x)
+    with pytest.warns(dl.GatherWarning):
+        results(CASES[name], dl, x)
+
+
+@pytest.mark.parametrize("name", BY_LINES)
+def test_a_single_line_counts_as_gathered(name):
+    x = dl.tensor(operand((9,)), distribution=dl.Distribution("x->x", dl.Machine(2)))
+    with dl.options(gather="raise"), pytest.raises(dl.GatherWarning):
+        results(CASES[name], dl, x)
+
+
+@pytest.mark.parametrize("name", ["argmax", "arange", "linspace", "take"])
+def test_an_axis_that_is_longer_than_a_block_of_positions(name):
+    array = operand((140_003,))
+    array[100_000] = 9
+    with dl.options(gather="raise"):
+        check(CASES[name], array, dl.tensor(array))
+
+
+@pytest.mark.parametrize("name", ["mean", "trace", "take", "stack"])
+@pytest.mark.parametrize("storage", [{"format": dl.CSR}, {"symmetry": dl.Symmetric(0, 1)}])
+def test_a_function_of_another_storage(name, storage):
+    array = operand((6, 6)) + operand((6, 6)).T
+    check(CASES[name], array, dl.tensor(array, **storage))
+
+
+def test_a_huge_sparse_tensor_is_not_made_dense():
+    S = dl.from_coordinates([[0], [1]], [1.0], (10**5, 10**5))
+    with pytest.raises(TypeError, match="dense"):
+        dl.ones_like(S)
+
+
+def test_the_namespace_gives_tensors_where_numpys_names_give_numbers():
+    x = dl.arange(4.0)
+    assert x.__array_namespace__() is dl
+    for name in ("sum", "mean", "argmax", "max"):
+        assert isinstance(getattr(dl, name)(x), dl.Tensor)
+        assert isinstance(getattr(np, name)(x), np.generic)
+        assert getattr(x, name)() == getattr(np.arange(4.0), name)()
+
+
+def test_argmax_finds_the_first_nan():
+    array = np.array([[1, np.nan, 5, np.nan], [2, 7, 7, 0]])
+    with dl.options(delegate_below=1):
+        check(CASES["argmax"], array, dl.tensor(array))
+
+
+def test_conj_takes_tensors():
+    array = operand((3, 4), "c16")
+    np.testing.assert_array_equal(dl.conj(dl.tensor(array)).numpy(), array.conj())
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        ([2, 0], slice(None), [1, -1]),
+        (slice(None), [[0], [3]], [1, 2, 4]),
+        (None, 1, ..., [4, 0]),
+        (slice(None, None, -1), np.array([True, False, True, True])),
+        ([],),
+    ],
+    ids=str,
+)
+def test_a_key_with_arrays_reads_and_writes_as_numpys(key):
+    array = np.arange(60.0).reshape(3, 4, 5)
+    x = dl.tensor(array)
+    np.testing.assert_array_equal(x[key].numpy(), array[key], strict=True)
+    x[key] = array[key] = -array[key]
+    np.testing.assert_array_equal(x.numpy(), array)
+
+
+@pytest.mark.parametrize("key", [[0, 3], [-4], [0.5], ([0, 1], [0, 1, 2]), np.ones(2, bool)])
+def test_a_bad_key_writes_nothing(key):
+    x = dl.ones((3, 4))
+    with pytest.raises(IndexError):
+        x[key]
+    with pytest.raises(IndexError):
+        x[key] = 5
+    assert (x.numpy() == 1).all()
+
+
+@needs_ranks
+@pytest.mark.slow
+def test_the_functions_on_two_ranks():
+    program = """
+        from function_cases import NEVER_GATHER, check, operand
+        import distal_legate as dl
+
+        array, rows = operand((9, 8)), dl.Distribution("xy->x", dl.Machine(2))
+        names = ["argmax", "concatenate", "take", "take elements", "put", "add.at"]
+        with dl.options(gather="raise"):
+            for name in names:
+                check(NEVER_GATHER[name], array, dl.tensor(array, distribution=rows))
+            vector = operand((140_003,))
+            check(NEVER_GATHER["cumsum"], vector, dl.tensor(vector))
+        print("checked")
+    """
+    assert on_ranks(2, program).stdout.count("checked") == 2
