@@ -11,9 +11,11 @@ nav:
       - guide.md
       - programs.md
       - migrating.md
+      - integrations.md
   - Reference:
       - einsum.md
       - tensors.md
+      - arrays.md
       - sparse.md
       - symmetry.md
       - distributions.md

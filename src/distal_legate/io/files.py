@@ -11,7 +11,7 @@ from distal_legate.io.entries import Entries
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format
 from distal_legate.notation.symmetry import Groups
-from distal_legate.runtime import agreement, config, execution, gpus
+from distal_legate.runtime import agreement, config, execution, gpus, interop
 from distal_legate.tensor.creation import as_shape
 from distal_legate.tensor.creation import tensor as from_array
 from distal_legate.tensor.sparse_creation import from_coordinates
@@ -68,9 +68,14 @@ def read(
 
 
 def write(path: str | os.PathLike[str], tensor: Tensor) -> None:
-    """Save a tensor as `read` takes it. If that fails, a file that was there stays whole."""
+    """Save a tensor, or a cuPyNumeric array, as `read` takes it.
+
+    If that fails, a file that was there stays whole.
+    """
     file = Path(path).absolute()
     kind = _kind(file)
+    if interop.is_foreign(tensor) and not isinstance(tensor, Tensor):
+        tensor = from_array(tensor)
     _check_holds(file, kind, tensor)
     with draft_of(file) as draft:
         if kind == "npy":

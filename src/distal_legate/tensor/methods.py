@@ -105,6 +105,18 @@ class Methods(Operators):
         """The values as nested lists of Python numbers. Like `numpy`, it never warns."""
         return self.numpy().tolist()
 
+    def matvec(self: Any, x: Any) -> Any:
+        """`self @ x`. With `rmatvec`, it makes a matrix an operator for `scipy.sparse.linalg`."""
+        return self @ x
+
+    def rmatvec(self: Any, x: Any) -> Any:
+        """The conjugate transpose times a vector or a matrix. The transpose is never stored."""
+        if self.dtype.kind == "c":
+            return (x.conj().T @ self).conj().T
+        return (x.T @ self).T
+
+    rmatmat = rmatvec
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("A scalar tensor has no length.")
