@@ -10,7 +10,7 @@ import scipy.special
 from tensorly.backend.core import Backend, backend_array, backend_basic_math, backend_types
 
 from distal_legate import linalg
-from distal_legate.arrays import namespace
+from distal_legate.arrays import creation, namespace, pointwise, statistics
 from distal_legate.arrays.operands import as_tensor
 from distal_legate.einsum import einsum, matmul, tensordot, transpose
 from distal_legate.tensor.creation import zeros
@@ -32,7 +32,7 @@ class TensorBackend(Backend, backend_name="distal_legate"):  # type: ignore[misc
 
     @staticmethod
     def tensor(data: Any, dtype: Any = None, **context: Any) -> Any:
-        return namespace.array(data, dtype)
+        return creation.array(data, dtype)
 
     @staticmethod
     def is_tensor(tensor: Any) -> bool:
@@ -44,13 +44,13 @@ class TensorBackend(Backend, backend_name="distal_legate"):  # type: ignore[misc
 
     @staticmethod
     def clip(tensor: Any, a_min: Any = None, a_max: Any = None) -> Any:
-        return namespace.clip(tensor, a_min, a_max)
+        return pointwise.clip(tensor, a_min, a_max)
 
     @staticmethod
     def logsumexp(tensor: Any, axis: int = 0) -> Any:
-        largest = namespace.max(tensor, axis, keepdims=True)
+        largest = statistics.max(tensor, axis, keepdims=True)
         shift = where(np.isfinite(largest), largest, 0)
-        return np.log(namespace.sum(np.exp(tensor - shift), axis)) + shift.squeeze(axis)
+        return np.log(statistics.sum(np.exp(tensor - shift), axis)) + shift.squeeze(axis)
 
     @staticmethod
     def digamma(x: Any) -> Any:
