@@ -176,6 +176,26 @@ def coupled_cluster(numbers, scale):
     return Case(step, (numbers.standard_normal((n,) * 4) / n**1.5, energies), (amplitudes,))
 
 
+def tucker(numbers, scale):
+    """A sweep of higher-order orthogonal iteration."""
+    n = scaled(260, scale, 3)
+    rank = min(12, n // 2)
+
+    def step(xp, T, B, C):
+        def leading(Y):
+            return xp.linalg.svd(Y.reshape(n, -1), full_matrices=False)[0][:, :rank]
+
+        A = leading(xp.einsum("ijk,jb,kc->ibc", T, B, C, optimize=True))
+        B = leading(xp.einsum("ijk,ia,kc->jac", T, A, C, optimize=True))
+        Y = xp.einsum("ijk,ia,jb->kab", T, A, B, optimize=True)
+        C = leading(Y)
+        core = xp.einsum("kab,kc->abc", Y, C, optimize=True)
+        return (B, C), (core * core).sum()
+
+    start = np.linalg.qr(numbers.standard_normal((2, n, rank))).Q
+    return Case(step, (numbers.standard_normal((n, n, n)),), tuple(start))
+
+
 def lanczos(numbers, scale, bond=96):
     """A step on the two-site wave function of DMRG."""
     bond, links = scaled(bond, scale, 3), 5
@@ -205,4 +225,4 @@ STATEMENTS = (
     cp_gradient,
     adam,
 )
-WITH_VIEWS = (attention, stencil_smoother, k_means, coupled_cluster)
+WITH_VIEWS = (attention, stencil_smoother, k_means, coupled_cluster, tucker)

@@ -115,7 +115,8 @@ def main():
 
     def run(make, name=None, **sizes):
         case = make(np.random.default_rng(0), options.scale, **sizes)
-        return compare(name or make.__name__, case, options)
+        with dl.options(gather="raise"):
+            return compare(name or make.__name__, case, options)
 
     for group in (program_cases.STATEMENTS, program_cases.WITH_VIEWS):
         if results := [run(make) for make in group if is_wanted(make.__name__)]:
