@@ -57,18 +57,21 @@ def test_on_several_ranks_dropped_tensors_make_room_and_a_split_pool_is_refused(
     late = dl.zeros(2 * 90 * MIB)
     with no_gap():
         late[i] = 1
-    with pytest.raises((MemoryError, RuntimeError)):  # and never values that were not written
-        late.sum()
+    assert late.sum() == 0  # as it was, and never values that were not written
     del late
     kept = middle if dl.rank() else None
     del middle
     assert ones(2 * 30 * MIB).sum() == 2 * 30 * MIB
     del kept
 
-    # Cut by columns, the matrix gets a second instance, as large as the whole.
+    # There is no room for a second instance, as large as the whole, and it needs none.
     T, U = dl.random((3300, 3300)), dl.zeros((3300, 3300))
+    U[i, j] = T[j, i]
+    assert U[7, 3000].item() == T[3000, 7].item()
+    # A schedule that cuts the matrix by columns gives it one.
+    io, ii = dl.indices("io ii")
     with pytest.raises(MemoryError):
-        U[i, j] = T[j, i]
+        dl.schedule(U[i, j], T[j, i]).distribute([i], [io], [ii], dl.Machine(2)).compile()()
     assert T.min() >= 0
     """
     assert not on_ranks(2, START + program, "--cpus", 1, "--sysmem", 140).stderr

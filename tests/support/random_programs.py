@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from random_cases import random_distribution
+from spread_cases import random_storage
+from symmetric_cases import random_groups, random_home, with_symmetry
 
 import distal_legate as dl
 from distal_legate.notation.index import Index
@@ -82,6 +84,13 @@ class Program:
         elif storage == "csr" and len(shape) == 2:
             array *= self.numbers.random(shape) < 0.3
             options["format"] = dl.CSR
+        elif storage == "any sparse" and 0 < len(shape) < 4 and array.size:
+            array *= self.numbers.random(shape) < 0.3
+            options = random_storage(self.rng, shape)
+        elif storage == "any packed" and 1 < len(shape) < 4 and len(set(shape)) == 1:
+            options["symmetry"] = groups = random_groups(self.rng, "abc"[: len(shape)])
+            array = with_symmetry(array, groups)
+            options["distribution"] = random_home(self.rng, len(shape), dl.Machine(2, 3), None)
         return self.keep(dl.tensor(array, **options), array)
 
     def keep(self, tensor, array):

@@ -16,6 +16,9 @@ from distal_legate.storage.hardware import respace
 from distal_legate.storage.homes import Home
 from distal_legate.storage.storage import Name
 
+#: What points need beyond their own tiles is a halo, if it is at most this share of their needs.
+HALO_SHARE = 0.125
+
 
 @dataclass(frozen=True, eq=False)
 class Needs:
@@ -103,6 +106,11 @@ class Flow:
             np.minimum(own.hi[:, column], tiles.hi[:, axis], out=own.hi[:, column])
         is_here = respace(near, home.points, self.places) == place
         return float(self.bytes_of(boxes.volumes - own.volumes * is_here).sum())
+
+    @property
+    def is_nearly_at_home(self) -> bool:
+        """Whether no more than a halo moves."""
+        return bool(self.bytes_moved <= HALO_SHARE * self.bytes_of(self.needs.boxes.volumes).sum())
 
     @property
     def _place(self) -> Ints:

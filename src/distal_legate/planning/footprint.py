@@ -14,3 +14,8 @@ def most_copies(statement: Statement) -> int:
     terms = [term for term, _, _ in statement.products()]
     arguments = sum(len(call.arguments) for term in terms for call in functions_of(term))
     return sum(len(term.factors) for term in terms) + arguments + 2
+
+
+def most_exchanged(largest: int, points: int) -> int:
+    """The bytes that a point should hold of other ranks' values, beside a tensor of this size."""
+    return max(largest // points // 4, MAX_TEMPORARY_BYTES)

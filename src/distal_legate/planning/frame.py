@@ -34,6 +34,8 @@ class Route(enum.Enum):
     IN_PIECES = enum.auto()
     #: The holders copy the pieces to outboxes, and it is asked for those.
     STAGED = enum.auto()
+    #: The point's rank fetches one box for each epoch, and keeps it no longer.
+    BY_EPOCH = enum.auto()
 
 
 class Read(NamedTuple):

@@ -205,6 +205,8 @@ class Buffer:
     dtype: DType
     #: Whether it is a number, which even a GPU's task reads from the host.
     is_on_host: bool = False
+    #: Whether it is one of a sparse tensor's arrays.
+    is_sparse: bool = False
 
     @property
     def nbytes(self) -> int:

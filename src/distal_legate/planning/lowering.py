@@ -1,6 +1,7 @@
 """From a nest to launches: chooses the processors, plans for them, and writes the program."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from distal_legate.planning.devices import Device, uses_gpus
@@ -10,6 +11,8 @@ from distal_legate.planning.plan import Plan, frame_of, plan_of, sequel_of
 from distal_legate.planning.program import program_of
 from distal_legate.scheduling.nest import Nest
 from distal_legate.storage.hardware import Hardware
+from distal_legate.storage.homes import NOWHERE
+from distal_legate.storage.shares import shares_of
 from distal_legate.storage.sparse.summary import Summary
 
 
@@ -32,8 +35,17 @@ def lowering_of(
         if isinstance(found, Lowering):
             return found
         obstacle = found
-    plan, device = plan_of(frame, hardware.processors, hardware.ranks == 1), Device(hardware)
+    plan = plan_of(frame, hardware.processors, hardware.ranks == 1)
+    if hardware.ranks > 1 and hardware.is_direct and not _has_shares(plan, hardware):
+        hardware = replace(hardware, is_direct=False)
+    device = Device(hardware)
     return Lowering(plan, device, program_of(plan, device), 0, obstacle)
+
+
+def _has_shares(plan: Plan, hardware: Hardware) -> bool:
+    """Whether each rank has one range of every array of the sparse tensors."""
+    homes = (x.home for x in plan.arrays if plan.statement.operands[x.slot].format)
+    return all(home is NOWHERE or shares_of(home, hardware) for home in homes)
 
 
 def _on_gpus(frame: Frame, hardware: Hardware) -> Lowering | str:

@@ -39,6 +39,19 @@ def working_bytes(plan: Plan) -> Floats:
     return held
 
 
+def exchanged_bytes(plan: Plan) -> int:
+    """The most that a place holds besides its tiles, if ranks exchange boxes themselves."""
+    held = np.zeros(plan.places)
+    for flow in plan.flows:
+        pieces = flow.pieces
+        far, size = pieces.holder != pieces.place, flow.bytes_of(pieces.boxes.volumes)
+        if isinstance(flow, WrittenFlow) and not flow.is_exclusive:
+            held += _written(plan, flow)
+        elif far.any():
+            held += _most(flow, pieces.place, size * far if flow.is_nearly_at_home else size)
+    return int(held.max())
+
+
 def _read(plan: Plan, flow: Flow) -> Floats:
     pieces = flow.pieces
     far, size = pieces.holder != pieces.place, flow.bytes_of(pieces.boxes.volumes)

@@ -14,7 +14,7 @@ from distal_legate.planning.frame import Route
 from distal_legate.planning.joining import joined
 from distal_legate.planning.launches import Buffer, Launch, Mode, Moves, Program
 from distal_legate.planning.plan import Plan, StoredArray
-from distal_legate.planning.reading import Reader, route_of
+from distal_legate.planning.reading import Reader, direct_route_of, route_of
 from distal_legate.planning.writing import Writer, is_in_place
 from distal_legate.storage.boxes import Boxes, Ints, Mask
 
@@ -40,7 +40,7 @@ def needs_snapshot(plan: Plan, in_place: bool) -> bool:
 def _buffer(plan: Plan, array: StoredArray) -> Buffer:
     operand = plan.statement.operands[array.slot]
     shape = array.home.shape if operand.format else operand.shape or (1,)
-    return Buffer(shape, array.dtype, is_on_host=operand.is_local and not operand.shape)
+    return Buffer(shape, array.dtype, operand.is_local and not operand.shape, bool(operand.format))
 
 
 class _Launching:
@@ -103,6 +103,9 @@ class _Launching:
 
     def _writer(self, flow: WrittenFlow, buffer: int) -> Writer:
         has_far = self._is_apart and bool(self._far(flow).any())
+        if has_far and self._device.memories.is_direct and self._plan.steps == 1:
+            # The ranks send back what was written far from home, and first fetch what is updated.
+            has_far = not (flow.is_exclusive and (flow.target.overwrites or flow.is_nearly_at_home))
         in_place = is_in_place(flow, has_far) and not self._device.streams
         if has_far and flow.is_kept and not flow.is_widened:
             self._strays[flow.array] = flow
@@ -115,6 +118,8 @@ class _Launching:
             buffer = TARGET
         if self._device.streams:
             route = Route.STAGED
+        elif self._is_apart and self._device.memories.is_direct:
+            route = direct_route_of(plan, flow, self._far(flow))
         elif self._is_apart:
             route = route_of(plan, flow, far := self._far(flow))
             is_left = route is not Route.STAGED and far.any() and not flow.home.is_replicated

@@ -24,6 +24,13 @@ def route_of(plan: Plan, flow: Flow, is_far: Mask) -> Route:
     return plan.frame.mixed_route if has_far[need[~is_far]].any() else Route.WHOLE
 
 
+def direct_route_of(plan: Plan, flow: Flow, is_far: Mask) -> Route:
+    """The same, for ranks that exchange boxes themselves. They need no outboxes."""
+    if len(flow.needs.gathered) < len(flow.needs.point):
+        return Route.IN_PIECES
+    return Route.BY_EPOCH if flow.period < plan.steps and is_far.any() else Route.WHOLE
+
+
 def is_gathered(flow: Flow) -> bool:
     """Whether points that take the flow in pieces must put those together."""
     return len(flow.pieces.need) > len(flow.needs.gathered)
@@ -42,6 +49,9 @@ class Reader:
         self.period = plan.steps if route is Route.WHOLE else flow.period
         if route is Route.WHOLE:
             self._whole = Windows.in_place(buffer, flow.axes, *needs.boxes.bounding(needs.point))
+            return
+        if route is Route.BY_EPOCH:
+            self._whole = Windows.in_place(buffer, flow.axes, needs.point, needs.boxes)
             return
         pieces, self._inbox = flow.pieces, None
         self._epoch = needs.epoch[pieces.need]
@@ -73,6 +83,8 @@ class Reader:
         if self._route is Route.WHOLE:
             return launch.cover(self._whole, Mode.READ)
         epoch, late = divmod(step, self.period)
+        if self._route is Route.BY_EPOCH:
+            return launch.cover(self._whole[self.flow.needs.epoch == epoch], Mode.READ)
         needs, rows = self.flow.needs, np.flatnonzero(self._epoch == epoch)
         need, sources = self.flow.pieces.need[rows], self._sources[epoch % len(self._sources)]
         arrived = replace(sources[rows], point=needs.point[need])

@@ -6,7 +6,7 @@ reached by their addresses.
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, wraps
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -28,15 +28,17 @@ from distal_legate.runtime import (
     failures,
     instances,
     pool,
-    reading,
     recycling,
+    sites,
+    spares,
     tasks,
+    tilewise,
 )
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import Store, type_of
 from distal_legate.runtime.threads import one_at_a_time
-from distal_legate.storage.boxes import Boxes
 from distal_legate.storage.homes import Home, home_of, spread_layout
+from distal_legate.storage.shares import shares_of
 
 #: In one process, a copy is split among the cores in pieces of at least this many bytes.
 _WORTH_A_CORE = 1 << 20
@@ -84,8 +86,8 @@ class Contents:
         if hardware.ranks == 1:
             points = min(hardware.processors, max(self.nbytes // _WORTH_A_CORE, 1))
             return home_of(spread_layout(self.shape, points), self.shape)
-        if self.layout is None and preferred is not None:
-            return preferred
+        if self.layout is None and (home := self.lies_at or preferred):
+            return home
         return home_of(self.layout or spread_layout(self.shape, hardware.processors), self.shape)
 
     def unallocated_bytes(self, preferred: Home | None = None) -> int:
@@ -105,14 +107,50 @@ class Contents:
             home, values = self.home(preferred), None if overwritten else self.host
             if values is not None:
                 self.agree()
-            held = self.unallocated_bytes(preferred)
-            pool.check_room(held, f"A {self.dtype} tensor of shape {self.shape}")
-            store = pool.new_store(home.shape, type_of(self.dtype), held)
+            store = self._new_store(home)
             if not overwritten:
                 target = self._in_place(store, Mode.WRITE) if is_one_memory() else store
-                _fill(target, home, None if values is None else HostBuffer(values))
+                tilewise.fill(target, home, values)
+        elif overwritten and preferred and self._is_free_to_move and preferred != self.lies_at:
+            hardware = config.hardware()
+            if shares_of(preferred, hardware) != shares_of(self.home(), hardware):
+                store = self._new_store(preferred)  # else the old one would have two instances
+            store.allocation.home = preferred
         self._store, self.host, self._address = store, None, 0
         return store
+
+    def _new_store(self, home: Home) -> Store:
+        hardware, purpose = config.hardware(), f"A {self.dtype} tensor of shape {self.shape}"
+        size = self.nbytes
+        if hardware.ranks > 1:
+            size = home.largest_share(hardware) * self.dtype.itemsize
+        shaping = self._shaping(home) if hardware.ranks > 1 else []
+        if sites.are_possible() and shares_of(home, hardware):
+            return spares.new_store(home, self.dtype, size, purpose, shaping)
+        pool.check_room(size, purpose)
+        store = pool.new_store(home.shape, type_of(self.dtype), size)
+        store.allocation.home = home if sites.are_possible() else None
+        if shaping:
+            execution.launch(shaping, [store])
+        return store
+
+    def _shaping(self, home: Home) -> list[Launch]:
+        """Launches that give a new store its instances on several ranks, if not its tiles."""
+        return []
+
+    @property
+    def lies_at(self) -> Home | None:
+        """Where the values are, if they are spread over the CPUs of several ranks."""
+        return None if self._store is None else self._store.allocation.home
+
+    @property
+    def _is_free_to_move(self) -> bool:
+        return self.layout is None and self.lies_at is not None and not self.is_shared
+
+    def note_written_at(self, home: Home) -> None:
+        """By launches, which have moved the values there."""
+        if self._store is not None and self._is_free_to_move:
+            self._store.allocation.home = home
 
     def address(self, mode: Mode) -> int:
         """Where this process has all of the values, in C order, for use before any other work.
@@ -178,7 +216,7 @@ class Contents:
             self._is_own = self._is_agreed = False
         else:
             self.check_same(array)
-            _fill(self.binding(Mode.WRITE), self.home(), HostBuffer(array))
+            tilewise.fill(self.binding(Mode.WRITE), self.home(), array)
 
     @one_at_a_time
     def download(self) -> Array:
@@ -204,7 +242,7 @@ class Contents:
         """From a store of this shape, which may be a view that only a plain tiling can cut."""
         points = min(self.home().points, config.hardware().processors)
         even = home_of(spread_layout(self.shape, points), self.shape)
-        execution.launch([_copy(even)], [self.store(overwritten=True), source])
+        execution.launch([tilewise.copying(even)], [self.store(overwritten=True), source])
 
     @property
     def stays_on_host(self) -> bool:
@@ -239,7 +277,7 @@ class Contents:
             return
         binding, home = self.binding(mode), self.home()
         launch = placement.visit(home.layout.grid, home.originals, mode, function)
-        _run_and_wait(launch, home, mode, [binding])
+        tilewise.run_and_wait(launch, home, mode, [binding])
 
     @one_at_a_time
     def visit_with(
@@ -258,7 +296,7 @@ class Contents:
         launch = Launch(home.layout.grid)
         regions = launch.add(1, home.originals, Mode.READ), launch.add(0, home.originals, mode)
         launch.work.append(Routine(regions, routine))
-        _run_and_wait(launch, home, mode, [other.binding(mode, home), binding])
+        tilewise.run_and_wait(launch, home, mode, [other.binding(mode, home), binding])
 
     def check_same(self, array: Array) -> None:
         agreement.check_same(
@@ -272,6 +310,15 @@ class Contents:
         if not self._is_agreed and self.host is not None and config.rank_count() > 1:
             self.check_same(self.host)
             self._is_agreed = True
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether the ranks might have different values on their hosts."""
+        return not self._is_agreed and self.host is not None
+
+    def trust(self) -> None:
+        """Note that all ranks have the same values on their hosts."""
+        self._is_agreed = True
 
     def _take(self, values: Array | None) -> None:
         self.host, self._address, self._is_own, self._is_agreed = values, 0, True, True
@@ -291,18 +338,10 @@ class Contents:
 
     def _read_store(self) -> Array:
         assert self._store is not None
-        home, ranks = self.home(), config.rank_count()
-        if ranks > 1 and self.nbytes > reading.SMALL:
-            pool.check_room(self.nbytes, f"Gathering a tensor of shape {self.shape}")
-        result = HostBuffer(array := np.empty(self.shape, self.dtype))
-        if ranks == 1:
-            execution.launch([_copy(home)], [result, self.binding(Mode.READ)])
-        elif self.nbytes <= reading.SMALL:
-            reading.read_everywhere(self._store, home, array)
-            return array
-        else:
-            execution.launch(placement.gather(home, ranks, 0, 1), [result, self._store])
-        execution.raise_failure(result.health.failure)
+        if config.rank_count() > 1:
+            pool.check_result(self.nbytes, f"Gathering a tensor of shape {self.shape}")
+        source = self.binding(Mode.READ) if config.rank_count() == 1 else self._store
+        tilewise.read(source, self.home(), array := np.empty(self.shape, self.dtype))
         return array
 
 
@@ -330,23 +369,3 @@ def _settled(store: Store, mode: Mode) -> Any:
             raise failures.Spoiled(store.health.failure)
         store.health.failure = None
     return store.allocation.instance
-
-
-def _run_and_wait(launch: Launch, home: Home, mode: Mode, bindings: list[Binding]) -> None:
-    """`mode` is that of the first binding."""
-    errors = HostBuffer(np.empty(1))
-    launch.add(len(bindings), Boxes.whole((1,), home.points), Mode.WRITE)
-    refreshes = mode is not Mode.READ and config.hardware().ranks > 1
-    replication = placement.replicate(home, 0) if refreshes else []
-    execution.launch([launch, *replication], [*bindings, errors])
-    execution.raise_failure(errors.health.failure)
-
-
-def _fill(target: Binding, home: Home, source: Binding | None) -> None:
-    launches = [_copy(home) if source else placement.fill(home.layout.grid, home.originals, 0)]
-    execution.launch(launches + placement.replicate(home, 0), [target, source or target])
-
-
-@lru_cache(maxsize=256)
-def _copy(home: Home) -> Launch:
-    return placement.fill(home.layout.grid, home.originals, 0, 1)

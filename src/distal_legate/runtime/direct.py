@@ -90,22 +90,28 @@ def _recorded(launches: Sequence[Launch], given: Sequence[Any], tune: int) -> Ph
 
     def tapes(launch: Launch) -> list[Tape]:
         tiles: Any = [buffers[region.buffer] for region in launch.regions]
-        found = [_tape(launch, point, tiles, tune, is_aligned) for point in range(launch.points)]
-        return [_timed(x, launch, point) for point, x in enumerate(found) if x]
+        found = (tape_of(launch, point, tiles, tune, is_aligned) for point in range(launch.points))
+        return list(filter(None, found))
 
-    size = sum(x.array.nbytes for x in given if x)
+    may_start = is_worth_cores(launches, sum(x.array.nbytes for x in given if x))
+    return Phases(list(map(tapes, launches)), len(given), may_start=may_start)
+
+
+def is_worth_cores(launches: Sequence[Launch], size: int) -> bool:
+    """Of launches on buffers of this many bytes."""
     calls = (work for launch in launches for work in launch.work if isinstance(work, LeafCalls))
     is_long = any(math.prod(x.statement.extents.values()) >= _MANY_ITERATIONS for x in calls)
-    return Phases(list(map(tapes, launches)), len(given), may_start=is_long or size >= _MANY_BYTES)
+    return is_long or size >= _MANY_BYTES
 
 
-def _tape(
+def tape_of(
     launch: Launch,
     point: int,
     tiles: Sequence[Tile],
     tune: int,
     is_aligned: Callable[[Located], bool],
 ) -> Tape | None:
+    """A point's work, on the stand-in for its tile of each region. None if it has none."""
     tape = Recorder()
 
     def add(out: Any, *rest: Any) -> None:
@@ -126,7 +132,7 @@ def _tape(
             continue
         for action in actions:
             action(tiles, tune)
-    return None if tape.is_empty else tape.finish()
+    return None if tape.is_empty else _timed(tape.finish(), launch, point)
 
 
 def _is_short(points: Any, point: int) -> bool:

@@ -63,8 +63,16 @@ def _launch_tasks(launches: Sequence[Launch], bindings: Sequence[Binding], tune:
     tasks.limit_backlog()
 
 
+def next_run() -> int:
+    """The number of a statement that is about to run."""
+    return next(_runs)
+
+
 def _issue(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int) -> None:
-    run = next(_runs)
+    run = next_run()
+    for region in (region for one in launches for region in one.regions):
+        if isinstance(store := bindings[region.buffer], Store):
+            store.allocation.lend(is_written=region.mode is not Mode.READ)
     if any(one.is_issued_to_cupynumeric for one in launches):
         delegated.pass_on_failures(launches, bindings, run)
     for one in launches:

@@ -1,16 +1,12 @@
 """Tasks on the one instance that a store has in a single process."""
 
 import ctypes
-import mmap
 from collections.abc import Callable
-from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distal_legate.leaves.llvm.workspace import HUGE_PAGE
-from distal_legate.runtime import access, tasks
+from distal_legate.runtime import access, advice, tasks
 from distal_legate.runtime.stores import Allocation
 
 
@@ -20,7 +16,7 @@ def instantiate(allocation: Allocation, values: NDArray[np.uint8] | None = None)
 
     def note(address: int) -> None:
         instance.start, instance.end, instance.is_alone = address, address + size, True
-        _advise(address, size, mmap.MADV_HUGEPAGE)
+        advice.make_huge(address, size)
         if values is not None:
             ctypes.memmove(address, values.ctypes.data, size)
 
@@ -45,16 +41,15 @@ def evacuate(allocation: Allocation) -> NDArray[np.uint8]:
 
     def move(address: int) -> None:
         ctypes.memmove(values.ctypes.data, address, values.size)
-        _advise(address, values.size, mmap.MADV_DONTNEED)
+        advice.give_back(address, values.size)
 
     _visit(allocation, move, reads=True)
     return values
 
 
 def give_back(allocation: Allocation) -> None:
-    """Legate's pool never returns a page to the system by itself."""
     size = allocation.size
-    _visit(allocation, lambda address: _advise(address, size, mmap.MADV_DONTNEED), reads=False)
+    _visit(allocation, lambda address: advice.give_back(address, size), reads=False)
 
 
 def _visit(allocation: Allocation, function: Callable[[int], None], *, reads: bool) -> None:
@@ -66,14 +61,3 @@ def _visit(allocation: Allocation, function: Callable[[int], None], *, reads: bo
         task.add_output(allocation.logical)
         body = lambda context: function(context.outputs[0].data().get_inline_allocation().ptr)  # noqa: E731
         tasks.Job(1, body).submit(task)
-
-
-def _advise(address: int, size: int, advice: int) -> None:
-    first = -(-address // HUGE_PAGE) * HUGE_PAGE
-    if (length := (address + size - first) // HUGE_PAGE * HUGE_PAGE) > 0:
-        _libc().madvise(ctypes.c_void_p(first), ctypes.c_size_t(length), advice)
-
-
-@cache
-def _libc() -> Any:
-    return ctypes.CDLL(None)

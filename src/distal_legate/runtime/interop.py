@@ -89,6 +89,7 @@ def logical_store(contents: Contents, *, is_kept: bool) -> Any:
         execution.raise_failure(store.health.failure)
     else:
         contents.visit(Mode.READ, lambda tile, lo: None)
+    store.allocation.lend(is_written=is_kept)
     return store.logical if contents.shape else store.logical.project(0, 0)
 
 

@@ -82,7 +82,8 @@ class _Argument:
         if self._view is None:
             return Tile(array, origin)
         (view, whole), box = self._view, self._wanted[point]
-        part = view.within(whole, box.lo.tolist(), box.hi.tolist(), origin, array.strides)
+        part = view.as_stored.box(box.lo.tolist(), box.hi.tolist())
+        part = part.within(whole, origin, array.strides)
         return Tile(_strided(xp, array, part), box.lo.tolist())
 
 

@@ -26,6 +26,8 @@ _RULE = (
 _world: mpi.World | None = None
 #: Why the ranks are out of step. They never get back into it.
 _lost: str | None = None
+#: A digest of the work that this rank has done by itself.
+_history = b""
 
 
 def join() -> None:
@@ -37,6 +39,16 @@ def join() -> None:
 
 def has_peers() -> bool:
     return _world is not None and _world.size > 1
+
+
+def note(*work: object) -> None:
+    """Of work for which the ranks do not meet. They compare it when they next do."""
+    global _history  # noqa: PLW0603
+    _history = _digest(work)
+
+
+def _digest(what: object) -> bytes:
+    return hashlib.blake2b(_history + repr(what).encode(), digest_size=8).digest()
 
 
 def meet(
@@ -51,7 +63,7 @@ def meet(
     """
     if _lost:
         raise RuntimeError(_lost)
-    digest = hashlib.blake2b(repr(key or purpose).encode(), digest_size=8).digest()
+    digest = _digest(key or purpose)
     try:
         messages = _gathered(digest, message, before_sleeping)
         if messages is None:
@@ -72,6 +84,16 @@ def swap(
     assert _world is not None
     try:
         return _world.swap(outgoing, sizes)
+    except BaseException as error:
+        note_interruption(error, purpose)
+        raise
+
+
+def move(purpose: str, sends: Sequence[mpi.Post], receives: Sequence[mpi.Post]) -> None:
+    """Just after a meeting, pass arrays straight from one rank's memory to another's."""
+    assert _world is not None
+    try:
+        _world.move(sends, receives)
     except BaseException as error:
         note_interruption(error, purpose)
         raise

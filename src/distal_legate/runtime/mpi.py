@@ -8,11 +8,17 @@ import ctypes
 import os
 import time
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_int, c_void_p
+from ctypes import byref, c_int, c_ssize_t, c_void_p
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
+
+from distal_legate.leaves.llvm.located import Located
+
+#: An array, and the rank that it goes to or comes from.
+Post: TypeAlias = tuple[int, Located]
 
 _THREAD_MULTIPLE = 3
 #: `MPI_COMM_WORLD` and `MPI_BYTE` in the ABI of MPICH, which MVAPICH, Intel and Cray share.
@@ -77,38 +83,72 @@ class World:
             outgoing[peer] if peer == self.rank else bytearray(size)
             for peer, size in enumerate(sizes)
         ]
-        requests: list[c_void_p] = []
-        self._in_use[id(requests)] = outgoing, incoming, requests
-        for peer in range(self.size):
-            if peer != self.rank:
-                requests += self._post(self._library.MPI_Irecv, incoming[peer], peer)
-                requests += self._post(self._library.MPI_Isend, outgoing[peer], peer)
+        sends, receives = (
+            [(peer, _bytes_of(x)) for peer, x in enumerate(some) if peer != self.rank and x]
+            for some in (outgoing, incoming)
+        )
+        self._in_use[id(sends)] = outgoing, incoming
+        self.move(sends, receives)
+        del self._in_use[id(sends)]
+        return incoming
+
+    def move(self, sends: Sequence[Post], receives: Sequence[Post]) -> None:
+        """Two ranks list the arrays that pass between them in the same order, with equal shapes.
+
+        The ranks have just met. MPI packs a strided array as it goes, so nothing is copied whole.
+        """
+        library, requests = self._library, list[c_void_p]()
+        for call, posts in ((library.MPI_Irecv, receives), (library.MPI_Isend, sends)):
+            requests += [self._post(call, x, peer) for peer, whole in posts for x in _cut(whole)]
         for request in requests:
             while not self._is_done(request):
                 os.sched_yield()
-        del self._in_use[id(requests)]
-        return incoming
 
     def close(self) -> None:
         """End MPI, if it was started here. Legate must have shut down."""
         if self._is_ours:
             self._library.MPI_Finalize()
 
-    def _post(
-        self, call: Callable[..., int], message: bytes | bytearray, peer: int
-    ) -> list[c_void_p]:
-        whole, requests = np.frombuffer(message, np.uint8), []
-        for start in range(0, whole.size, _LONGEST_MESSAGE):
-            part, request = whole[start : start + _LONGEST_MESSAGE], c_void_p()
-            address = c_void_p(part.ctypes.data)
-            call(address, part.size, self._byte, peer, 0, self._communicator, byref(request))
-            requests.append(request)
-        return requests
+    def _post(self, call: Callable[..., int], array: Located, peer: int) -> c_void_p:
+        library, kinds, count = self._library, [self._byte], array.dtype.itemsize
+        for extent, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+            if len(kinds) == 1 and stride == count:
+                count *= extent
+            elif extent > 1:
+                kinds.append(c_void_p())
+                stepping = extent, count, c_ssize_t(stride)
+                library.MPI_Type_create_hvector(*stepping, kinds[-2], byref(kinds[-1]))
+                count = 1
+        if len(kinds) > 1:
+            library.MPI_Type_commit(byref(kinds[-1]))
+        start, request = c_void_p(array.address), c_void_p()
+        call(start, count, kinds[-1], peer, 0, self._communicator, byref(request))
+        for kind in kinds[1:]:  # MPI keeps it for as long as the request needs it
+            library.MPI_Type_free(byref(kind))
+        return request
 
     def _is_done(self, request: c_void_p) -> bool:
         is_done = c_int()
         self._library.MPI_Test(byref(request), byref(is_done), self._status)
         return bool(is_done.value)
+
+
+def _bytes_of(message: bytes | bytearray) -> Located:
+    array = np.frombuffer(message, np.uint8)
+    return Located(array.ctypes.data, array.shape, array.strides, array.dtype)
+
+
+def _cut(array: Located) -> list[Located]:
+    """Into parts that are short enough for one message."""
+    if array.nbytes <= _LONGEST_MESSAGE:
+        return [array]
+    axis = next(axis for axis, extent in enumerate(array.shape) if extent > 1)
+    half = array.shape[axis] // 2
+    first, second = (
+        array._replace(shape=(*array.shape[:axis], extent, *array.shape[axis + 1 :]))
+        for extent in (half, array.shape[axis] - half)
+    )
+    return _cut(first) + _cut(second._replace(address=array.address + half * array.strides[axis]))
 
 
 def _library() -> ctypes.CDLL:

@@ -6,6 +6,7 @@ from typing import Any
 
 from distal_legate.runtime import (
     access,
+    advice,
     collectives,
     config,
     gaps,
@@ -16,7 +17,7 @@ from distal_legate.runtime import (
 )
 from distal_legate.runtime.stores import Allocation, Store, folded
 from distal_legate.runtime.threads import one_at_a_time
-from distal_legate.runtime.workarounds import collector, neighbours
+from distal_legate.runtime.workarounds import collector, consensus, neighbours
 
 _MIB = 1 << 20
 #: Smaller stores are left to Legate when they are dropped.
@@ -29,8 +30,8 @@ generation = 0
 #: Whether a store has come from another library, or gone to one.
 has_had_company = False
 _held = 0
-#: Large stores that were dropped, whose pages a new store of their shape can use again.
-_spare: list[Allocation] = []
+#: Stores that were dropped, the oldest first, whose pages a new store of their shape can use again.
+spare: list[Allocation] = []
 #: The kinds of the last few large stores that were made. A loop asks for those again.
 _recent: deque[tuple[object, ...]] = deque(maxlen=16)
 
@@ -46,6 +47,14 @@ def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
         allocation = _reused(shape, kind) or _allocated(shape, kind, size)
         if size >= _LARGE:
             _recent.append((folded(shape), kind))
+    _held += allocation.size
+    return Store(allocation, shape)
+
+
+def revived(allocation: Allocation, shape: tuple[int, ...]) -> Store:
+    """A new store in a spare one's place."""
+    global _held  # noqa: PLW0603
+    spare.remove(allocation)
     _held += allocation.size
     return Store(allocation, shape)
 
@@ -101,6 +110,7 @@ def note_copy(allocation: Allocation, key: int, size: int) -> None:
 def bring_home(allocation: Allocation) -> None:
     """Leave one valid instance, in system memory, so that Legion may collect the others."""
     global _held  # noqa: PLW0603
+    allocation.lend(is_written=True)
     allocation.logical.offload_to(access.legate().StoreTarget.SYSMEM)
     _held -= sum(allocation.copies.values())
     allocation.copies.clear()
@@ -127,24 +137,40 @@ def collect() -> None:
     while stores.dropped:
         allocation = stores.dropped.popleft()
         _held -= allocation.size + sum(allocation.copies.values())
-        is_reusable = allocation.size >= _LARGE and not (allocation.is_shared or allocation.copies)
-        if is_reusable and config.hardware().ranks == 1:
-            _spare.append(allocation)
+        may_serve = allocation.size >= _LARGE if config.rank_count() == 1 else allocation.kind
+        if may_serve and not (allocation.is_shared or allocation.copies):
+            spare.append(allocation)
         else:
             neighbours.leaving.update(bytes=allocation.size, pieces=1)
 
 
 def release_spare(*, keeps_recurring: bool = False) -> None:
     collect()
-    for allocation in list(_spare):
+    for allocation in spare.copy():
         if not (keeps_recurring and _recent.count(_kind_of(allocation)) > 1):
-            _spare.remove(allocation)
-            neighbours.leaving.update(bytes=allocation.size, pieces=1)
-            instances.give_back(allocation)
+            release(allocation)
+
+
+def release(allocation: Allocation) -> None:
+    """Destroy a spare store. On several ranks, each does that for itself."""
+    spare.remove(allocation)
+    neighbours.leaving.update(bytes=allocation.size, pieces=1)
+    if config.rank_count() == 1:
+        instances.give_back(allocation)
+    else:
+        give_back_pages(allocation)
+
+
+def give_back_pages(allocation: Allocation) -> None:
+    """This rank's, of a spare store of several, if it is settled."""
+    if (site := allocation.site) and site.is_exclusive and allocation.has_pages:
+        start, end = site.span(config.running_rank(), allocation.logical.type.size)
+        advice.give_back(start, end - start)
+        allocation.has_pages = False
 
 
 def release_all() -> None:
-    for allocation in (*_spare, *stores.dropped, *_allocations()):
+    for allocation in (*spare, *stores.dropped, *_allocations()):
         allocation.tilings.clear()
         allocation.logical = None
 
@@ -186,9 +212,9 @@ def _kind_of(allocation: Allocation) -> tuple[object, ...]:
 
 
 def _reused(shape: tuple[int, ...], kind: Any) -> Allocation | None:
-    for at, allocation in enumerate(_spare):
+    for at, allocation in enumerate(spare):
         if _kind_of(allocation) == (folded(shape), kind):
-            return _spare.pop(at)
+            return spare.pop(at)
     return None
 
 
@@ -213,7 +239,7 @@ def _surely_fits(size: int) -> bool:
     """However the other instances lie, a gap between them is at least their mean gap."""
     neighbours.update()
     rest = neighbours.alive + neighbours.leaving
-    rest.update(bytes=sum(allocation.size for allocation in _spare), pieces=len(_spare))
+    rest.update(bytes=sum(allocation.size for allocation in spare), pieces=len(spare))
     return usable() - _held - rest["bytes"] >= size * (len(stores.live) + rest["pieces"] + 1)
 
 
@@ -258,8 +284,20 @@ def _compact(need: int) -> None:
 def _give_way(size: int) -> None:
     """The stores that have been dropped must not keep cuPyNumeric from its room."""
     collect()
-    if _spare and not config.hardware().gpus and not _surely_fits(size):
+    if config.hardware().gpus:
+        return
+    if config.rank_count() == 1:
+        if spare and not _surely_fits(size):
+            release_spare()
+            tasks.fence()
+    elif size >= _LARGE and not all(
+        collectives.all_gather("making a cuPyNumeric array", _surely_fits(size))
+    ):
         release_spare()
+        for one in _allocations():  # Legion may now collect an instance that a launch has copied
+            if one.site and not one.site.is_exclusive:
+                one.site = None
+        consensus.free_dropped_stores()
         tasks.fence()
 
 

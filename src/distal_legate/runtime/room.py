@@ -151,6 +151,7 @@ def _free_stretches() -> tuple[list[int], bool]:
     """The largest gaps, the largest first, and whether all that the pool holds has been found."""
     images.forget()
     pool.collect_garbage()
+    pool.release_spare()
     consensus.free_dropped_stores()
     live = {number: one for number, one in stores.live.items() if one.allocation.size}
     held = pool.on_all_ranks(live)
@@ -176,6 +177,7 @@ def _free_stretches() -> tuple[list[int], bool]:
 
 def _note_tiles(store: Store, spans: list[Span]) -> None:
     """Launch a write that changes nothing. It ends the validity of all other instances."""
+    store.allocation.lend(is_written=True)
     residents = store.allocation.residents
     assert residents.tiles is not None
     residents.keep_only(_own_boxes(residents.tiles[1]))

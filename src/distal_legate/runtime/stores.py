@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from distal_legate.notation.dtypes import DType
 from distal_legate.runtime import access
 from distal_legate.runtime.failures import Health
 from distal_legate.runtime.residents import Residents
 from distal_legate.runtime.workarounds import forks
-from distal_legate.storage.boxes import Boxes
+from distal_legate.storage.homes import Home
+from distal_legate.storage.shares import MAX_DIMENSIONS as MAX_DIMENSIONS
+from distal_legate.storage.shares import Shares
 from distal_legate.storage.views import View
-
-MAX_DIMENSIONS = 6
 
 
 @dataclass(eq=False)
@@ -26,6 +28,27 @@ class Instance:
     end: int = 0
     #: Whether tasks have seen it, and no other.
     is_alone: bool = False
+
+
+@dataclass(eq=False)
+class Site:
+    """Where one of several ranks has its share of a store, in an instance that is valid."""
+
+    shares: Shares
+    #: The boxes that the instances hold: the shares, and any margins around them.
+    reach: Shares
+    #: The address of this rank's reach.
+    start: int
+    strides: tuple[int, ...]
+    #: Whether no launch has read the store since, so that it may also be written by address.
+    is_exclusive: bool = True
+    #: The names of the halos that the margins hold.
+    kept: set[bytes] = field(default_factory=set)
+
+    def span(self, rank: int, itemsize: int) -> tuple[int, int]:
+        """The address of the first byte, and the one after the last."""
+        last = int((self.reach.boxes.extents[rank] - 1) @ self.strides)
+        return self.start, self.start and self.start + last + itemsize
 
 
 @dataclass(eq=False)
@@ -48,9 +71,24 @@ class Allocation:
     #: On several ranks: this rank's instances, and where those of a small store were last seen.
     residents: Residents = field(default_factory=Residents)
     spans: list[tuple[int, int]] = field(default_factory=list)
+    #: Also on several ranks: where the values lie, and where this rank has its share of them.
+    home: Home | None = None
+    site: Site | None = None
+    may_widen: bool = True
+    #: If it may serve again: what for, the number of its last store, and whether it takes pages.
+    kind: object = None
+    number: int = -1
+    has_pages: bool = False
 
     def __post_init__(self) -> None:
         forks.holders.add(self)
+
+    def lend(self, *, is_written: bool) -> None:
+        """Note that Legion is about to work on it."""
+        if is_written:
+            self.site = None
+        elif self.site is not None:
+            self.site.is_exclusive = False
 
 
 #: Destroying a store calls Legion, which only the main thread may do. They wait here until it does.
@@ -70,12 +108,22 @@ class Store:
         #: The launches that write it, of which some may have finished.
         self.writers: list[Any] = []
         #: The same on every rank.
-        self.number = next(_numbers)
+        self.number = allocation.number = next(_numbers)
         live[self.number] = self
 
     @property
     def logical(self) -> Any:
         return self.allocation.logical
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.logical.type.to_numpy_dtype())
+
+    @property
+    def site(self) -> Site:
+        """Of one that is settled."""
+        assert self.allocation.site is not None
+        return self.allocation.site
 
     def tiling(self, tile: tuple[int, ...], colours: tuple[int, ...]) -> Any:
         tilings = self.allocation.tilings
@@ -95,9 +143,6 @@ class StoreView(Store):
         self.base, self.whole, self.view = base, whole, view
         self.allocation, self.shape, self.health = base.allocation, base.shape, base.health
         self.writers, self.number = base.writers, base.number
-
-    def note_write(self, grid: tuple[int, ...], boxes: Boxes) -> None:
-        """Its boxes are not the store's."""
 
     def __del__(self) -> None:  # type: ignore[override]
         """The allocation is the base's."""

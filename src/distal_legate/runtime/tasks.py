@@ -22,6 +22,9 @@ _uncounted: dict[int, Callable[[Any], None]] = {}
 class Job:
     """A launch's work on this rank. Every rank numbers its launches alike."""
 
+    #: The number of the last one that was submitted, other than those of helpers.
+    latest = 0
+
     def __init__(
         self,
         points: int,
@@ -42,6 +45,7 @@ class Job:
     def submit(self, task: Any) -> None:
         collector.free_garbage()
         if self.dismiss is None:
+            Job.latest = self.number
             _dismiss_helpers()
         task.add_scalar_arg(self.number, access.legate().int64)
         try:

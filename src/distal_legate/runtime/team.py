@@ -1,7 +1,9 @@
-"""Runs phases of tapes in one process: in the calling thread, and in Legate tasks that help it.
+"""Runs phases of tapes in a process: in the calling thread, and in Legate tasks that help it.
 
 A launch takes longer than a pass over a megabyte does. So the caller starts at once, and its
 helpers are tasks that stay for a moment in case more work follows. A loop launches them once.
+
+Several ranks must launch alike. So there helpers are hired beforehand, by all if any lacks them.
 """
 
 import contextlib
@@ -20,13 +22,14 @@ from distal_legate.leaves.llvm.jit import native
 from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.llvm.tape import Tape, address_of, player
 from distal_legate.leaves.llvm.workspace import MOST_KEPT, Workspace, workspace
-from distal_legate.runtime import access, config, failures, pinning, tasks, threads
+from distal_legate.runtime import access, collectives, config, failures, pinning, tasks, threads
 from distal_legate.runtime.workarounds import window
 
 #: In nanoseconds. A helper that has stayed long leaves, so that other libraries' tasks get a turn.
 _LINGERING, _TENURE = 1_000_000, 200_000_000
 _STATE, _SCRATCH, _IS_TAKEN = map(Seat._fields.index, ("state", "scratch", "is_taken"))
-_IS_DISMISSED = Board._fields.index("is_dismissed")
+_IS_DISMISSED, _LINGERS, _STAYS = map(Board._fields.index, ("is_dismissed", "lingering", "tenure"))
+_FOR_EVER = 1 << 62
 
 
 class Phases:
@@ -44,7 +47,7 @@ class Phases:
         self.guard = next((tape.guard for tape in self.items if tape.guard), None)
         width = max(map(len, phases), default=1)
         hardware, self._tables = config.hardware(), Tables()
-        self.seats = min(width, hardware.processors) if hardware.ranks == 1 else 1
+        self.seats = min(width, hardware.processors // hardware.ranks)
         self.pack = struct.Struct(f"{len(Call._fields) + addresses}q").pack
         ends = list(itertools.accumulate(map(len, phases)))
         tables = (ends, [tape.native_address for tape in self.items], [0] * len(self.items))
@@ -65,6 +68,33 @@ class Phases:
 _UNGUARDED = contextlib.nullcontext()
 
 
+class _Keeping:
+    """Inside it, the helpers of a rank that have been hired stay."""
+
+    depth = 0
+    #: The last launch before they were, since the next dismisses them.
+    hired_after: int | None = None
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *error: object) -> None:
+        self.depth -= 1
+        if not self.depth and self.hired_after is not None:
+            self.hired_after = None
+            _team().let_go()
+
+
+kept = _Keeping()
+
+
+def hire() -> None:
+    """Have a helper on every other core of every rank. It is collective, and for use in `kept`."""
+    if kept.hired_after != tasks.Job.latest:
+        kept.hired_after = tasks.Job.latest
+        _team().hire()
+
+
 def _play(tape: Tape, arguments: Sequence[int]) -> None:
     if tape.native_address:
         tape.play_in(arguments)
@@ -76,7 +106,7 @@ def _play(tape: Tape, arguments: Sequence[int]) -> None:
 class _Team:
     def __init__(self) -> None:
         self._entry = native("llvm.board", np.dtype(np.uint8), host())
-        self._libc, count = ctypes.CDLL(None), config.hardware().processors
+        self._libc, count = ctypes.CDLL(None), config.processor_count() // config.rank_count()
         functions = (player(), self._libc.clock_gettime, self._libc.sched_yield, self._libc.usleep)
         self._seats = np.zeros((count, len(Seat._fields)), np.int64)
         times = (_LINGERING, _TENURE)
@@ -89,6 +119,7 @@ class _Team:
         self._scratch_bytes = -1
         self._running: tuple[Phases, Sequence[int]] | None = None
         self._errors: list[BaseException] = []
+        self._hired: tasks.Job | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -116,13 +147,35 @@ class _Team:
         """Other tasks need the helpers' processors."""
         self._board[_IS_DISMISSED] = 1
 
+    def hire(self) -> None:
+        self._board[[_LINGERS, _STAYS]] = _FOR_EVER
+        is_whole = bool(self._seats[1:, _IS_TAKEN].all()) and not self._board[_IS_DISMISSED]
+        if all(collectives.all_gather("hiring its cores", is_whole)):
+            return
+        if self._hired is not None:
+            self.dismiss()
+            self._hired.wait()
+        count, points = len(self._seats), config.processor_count()
+        self._board[_IS_DISMISSED], self._seats[1:, _IS_TAKEN] = 0, 1
+
+        def help_out(context: Any) -> None:
+            if seat := context.task_index[0] % count:
+                self._help(seat)
+
+        self._hired = tasks.Job(points, help_out, dismiss=self.dismiss)
+        self._hired.submit(tasks.create((points,)))
+        window.flush()
+
+    def let_go(self) -> None:
+        self._board[_LINGERS] = _LINGERING
+
     def _go_on(self, call: bytes) -> None:
         try:
             try:
-                if self._own[_STATE] == State.SHORT_HANDED:
-                    self._launch_helpers()
-                else:
+                if self._own[_STATE] != State.SHORT_HANDED:
                     self._run_item(0)
+                elif config.rank_count() == 1:
+                    self._launch_helpers()
             finally:
                 self._entry(call)
         except BaseException as error:

@@ -32,6 +32,18 @@ class Viewed:
         whole = View.whole(self._base.shape, self._base.dtype)
         return StoreView(self._base.store(), whole, self._view)
 
+    def note_written_at(self, home: Home) -> None:
+        """That is not the base's home."""
+
+    def agree(self) -> None:
+        self._base.agree()
+
+    def trust(self) -> None:
+        self._base.trust()
+
+    def array(self, mode: Mode) -> Array:
+        return self._view.of(self._base.array(mode if mode is Mode.READ else Mode.UPDATE))
+
     def address(self, mode: Mode) -> int:
         return self._base.address(mode if mode is Mode.READ else Mode.UPDATE) + self._view.offset
 

@@ -50,6 +50,18 @@ class Boxes:
         later = ((used[at], used[at + 1 :]) for at in range(len(used) - 1))
         return any(((a.lo < b.hi) & (b.lo < a.hi)).all(axis=1).any() for a, b in later)
 
+    def meeting(self, other: "Boxes") -> "Boxes":
+        """Row by row, what both have."""
+        return Boxes(np.maximum(self.lo, other.lo), np.minimum(self.hi, other.hi))
+
+    def hull(self, other: "Boxes") -> "Boxes":
+        """Row by row, the box around both."""
+        return Boxes(np.minimum(self.lo, other.lo), np.maximum(self.hi, other.hi))
+
+    def lie_in(self, other: "Boxes") -> Mask:
+        inside: Mask = self.meeting(other).volumes == self.volumes
+        return inside
+
     def shifted(self, by: Ints) -> "Boxes":
         return Boxes(self.lo + by, self.hi + by)
 

@@ -1,7 +1,7 @@
 """The processors that a plan is lowered for, and where Legate puts a launch's points."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from distal_legate.notation.machine import Kind
@@ -20,7 +20,8 @@ class Hardware:
     has_cupy: bool = False
     #: The bytes of system memory that the runtime has, over all ranks.
     memory: int = sys.maxsize
-    #: Whether the caller runs the work on addresses, with helpers that are there already.
+    #: Whether the caller runs the work on addresses, with helpers that are there already. Of
+    #: several ranks, each then works on its own shares, and they exchange what crosses.
     is_direct: bool = False
 
     @property
@@ -33,6 +34,16 @@ class Hardware:
         """The CPUs of one rank, run directly. A rank among several has the calling thread alone."""
         processors = self.processors if self.ranks == 1 else 1
         return Hardware(1, processors, memory=self.memory // self.ranks, is_direct=True)
+
+    @cached_property
+    def by_shares(self) -> "Hardware":
+        """The CPUs of all ranks, run directly."""
+        return replace(self, is_direct=True)
+
+    @property
+    def is_one_memory(self) -> bool:
+        """Whether the caller has the address of every value."""
+        return self.is_direct and self.ranks == 1
 
     def prefers_gpus(self, kind: Kind | None, *, needs_cupy: bool = True) -> bool:
         """Whether a machine of this kind stands for GPUs."""

@@ -73,39 +73,52 @@ class View(NamedTuple):
             parts.append(":".join(map(str, ends)) if step else str(start))
         return f"{name}[{', '.join(parts)}]"
 
-    def within(
-        self,
-        base: "View",
-        lo: Sequence[int],
-        hi: Sequence[int],
-        origin: Sequence[int],
-        strides: Sequence[int],
-    ) -> "View":
-        """A box of it, in a tile of the base that starts at `origin` and has these strides."""
+    def box(self, lo: Sequence[int], hi: Sequence[int]) -> "View":
         shape = tuple(max(end - start, 0) for start, end in zip(lo, hi, strict=True))
-        if found := self.steps_in(base):
-            own = (found[1] @ strides).tolist() or [0]
-            first = int((found[0] - origin) @ strides) + self.offset % base.dtype.itemsize
-        else:
-            own, first = list(self.strides), self.offset - origin[0] * base.strides[0]
-        return View(shape, tuple(own), first + int(np.dot(lo, own)), self.dtype)
+        skipped = sum(start * stride for start, stride in zip(lo, self.strides, strict=True))
+        return self._replace(shape=shape, offset=self.offset + skipped)
+
+    def along(self, axis: int, lo: int, hi: int) -> "View":
+        shape = (*self.shape[:axis], hi - lo, *self.shape[axis + 1 :])
+        return self._replace(shape=shape, offset=self.offset + lo * self.strides[axis])
+
+    @property
+    def as_stored(self) -> "View":
+        """A scalar's store has one axis."""
+        return self if self.shape else self._replace(shape=(1,), strides=(self.dtype.itemsize,))
+
+    def within(self, base: "View", origin: Sequence[int], strides: Sequence[int]) -> "View":
+        """The same elements in a tile of the base that starts at `origin` and has these strides.
+
+        The tile must hold the box that `boxes_in` gives for them.
+        """
+
+        def moved(offset: int) -> int:
+            found = 0
+            for size, start, stride in zip(base.as_stored.strides, origin, strides, strict=True):
+                coordinate, offset = divmod(offset, size)
+                found += (coordinate - start) * stride
+            return found + offset
+
+        first, axes = moved(self.offset), zip(self.shape, self.strides, strict=True)
+        own = (moved(self.offset + step) - first if n > 1 else step for n, step in axes)
+        return View(self.shape, tuple(own), first, self.dtype)
 
     def boxes_in(self, base: "View", boxes: Boxes) -> Boxes:
-        """The base's box around each box of the view. Without steps, it has whole rows."""
-        shape, is_used = base.shape or (1,), (boxes.volumes > 0)[:, None]
-        ends = np.stack([boxes.lo, boxes.hi - 1])[:, :, : len(self.shape), None]
-        if found := self.steps_in(base):
-            moves = ends * found[1]
-            lo, last = (found[0] + end(moves, axis=0).sum(axis=1) for end in (np.min, np.max))
-            return Boxes(lo * is_used, (last + 1) * is_used)
-        moves, row = (
-            ends[..., 0] * self.strides,
-            base.strides[0] if base.shape else base.dtype.itemsize,
-        )
-        rows = Boxes.whole(shape, len(boxes))
-        rows.lo[:, 0] = (self.offset + moves.min(axis=0).sum(axis=1)) // row
-        rows.hi[:, 0] = (self.offset + moves.max(axis=0).sum(axis=1)) // row + 1
-        return Boxes(rows.lo * is_used, rows.hi * is_used)
+        """The base's box around each box of the view.
+
+        It is whole along an axis on which the box runs over the end, as it may after a reshape.
+        """
+        base, strides = base.as_stored, np.array(self.as_stored.strides)
+        first, sizes = self.offset + boxes.lo @ strides, np.array(base.strides)
+        periods = sizes * base.shape
+        starts = first[:, None] % periods
+        steps = (first[:, None] + strides)[:, :, None] % periods - starts[:, None]
+        moves = steps * (boxes.extents - 1)[:, :, None]
+        lo, last = starts + moves.clip(max=0).sum(axis=1), starts + moves.clip(min=0).sum(axis=1)
+        wraps, is_used = (lo < 0) | (last >= periods), (boxes.volumes > 0)[:, None]
+        lo, hi = np.where(wraps, 0, lo // sizes), np.where(wraps, base.shape, last // sizes + 1)
+        return Boxes(lo * is_used, hi * is_used)
 
 
 def diagonal_of(array: Array, columns: Sequence[int]) -> Array:

@@ -26,15 +26,18 @@ def distributed(schedule: Schedule, grid: Grid) -> Schedule:
     return schedule.reorder(*outers, *others).distribute(outers, Machine(*(n for _, n in grid)))
 
 
-def chunked(schedule: Schedule) -> Iterator[Schedule]:
-    """The schedule, then with its longest loop in ever more chunks, fetched one at a time."""
+def chunked(schedule: Schedule, loop: Index | None = None) -> Iterator[Schedule]:
+    """The schedule, then with a loop in ever more chunks, which are fetched one at a time.
+
+    By default that is the longest.
+    """
     yield schedule
     nest = schedule.nest
     inner = schedule.loops[len(nest.distributed) :]
     statement = nest.statement
     if statement.others or isinstance(nest.method, Body) or not nest.cuttable:
         return
-    loop = max(nest.cuttable, key=nest.extents.__getitem__)
+    loop = loop or max(nest.cuttable, key=nest.extents.__getitem__)
     uses = (statement.target, *Estimator(statement).reads)
     follows = [
         use.slot

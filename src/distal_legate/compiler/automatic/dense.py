@@ -1,16 +1,20 @@
 """Judges the grids for a dense statement."""
 
 import math
+from dataclasses import replace
 
 from distal_legate.compiler.automatic import grids
 from distal_legate.compiler.automatic.commands import distributed
 from distal_legate.compiler.automatic.estimates import IDLE_SHARE, Cuts, Estimator
 from distal_legate.compiler.automatic.grids import Grid, cuts_of
 from distal_legate.compiler.schedule import Schedule
+from distal_legate.notation.distribution import Layout, Partitioned
 from distal_legate.notation.statement import Statement
 from distal_legate.planning.cost import bytes_moved
 from distal_legate.planning.plan import lower
 from distal_legate.storage.hardware import Hardware
+from distal_legate.storage.homes import home_of
+from distal_legate.storage.shares import shares_of
 
 _MOST_FACTORINGS = 6
 #: Bounds the search of smaller grids, each of which costs about the square of the indices.
@@ -19,7 +23,7 @@ _IDLE_EFFORT = 2048
 
 class DenseJudge:
     def __init__(self, statement: Statement, hardware: Hardware) -> None:
-        self.estimator = Estimator(statement, hardware)
+        self.estimator, self._hardware = Estimator(statement, hardware), hardware
 
     def shared(self, cuts: Cuts) -> float:
         """For cores that share a memory. Less is better."""
@@ -27,10 +31,25 @@ class DenseJudge:
 
     def options(self, start: Schedule, points: int) -> list[Grid]:
         """In order of their traffic from where the operands live."""
-        found = _balanced(self.estimator, points)
-        if any(operand.distribution for operand in start.nest.statement.operands):
+        statement, placed = start.nest.statement, dict(start.nest.placed)
+        operands = tuple(
+            replace(one, distribution=one.distribution or placed.get(slot))
+            for slot, one in enumerate(statement.operands)
+        )
+        found = _balanced(Estimator(replace(statement, operands=operands), self._hardware), points)
+        found = [grid for grid in found if _gives_boxes(grid, self._hardware)] or found
+        if any(operand.distribution for operand in operands):
             found.sort(key=lambda grid: bytes_moved(lower(distributed(start, grid).nest)))
         return found
+
+
+def _gives_boxes(grid: Grid, hardware: Hardware) -> bool:
+    """Whether each rank's points make one box of the grid."""
+    extents = tuple(n for _, n in grid)
+    if hardware.ranks == 1 or hardware.gpus or len(extents) < 2:
+        return True
+    layout = Layout(extents, tuple(map(Partitioned, range(len(extents)))))
+    return shares_of(home_of(layout, extents), hardware) is not None
 
 
 def _balanced(estimator: Estimator, points: int) -> list[Grid]:

@@ -1,7 +1,9 @@
 """Chooses a grid for a statement, and chunks if memory needs them."""
 
+import math
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 
 from distal_legate.compiler.automatic import grids
 from distal_legate.compiler.automatic.arranged import FrameJudge
@@ -16,8 +18,11 @@ from distal_legate.compiler.sparse.kernel import planned
 from distal_legate.compiler.unpacking import unpacked
 from distal_legate.notation.machine import Kind, Machine
 from distal_legate.planning.devices import Device, kind_of, machines_of, may_use_gpus
+from distal_legate.planning.footprint import most_exchanged
+from distal_legate.planning.memory import exchanged_bytes
 from distal_legate.planning.packed.frame import PackedFrame
 from distal_legate.planning.packed.frames import packed_frame
+from distal_legate.planning.plan import lower
 from distal_legate.runtime import config
 from distal_legate.scheduling.nest import Body, Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
@@ -26,6 +31,8 @@ from distal_legate.storage.packed.arrangement import is_arranged
 
 #: A statement that is worth this many cores is worth one GPU.
 _CORES_PER_GPU = 10
+#: More chunks must leave at most this share of what a point held.
+_LEAST_GAIN = 0.75
 
 
 def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
@@ -113,7 +120,10 @@ def _on_cpus(
     options = judge.options(start, points)
     chosen = distributed(start, options[0])
     if hardware.ranks > 1:
-        chosen = _fitted(start, options, hardware.memory // max(points, hardware.ranks))
+        memory = hardware.memory // max(points, hardware.ranks)
+        lean = _lean(chosen, points) if hardware.is_direct else None
+        fits = lean and lean.cost().peak_bytes <= memory
+        chosen = lean if lean and fits else _fitted(start, options, memory)
     if machine is None and points < hardware.processors:
         chosen = parallelized(chosen)
     return chosen.nest
@@ -145,6 +155,26 @@ def _of_kind(schedule: Schedule, kind: Kind | None) -> Schedule:
         schedule = distributed(schedule, ((schedule.loops[0], 1),))
     machine = Machine(*schedule.nest.grid, kind=kind)
     return Schedule(replace(schedule.nest, machine=machine), schedule.tensors)
+
+
+def _lean(schedule: Schedule, points: int) -> Schedule:
+    """In the fewest chunks with which a point holds little of what others own, if any do that."""
+    nest = schedule.nest
+    sizes = (math.prod(x.shape) * x.dtype.itemsize for x in nest.statement.operands)
+    room, held = most_exchanged(max(sizes), points), exchanged_bytes(lower(nest))
+    if held <= room:
+        return schedule
+    found = [(held, 0, schedule)]
+    # Chunks of an outer loop are the longest runs.
+    for loop in nest.cuttable:
+        last = held
+        for cut in islice(chunked(schedule, loop), 1, None):
+            if (size := exchanged_bytes(lower(cut.nest))) > _LEAST_GAIN * last:
+                break
+            found.append((max(last := size, room), cut.nest.extents[cut.nest.step_loops[0]], cut))
+            if size <= room:
+                break
+    return min(found, key=lambda one: one[:2])[2]
 
 
 def _fitted(start: Schedule, options: list[Grid], memory: int) -> Schedule:

@@ -1,7 +1,7 @@
 """From a recorded graph to its steps: the passes in order, and the reuse of memory."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -9,11 +9,15 @@ from distal_legate.compiler.graph import simplifying
 from distal_legate.compiler.graph.batches import Batch, batches_of
 from distal_legate.compiler.graph.grouping import Group, grouped
 from distal_legate.compiler.graph.inlining import inline
-from distal_legate.compiler.graph.operations import Operation, Program
-from distal_legate.compiler.graph.steps import Output, Step, lives_on_host, step_of
+from distal_legate.compiler.graph.operations import Operation, Program, lives_on_host
+from distal_legate.compiler.graph.signatures import Signature
+from distal_legate.compiler.graph.steps import Output, Step, step_of
 from distal_legate.compiler.graph.updating import settle_updates
+from distal_legate.notation.distribution import Layout
 from distal_legate.runtime import timeline
 from distal_legate.storage.hardware import Hardware
+from distal_legate.storage.homes import home_of
+from distal_legate.storage.shares import shares_of
 
 
 @dataclass(eq=False)
@@ -46,22 +50,39 @@ def executable_of(
     pinned: tuple[int, ...],
     hardware: Hardware,
     host_limit: int,
+    lying: tuple[tuple[int, Layout], ...] = (),
 ) -> Executable:
     """It is cached by the graph's structure, so a loop is compiled once."""
-    return compiled(Program.of(entries, live), set(pinned), hardware, host_limit)
+    return compiled(Program.of(entries, live), set(pinned), hardware, host_limit, dict(lying))
 
 
-def compiled(program: Program, pinned: set[int], hardware: Hardware, host_limit: int) -> Executable:
+def compiled(
+    program: Program,
+    pinned: set[int],
+    hardware: Hardware,
+    host_limit: int,
+    lying: Mapping[int, Layout],
+) -> Executable:
+    """`lying` has the inputs that are spread over several ranks."""
     count = len(program.signatures)
+    if hardware.ranks > 1 and not all(_has_shares(one, hardware) for one in program.signatures):
+        hardware = replace(hardware, is_direct=False)
     simplifying.drop_unread(program)
     simplifying.share_equal(program)
     inline(program)
     settle_updates(program, pinned, may_alias=hardware.is_direct)
-    groups = grouped(program, hardware)
+    groups = grouped(program, hardware, host_limit, lying)
     steps = [step_of(program, group, hardware, host_limit) for group in groups]
     last = _reuse_memory(program, groups, steps, host_limit)
     unused = [value for value in range(count) if value not in last and value not in program.live]
     return Executable(steps, host_limit, len(program.signatures) - count, program.same, unused)
+
+
+def _has_shares(signature: Signature, hardware: Hardware) -> bool:
+    """Legion keeps track of replicas, and of ranks that have scattered tiles."""
+    if signature.format or not signature.nbytes or not (layout := signature.arrangement.layout):
+        return True
+    return shares_of(home_of(layout, signature.stored.shape), hardware) is not None
 
 
 def _reuse_memory(

@@ -12,6 +12,9 @@ from distal_legate.notation.dtypes import DType, element
 from distal_legate.options import Settings
 from distal_legate.runtime import collectives, config
 
+#: The ranks compare inputs of up to this many bytes along with the program.
+_TINY = 1 << 12
+
 
 class Row(NamedTuple):
     """A value. Its number is its place in the graph."""
@@ -81,12 +84,13 @@ class Graph:
             and variable.graph is self
         }
 
-    def dropped_bytes(self) -> int:
-        """Of the inputs that only this graph still holds, on every rank."""
-        held = self.holders()
-        rows = enumerate(self.rows)
-        size = sum(x.nbytes for n, (x, _, _) in rows if type(x) is Signature and n not in held)
-        return min(collectives.all_gather("recording an operation", size))
+    def has_dropped(self, size: int) -> bool:
+        """Whether the inputs that only this graph still holds take more bytes, on every rank."""
+        inputs = {n: x.nbytes for n, (x, _, _) in enumerate(self.rows) if type(x) is Signature}
+        if sum(inputs.values()) <= size:
+            return False
+        dropped = sum(map(inputs.__getitem__, inputs.keys() - self.holders().keys()))
+        return all(collectives.all_gather("recording an operation", dropped > size))
 
     def ancestors(
         self, numbers: Iterable[int], live: Collection[int]
@@ -110,20 +114,27 @@ class Graph:
         live = [value for value in held if value not in spared]
         if config.rank_count() == 1:
             return live, list(spared)
-        structure, numbers = hashlib.sha1(usedforsecurity=False), []
+        structure, numbers, arrays = (hashlib.sha1(usedforsecurity=False) for _ in range(3))
+        tiny = []
         for entry, contents, _ in self.rows:
             if type(entry) is tuple:
                 structure.update(entry[0].digest + repr(entry[1:]).encode())
             elif type(entry) is not Signature:
-                numbers.append(contents.tobytes())
-        everyone = collectives.all_gather(
-            "computing tensors", (structure.digest(), numbers, live, list(spared))
-        )
+                numbers.update(contents.tobytes())
+            elif entry.nbytes <= _TINY and not entry.format and contents.host is not None:
+                arrays.update(contents.host.tobytes())
+                tiny.append(contents)
+        own = (structure.digest(), numbers.digest(), live, list(spared), arrays.digest())
+        everyone = collectives.all_gather("computing tensors", own)
         for at, what in enumerate(("The program so far", "A number in the program")):
             if rank := next((n for n, x in enumerate(everyone) if x[at] != everyone[0][at]), 0):
                 raise ValueError(
                     f"{what} is not the same on rank {rank} as on rank 0, and every rank must make "
                     "the same calls with the same values. Seed random numbers."
                 )
-        needed, others = ({value for own in everyone for value in own[at]} for at in (2, 3))
+        # If they differ, the step or the read that needs them to be the same says so.
+        if all(one[-1] == own[-1] for one in everyone):
+            for contents in tiny:
+                contents.trust()
+        needed, others = ({value for one in everyone for value in one[at]} for at in (2, 3))
         return sorted(needed), sorted(others - needed)

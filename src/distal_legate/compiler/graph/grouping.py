@@ -8,13 +8,14 @@ results.
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from distal_legate.compiler.graph.operations import Operation, Program, fresh_names
-from distal_legate.compiler.graph.tiling import Model, Tiling
+from distal_legate.compiler.graph.tiling import Model, Spread, Tiling, foreseen
+from distal_legate.notation.distribution import Layout
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Term
 from distal_legate.storage.hardware import Hardware
@@ -41,9 +42,14 @@ class Group:
         return [self.members[at] for at in sorted(self.members)]
 
 
-def grouped(program: Program, hardware: Hardware) -> list[Group]:
-    """All operations, alone or together, in an order in which they can run."""
-    grouping = _Grouping(program, hardware)
+def grouped(
+    program: Program, hardware: Hardware, host_limit: int, lying: Mapping[int, Layout]
+) -> list[Group]:
+    """All operations, alone or together, in an order in which they can run.
+
+    `lying` has the inputs that are spread over several ranks.
+    """
+    grouping = _Grouping(program, hardware, foreseen(program, hardware, host_limit, lying))
     if not hardware.gpus:
         for first, second in grouping.links():
             grouping.try_merging(first, second)
@@ -51,7 +57,8 @@ def grouped(program: Program, hardware: Hardware) -> list[Group]:
 
 
 class _Grouping:
-    def __init__(self, program: Program, hardware: Hardware) -> None:
+    def __init__(self, program: Program, hardware: Hardware, spread: Spread) -> None:
+        self._spread = spread
         self._program, self._hardware, operations = program, hardware, program.operations
         self._maker = {program.result(one): at for at, one in enumerate(operations)}
         self._readers: dict[int, set[int]] = defaultdict(set)
@@ -190,10 +197,8 @@ class _Grouping:
 
     def _tiling(self, group: Group) -> Tiling:
         if group.tiling is None:
-            model = Model(
-                self._program, group.operations, group.common, group.stored, self._hardware
-            )
-            group.tiling = model.best
+            members = group.operations, group.common, group.stored
+            group.tiling = Model(self._program, *members, self._hardware, self._spread).best
         return group.tiling
 
 

@@ -237,6 +237,11 @@ class Program:
         )
 
 
+def lives_on_host(signature: Signature, host_limit: int) -> bool:
+    is_free = signature.format is None and signature.distribution is None
+    return is_free and signature.nbytes <= host_limit
+
+
 def fresh_names(wanted: Iterable[Index], taken: Iterable[Index]) -> dict[Index, Index]:
     """For each wanted index, a name that is not taken: its own if that is free."""
     used, names = set(taken), dict[Index, Index]()

@@ -156,7 +156,7 @@ def _admitted(graph: Graph, variable: Variable) -> int:
     """Its number, unless the graph has had to run first."""
     size = variable.signature.nbytes
     may_hold_much = graph is _graph and size >= _LARGE and graph.nbytes > _MOST_DROPPED
-    if may_hold_much and graph.dropped_bytes() > max(_MOST_DROPPED, 2 * size):
+    if may_hold_much and graph.has_dropped(max(_MOST_DROPPED, 2 * size)):
         flush()
     return graph.admit(variable) if graph is _graph else -1
 

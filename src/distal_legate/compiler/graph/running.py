@@ -1,17 +1,19 @@
 """Runs a graph's executable, and hands the results to their variables."""
 
 import weakref
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from distal_legate import options
-from distal_legate.compiler.graph import sparing
+from distal_legate.compiler.graph import sparing, whereabouts
 from distal_legate.compiler.graph.batches import Batch
 from distal_legate.compiler.graph.compiling import Executable, executable_of
 from distal_legate.compiler.graph.graph import Graph, Spared
 from distal_legate.compiler.graph.signatures import Signature
-from distal_legate.runtime import access, config, failures
-from distal_legate.runtime.contents import host_limit, is_one_memory
+from distal_legate.notation.distribution import Layout
+from distal_legate.runtime import access, config, failures, sites, team
+from distal_legate.runtime.contents import Contents, host_limit, is_one_memory
 from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.interruptions import Interruptions
 from distal_legate.storage.hardware import Hardware
@@ -30,13 +32,15 @@ class Run:
         #: The spared values, and the operations and the values that they are to come from.
         self._spared: dict[int, Spared] = {}
         self._put_off: tuple[list[int], list[int]] = [], []
+        #: On several ranks, the values that may differ between them.
+        self._doubtful: set[int] | None = None
         self.is_finished = False
 
     def advance(self, following: Graph) -> None:
         """Go on until the end, or until a signal has come, whose handler then runs."""
         graph = self._graph
         # On several ranks a wait must end at Ctrl-C, since another rank may never come.
-        held = Interruptions() if config.rank_count() == 1 else nullcontext(Interruptions())
+        held = Interruptions() if config.rank_count() == 1 else _on_ranks()
         with held as interruptions:
             token, error = options.chosen.set(graph.settings or options.settings()), None
             try:
@@ -80,8 +84,13 @@ class Run:
         if graph.has_pinned:
             owners = (owner and owner() for _, _, owner in graph.rows)
             pinned = tuple(number for number, one in enumerate(owners) if one and one.is_pinned)
-        executable = executable_of(entries, tuple(live), pinned, *setting_for(graph))
+        hardware, limit = setting_for(graph)
+        lying = lying_of(graph, hardware)
+        executable = executable_of(entries, tuple(live), pinned, hardware, limit, lying)
         self._values = self._inputs() + [None] * executable.added
+        if hardware.ranks > 1:
+            inputs = enumerate(self._values)
+            self._doubtful = {n for n, x in inputs if isinstance(x, Contents) and x.is_doubtful}
         graph.rows = [(entry, None, owner) for entry, _, owner in graph.rows]
         for value in executable.unused:
             self._values[value] = None
@@ -94,7 +103,7 @@ class Run:
             if interruptions.noted:
                 return
             if (batch := self._batches.get(self._done)) and not self._failure and batch.run(values):
-                self._done += batch.length
+                self._note_done(batch.length)
                 continue
             step = steps[self._done]
             read = (values[value] for value in step.reads)
@@ -110,8 +119,22 @@ class Run:
                 values[output.value] = lost
             for value in step.frees:
                 values[value] = None
-            self._done += 1
+            self._note_done(1)
         self._done = -1
+
+    def _note_done(self, count: int) -> None:
+        """What each rank computes from values that all have, all have: that needs no comparing."""
+        first, self._done = self._done, self._done + count
+        if self._doubtful is None or self._executable is None:
+            return
+        for step in self._executable.steps[first : self._done]:
+            made = [output.value for output in step.outputs]
+            if not self._doubtful.isdisjoint(step.reads):
+                self._doubtful.update(made)
+                continue
+            for contents in (self._values[value] for value in made):
+                if isinstance(contents, Contents) and step.hardware.is_one_memory:
+                    contents.trust()
 
     def _deliver(self, following: Graph) -> None:
         graph, values = self._graph, self._values
@@ -157,6 +180,20 @@ class Run:
         following.carried = len(following.rows)
 
 
+@contextmanager
+def _on_ranks() -> Iterator[Interruptions]:
+    with team.kept:
+        yield Interruptions()
+
+
+def lying_of(graph: Graph, hardware: Hardware) -> tuple[tuple[int, Layout], ...]:
+    """The graph's inputs that are spread over several ranks, with their layouts."""
+    if not whereabouts.matters(hardware):
+        return ()
+    layouts = (whereabouts.layout_of(contents) for _, contents, _ in graph.rows)
+    return tuple([(number, layout) for number, layout in enumerate(layouts) if layout])
+
+
 def setting_for(graph: Graph) -> tuple[Hardware, int]:
     """What to plan for, and the bytes up to which tensors stay on the host."""
     hardware, limit = config.hardware(), host_limit()
@@ -164,4 +201,6 @@ def setting_for(graph: Graph) -> tuple[Hardware, int]:
         return hardware, -1  # Legion must see all work on a store that another library has
     if limit < 0 and access.available():
         return hardware, limit
-    return hardware.direct if is_one_memory() else hardware, limit
+    if is_one_memory():
+        return hardware.direct, limit
+    return hardware.by_shares if sites.are_possible() else hardware, limit

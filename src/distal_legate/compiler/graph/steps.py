@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,11 @@ from distal_legate.compiler.addressed import Addressed
 from distal_legate.compiler.automatic.commands import distributed
 from distal_legate.compiler.automatic.scheduler import scheduled_for
 from distal_legate.compiler.compilation import kernel_of
+from distal_legate.compiler.graph import whereabouts
 from distal_legate.compiler.graph.grouping import Group
-from distal_legate.compiler.graph.operations import Operation, Place, Program
+from distal_legate.compiler.graph.operations import Operation, Place, Program, lives_on_host
 from distal_legate.compiler.graph.signatures import Signature
+from distal_legate.compiler.graph.whereabouts import Lying
 from distal_legate.compiler.kernel import FixedKernel
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.compiler.sparse.patterns import sparse_slots
@@ -27,7 +28,10 @@ from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.viewed import Viewed
 from distal_legate.scheduling.nest import Nest
 from distal_legate.storage.hardware import Hardware
+from distal_legate.storage.homes import home_of
 from distal_legate.storage.views import View
+
+_MOST_KERNELS = 16
 
 
 class Output(NamedTuple):
@@ -55,7 +59,7 @@ class _Bound:
 
 @dataclass(eq=False)
 class Step:
-    #: Scheduled already, if it is a group's.
+    #: Scheduled already, if it is a group's in one process.
     nest: Nest
     #: For each slot.
     places: list[Place]
@@ -63,50 +67,77 @@ class Step:
     hardware: Hardware
     #: For each slot: its shape, strides and type.
     layouts: list[View]
+    #: For each slot, that of the value which it is all of or a part of.
+    signatures: list[Signature]
+    #: The slots whose values it is planned around, wherever they lie. None has in one process.
+    followed: list[int]
     outputs: list[Output] = field(default_factory=list)
     #: The values that it reads, and those that nothing needs after it.
     reads: list[int] = field(default_factory=list)
     frees: list[int] = field(default_factory=list)
-    has_run: bool = False
+    #: Those that have run, by where the values lay.
+    _kernels: dict[Lying, Any] = field(default_factory=dict)
 
     def run(self, values: list[Any]) -> None:
         for value, signature, donor, is_blank in self.outputs:
             old = None if donor is None else values[donor]
             values[value] = signature.new_contents() if old is None or type(old) is Failure else old
-            if is_blank:
+            if old is None and 0 in self.followed and self.places[0].part:
+                self._place(values, is_blank=is_blank)
+            elif is_blank and self.hardware.is_one_memory:
                 values[value].address(Mode.WRITE)
-        self._kernel(*[_operand(values[value], part) for value, part in self.places])
-        self.has_run = True
+        lying = self._lying(values) if self.followed else ()
+        kernel = (known := self._kernels.get(lying)) or self._compiled(lying)
+        kernel(*[_operand(values[value], part) for value, part in self.places])
+        if known is None:
+            if len(self._kernels) > _MOST_KERNELS:
+                self._kernels.clear()
+            self._kernels[lying] = kernel
 
     @property
     def addressed(self) -> Addressed | None:
         """What has run it, if that is one program in one memory."""
-        return (
-            self._kernel.lowered.addressed
-            if self.has_run and isinstance(self._kernel, FixedKernel)
-            else None
-        )
+        kernel = self._kernels.get(())
+        return kernel.lowered.addressed if isinstance(kernel, FixedKernel) else None
 
-    def schedule(self, contents: Sequence[Any] = ()) -> Schedule:
+    def schedule(self, contents: Sequence[Any] = (), lying: Lying = ()) -> Schedule:
         """That of a sparse statement follows its tensors' patterns."""
         tensors: Sequence[Any] = self.nest.statement.operands
         if self.nest.statement.is_sparse:
             pairs = zip(contents, tensors, strict=True)
             tensors = [_Bound(one, o.format, o.name, o.shape) for one, o in pairs]
-        if isinstance(self.nest.method, Fused):
+        if isinstance(self.nest.method, Fused) and self.hardware.ranks == 1:
             return Schedule(self.nest, tensors)
-        return scheduled_for(Schedule(self.nest, tensors), self.hardware)
+        layouts = {
+            n: whereabouts.layout_at(self.places[n], self.signatures[n], lying[n], self.hardware)
+            for n in (self.followed if lying else ())
+        }
+        nest = whereabouts.placed(self.nest, layouts)
+        return scheduled_for(Schedule(nest, tensors), self.hardware)
 
-    @cached_property
-    def _kernel(self) -> Any:
+    def _lying(self, values: Sequence[Any]) -> Lying:
+        return tuple(
+            [
+                whereabouts.layout_of(values[value]) if slot in self.followed else None
+                for slot, (value, _) in enumerate(self.places)
+            ]
+        )
+
+    def _place(self, values: Sequence[Any], *, is_blank: bool) -> None:
+        """Give a store to a new target, of which a part is written."""
+        target = values[self.places[0].value]
+        layout = whereabouts.inherited(self.signatures[0], self.signatures, self._lying(values))
+        target.store(layout and home_of(layout, target.shape), overwritten=is_blank)
+
+    def _compiled(self, lying: Lying) -> Any:
         if not self.nest.statement.is_sparse:
-            return kernel_of(self.schedule().nest, self.hardware)
+            return kernel_of(self.schedule((), lying).nest, self.hardware)
         slots, last = sparse_slots(self.nest.statement), list[Any]([None, None])
 
         def run(*contents: Any) -> None:
             patterns = [weakref.ref(contents[slot].pattern) for slot in slots]
             if patterns != last[0]:
-                last[:] = patterns, kernel_of(self.schedule(contents).nest, self.hardware)
+                last[:] = patterns, kernel_of(self.schedule(contents, lying).nest, self.hardware)
             last[1](*contents)
 
         return run
@@ -142,22 +173,23 @@ def step_of(program: Program, group: Group, hardware: Hardware, host_limit: int)
     nest = (
         _alone(statements[0], operations[0])
         if len(operations) == 1
-        else _together(statements, group, len(slots))
+        else _together(statements, group, len(slots), hardware)
     )
     places = [program.places[slot] for slot in slots]
     layouts = [place.part or signatures[at].stored for at, place in enumerate(places)]
-    return Step(nest, places, hardware, layouts)
-
-
-def lives_on_host(signature: Signature, host_limit: int) -> bool:
-    is_free = signature.format is None and signature.distribution is None
-    return is_free and signature.nbytes <= host_limit
+    is_replaced = len(operations) > 1 or (nest.statement.overwrites and not places[0].part)
+    followed = [
+        slot
+        for slot in range(len(written) if is_replaced else 0, len(slots))
+        if whereabouts.matters(hardware) and not is_small[slot]
+    ]
+    return Step(nest, places, hardware, layouts, signatures[: len(slots)], followed)
 
 
 def _placed(operand: Operand, signature: Signature, is_local: bool, hardware: Hardware) -> Operand:
     if not signature.is_plain:
         return operand
-    if hardware.is_direct:  # in one memory, it does not matter where a tile lives
+    if hardware.is_one_memory:  # in one memory, it does not matter where a tile lives
         return replace(operand, distribution=None)
     return replace(operand, is_local=is_local)
 
@@ -166,7 +198,7 @@ def _alone(statement: Statement, operation: Operation) -> Nest:
     return replace(Nest.of(statement), method=operation.body)
 
 
-def _together(statements: list[Statement], group: Group, count: int) -> Nest:
+def _together(statements: list[Statement], group: Group, count: int, hardware: Hardware) -> Nest:
     """To the planner, a group is one product of all that it reads, with several targets."""
     assert group.tiling is not None
     members = tuple(zip(statements, (one.body for one in group.operations), strict=True))
@@ -197,4 +229,5 @@ def _together(statements: list[Statement], group: Group, count: int) -> Nest:
         uncut=frozenset(sizes).difference(group.common),
     )
     start = Schedule(replace(Nest.of(whole), method=leaf), operands)
-    return distributed(start, tuple(group.tiling.cuts.items())).nest
+    cuts = group.tiling.cuts if hardware.ranks == 1 else {}  # or they follow from where values lie
+    return distributed(start, tuple(cuts.items())).nest

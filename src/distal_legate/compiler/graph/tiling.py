@@ -3,18 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from distal_legate.compiler.automatic.estimates import worthwhile_points
 from distal_legate.compiler.automatic.grids import primes
-from distal_legate.compiler.graph.operations import Operation, Program
+from distal_legate.compiler.graph import whereabouts
+from distal_legate.compiler.graph.operations import Operation, Program, lives_on_host
 from distal_legate.leaves.llvm.processor import host
-from distal_legate.notation.distribution import Partitioned
+from distal_legate.notation.distribution import Layout, Partitioned
 from distal_legate.notation.index import Index
-from distal_legate.notation.statement import Use
-from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES
+from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES, most_exchanged
 from distal_legate.storage.hardware import Hardware
 
 # One core's seconds. Only their proportions decide anything.
@@ -33,6 +33,9 @@ _RECYCLED_BYTES = 64 << 20
 _COMMON_CACHES = 1 << 20, 16 << 20
 #: Tiles are multiples of this, which suits vectors and the micro-kernel's rows.
 _GRAIN = 48
+
+#: The values that are spread over several ranks, each with its layout if that is known.
+Spread: TypeAlias = Mapping[int, Layout | None]
 
 
 class Tiling(NamedTuple):
@@ -58,6 +61,9 @@ class _Array(NamedTuple):
                 break
         return run
 
+    def pieces(self, cuts: Mapping[Index, int]) -> tuple[int, ...]:
+        return tuple(cuts.get(index, 1) if index else 1 for index, _ in self.axes)
+
     def lacks(self, index: Index) -> bool:
         return all(own != index for own, _ in self.axes)
 
@@ -72,6 +78,7 @@ class Model:
         common: Sequence[Index],
         stored: set[int],
         hardware: Hardware,
+        spread: Spread,
     ) -> None:
         self._hardware, self._operations = hardware, operations
         self._l2, self._l3 = (host().l2, host().l3) if hardware.ranks == 1 else _COMMON_CACHES
@@ -80,19 +87,24 @@ class Model:
         #: Each array that an operation touches, and whether that packs it.
         self._touches: list[tuple[_Array, bool]] = []
         self._all: dict[tuple[int, _Array], None] = {}
-        self._homes: dict[_Array, set[Index]] = {}
         for operation in operations:
             for use in (operation.target, *operation.uses):
                 axes = tuple((i if i in common else None, operation.extents[i]) for i in use.axes)
                 array = _Array(axes, program.dtype_of(use).itemsize)
                 self._touches.append((array, operation.has_reuse))
                 self._all[use.slot, array] = None
-                if cut := _partitioned(program, use):
-                    self._homes[array] = cut
         values = [(program.places[slot].value, array) for slot, array in self._all]
         self._inputs = [array for value, array in values if value not in made]
         self._outputs = [array for value, array in values if value in made & stored]
         self._passing = [array for value, array in values if value in made - stored]
+        #: Those that are stored on several ranks, with the pieces of each axis if they are settled.
+        self._spread: list[tuple[_Array, tuple[int, ...] | None]] = []
+        for slot, array in self._all:
+            value, _ = place = program.places[slot]
+            if value in spread and value not in made - stored:
+                lying = None if value in made else spread[value]
+                layout = whereabouts.layout_at(place, program.signatures[value], lying, hardware)
+                self._spread.append((array, _pieces(layout, len(array.axes)) if layout else None))
 
     @cached_property
     def best(self) -> Tiling:
@@ -164,14 +176,18 @@ class Model:
         return seconds
 
     def _fetching(self, cuts: Mapping[Index, int], box: Mapping[Index, int]) -> float:
-        if self._hardware.ranks == 1:
-            return 0
-        moves = (
-            array
-            for array in (*self._inputs, *self._outputs)
-            if any(array.lacks(i) or i not in self._homes.get(array, cuts) for i in cuts)
-        )
-        return _REMOTE * sum(array.bytes_in(box) for array in moves)
+        """On several ranks. A group cannot fetch in chunks, so it must not hold much for that."""
+        moved, held = 0.0, 0
+        for array, pieces in self._spread:
+            if any(map(array.lacks, cuts)) or (pieces is not None and pieces != array.pieces(cuts)):
+                own = array.bytes_in(self._extents) / math.prod(cuts.values())
+                overlap = math.prod(map(max, array.pieces(cuts), pieces or array.pieces(cuts)))
+                size, whole = array.bytes_in(box), array.bytes_in(self._extents)
+                moved, held = moved + size - min(own, whole / overlap), held + size
+        largest = max((array.bytes_in(self._extents) for array, _ in self._spread), default=0)
+        room = most_exchanged(largest, self._hardware.processors)
+        room = max(room, self._passing_bytes(box) // 4)
+        return _REMOTE * moved + (held if len(self._operations) > 1 and held > room else 0)
 
     def _rate(self, size: int) -> float:
         """For a byte, among this many that are in use."""
@@ -186,10 +202,39 @@ class Model:
         return sum(array.bytes_in(tile) for array in self._passing)
 
 
-def _partitioned(program: Program, use: Use) -> set[Index]:
-    where = program.signature_of(use).distribution
-    rules = where.layout.rules if where and program.is_whole(use) else ()
-    return {use.axes[rule.axis] for rule in rules if isinstance(rule, Partitioned)}
+def foreseen(
+    program: Program, hardware: Hardware, host_limit: int, lying: Mapping[int, Layout]
+) -> Spread:
+    """Where the values will lie, if each operation runs by itself. `lying` has the inputs."""
+    if not whereabouts.matters(hardware):
+        return {}
+    spread = {
+        value: lying.get(value)
+        for value, signature in enumerate(program.signatures)
+        if value not in program.numbers and not lives_on_host(signature, host_limit)
+    }
+    for one in program.operations:
+        if (value := program.result(one)) not in spread:
+            continue
+        if one.updates and one.old is not None:
+            spread[value] = spread[one.old]
+        elif program.is_plain(one) and program.is_whole(one.target) and all(one.extents.values()):
+            common = [index for index, n in one.extents.items() if n > 1 and index not in one.uncut]
+            cuts = Model(program, [one], common, {value}, hardware, spread).best.cuts
+            if cuts and cuts.keys() <= {*one.target.axes}:
+                rules = tuple(Partitioned(one.target.axes.index(index)) for index in cuts)
+                spread[value] = Layout(tuple(cuts.values()), rules)
+    return spread
+
+
+def _pieces(layout: Layout, ndim: int) -> tuple[int, ...]:
+    """Into how many it cuts each axis."""
+    pairs = [
+        (x.axis, n)
+        for x, n in zip(layout.rules, layout.grid, strict=True)
+        if isinstance(x, Partitioned)
+    ]
+    return tuple(math.prod(n for cut, n in pairs if cut == axis) for axis in range(ndim))
 
 
 def _half(extent: int) -> int:

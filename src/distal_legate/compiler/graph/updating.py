@@ -98,14 +98,9 @@ def _around(program: Program, operation: Operation) -> list[View]:
     for axis, (start, extent) in enumerate(zip(found[0].tolist(), part.shape, strict=True)):
         for lo, hi in ((0, start), (start + extent, base.shape[axis])):
             if lo < hi:
-                boxes.append(_along(inner, axis, lo, hi))
-        inner = _along(inner, axis, start, start + extent)
+                boxes.append(inner.along(axis, lo, hi))
+        inner = inner.along(axis, start, start + extent)
     return boxes
-
-
-def _along(view: View, axis: int, lo: int, hi: int) -> View:
-    shape = (*view.shape[:axis], hi - lo, *view.shape[axis + 1 :])
-    return view._replace(shape=shape, offset=view.offset + lo * view.strides[axis])
 
 
 def _copy(program: Program, into: Place, source: Place) -> Operation:

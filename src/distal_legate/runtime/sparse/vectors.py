@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from distal_legate.notation.dtypes import DType
 from distal_legate.planning.launches import Launch, Mode
-from distal_legate.runtime import config, execution
+from distal_legate.runtime import config
 from distal_legate.runtime.contents import Contents, is_one_memory
 from distal_legate.runtime.launcher import HostBuffer
 from distal_legate.storage.boxes import Boxes, Ints
@@ -45,13 +45,6 @@ class Vector(Contents):
             self._home = preferred
         return super().home(self._home)
 
-    def store(self, preferred: Home | None = None, *, overwritten: bool = False) -> Any:
-        is_blank = overwritten and self._store is None
-        store = super().store(preferred, overwritten=overwritten)
-        if is_blank and config.rank_count() > 1 and (margins := self._margins()):
-            execution.launch(margins, [store])
-        return store
-
     @property
     def is_stored(self) -> bool:
         return self._store is not None
@@ -77,13 +70,13 @@ class Vector(Contents):
         is_in_store = self.host is None and self.is_stored and is_one_memory()
         return self.array(Mode.READ) if is_in_store else self.read()
 
-    def _margins(self) -> list[Launch]:
+    def _shaping(self, home: Home) -> list[Launch]:
         """Launches that write nothing, to make each rank's instance wider than its ranges.
 
         A task that reads one element more than an instance has gets a second instance of it all.
         A point always does so to `pos`, and to the other arrays if the work is cut a little apart.
         """
-        tiles, (length,) = self.home().tiles, self.shape
+        tiles, (length,) = home.tiles, self.shape
         if tiles.volumes.max() * self.dtype.itemsize < _WORTH_A_MARGIN:
             return []
         margin = tiles.extents // _MARGIN_PARTS
