@@ -103,6 +103,55 @@ def test_rows_that_cancel_to_noise_pass(way, dtype):
         assert_taken(way, in_eigenbasis(dtype, eigenvalues), SYMMETRIC)
 
 
+@pytest.mark.parametrize("way", ["array", "tensor", "pairs"])
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_one_element_beside_its_own_noise_passes(way, dtype):
+    for n in (2, 3, 10):
+        assert_taken(way, in_eigenbasis(dtype, 2.0 * (np.arange(n) == 0)), SYMMETRIC)
+    assert_taken(way, np.array([[2, -2.3e-17], [1.6e-16, -3.4e-18]], dtype), SYMMETRIC)
+
+
+@pytest.mark.parametrize("way", ["array", "tensor"])
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("large", [1e6, 1e12, 1e16, 2.0**60])
+def test_values_beside_a_large_element_are_not_its_noise(way, dtype, large):
+    apart = np.array([[large, 0, 0], [0, 1, 2], [0, 7, 1]])
+    beside_two = np.diag([large, large, 1, 1]) + np.pad([[0, 2], [7, 0]], (2, 0))
+    for x in (apart, apart / large, beside_two, [[large, 2], [7, 1]]):
+        assert_refused(way, np.array(x, dtype), SYMMETRIC)
+    assert_refused(way, np.array([[0, large, 1], [-large, 3, 2], [-1, -2, 0]], dtype), ANTI)
+
+
+def test_a_refusal_says_how_to_proceed():
+    x = 1e16 * in_eigenbasis("f8", np.array([2.0, 0, 0]))
+    with pytest.raises(ValueError, match=r"dl\.symmetrize"):
+        dl.tensor(x, symmetry=SYMMETRIC)
+    np.testing.assert_allclose(dl.symmetrize(x).numpy(), (x + x.T) / 2)
+
+
+@pytest.mark.parametrize("way", ["array", "tensor"])
+@pytest.mark.parametrize(("dtype", "decades"), [("f8", 8), ("f4", 3)])
+@pytest.mark.parametrize("group", [SYMMETRIC, ANTI])
+def test_small_graded_matrices_pass(way, dtype, decades, group):
+    for seed, n in enumerate([3, 4, 8] * 4):
+        s, x = normal(dtype, 2, n, n, seed=seed)
+        x *= np.logspace(0, decades, n, dtype=dtype)[:, None]
+        x = x @ (s + group.sign * s.T) @ x.T
+        WAYS[way](T := dl.zeros(x.shape, dtype, symmetry=group), x)
+        np.testing.assert_array_equal(np.tril(T.numpy(), -1), np.tril(x, -1))
+
+
+@pytest.mark.parametrize("way", ["array", "tensor", "pairs"])
+def test_values_that_have_been_through_float32_keep_its_rounding(way):
+    narrowed = in_eigenbasis("f8", np.arange(24) < 6).astype("f4")
+    for x in (narrowed.astype("f8"), (computed := congruent("f4").astype("f8"))):
+        WAYS[way](T := dl.zeros(x.shape, symmetry=SYMMETRIC), x)
+        np.testing.assert_allclose(T.numpy(), x, atol=1e-4)
+    assert_refused(way, computed * np.pi, SYMMETRIC)
+    assert_refused(way, np.array([[1.0, 1e6], [1e6 + 1, 1]]), SYMMETRIC)
+    assert_refused(way, np.array([[1, 2], [2 + 2.0**-20, 1]]), SYMMETRIC)
+
+
 @pytest.mark.parametrize("way", ["array", "tensor"])
 def test_a_large_matrix_of_a_stack_hides_nothing_in_the_others(way):
     x = np.stack([congruent("f8") * 1e20, congruent("f8")], axis=-1)

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -12,11 +12,12 @@ import numpy as np
 from distal_legate.compiler.packed.rounding import (
     Gather,
     Rows,
+    Scales,
     Slab,
+    count_digits,
     magnitudes,
-    row_scales,
-    second_largest,
     tolerance,
+    two_largest,
 )
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.index import listed
@@ -31,7 +32,7 @@ Walk: TypeAlias = Callable[[Compare], object]
 _SPREAD = 16
 #: A row may have cancelled to noise if over this share of its elements are in doubt.
 _NOISY_SHARE = 1 / 16
-_FLOAT64 = np.dtype(np.float64)
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _FINEST = float(np.finfo(_FLOAT64).eps)
 
 
@@ -45,6 +46,8 @@ class _Noise(NamedTuple):
     #: The largest gap that is sure to be rounding, as a share of its element's scale.
     share: float
     has_doubts: bool
+    #: The largest gap in the rows of the two largest elements, and in those of the very largest.
+    beside_top: tuple[float, ...]
     #: For each row, whether it may have cancelled to noise, as in a matrix in its eigenbasis. Its
     #: values then say nothing of the size of their terms.
     is_noisy: Array
@@ -72,14 +75,28 @@ class Comparison:
 
     def require(self, walk: Walk) -> None:
         """Raise `ValueError` on all ranks, unless every gap is rounding."""
-        if self._are_close(walk) or not (noise := self._noise(walk)).has_doubts:
+        if self._are_close(walk) or not (fault := self._fault(walk)):
             return
-        if fault := self._worst_fault(walk, noise):
-            raise ValueError(
-                f"{self.what} lacks the symmetry {listed(self.groups)}: mirror images differ by "
-                f"{fault.gap:.3g} at {list(fault.where)}, and rounding explains "
-                f"{fault.explained:.3g}. To project onto it, use symmetrize or antisymmetrize."
-            )
+        if self.tolerance == tolerance([_FLOAT64]) and self._was_float32(walk):
+            replace(self, tolerance=tolerance([_FLOAT32])).require(walk)
+            return
+        raise ValueError(
+            f"{self.what} lacks the symmetry {listed(self.groups)}: mirror images differ by "
+            f"{fault.gap:.3g} at {list(fault.where)}, and rounding explains {fault.explained:.3g}. "
+            "If you know that to be noise, project onto the symmetry with dl.symmetrize or "
+            "dl.antisymmetrize, which take the mean of the images."
+        )
+
+    def _fault(self, walk: Walk) -> _Fault | None:
+        noise = self._noise(walk)
+        return self._worst_fault(walk, noise) if noise.has_doubts else None
+
+    def _was_float32(self, walk: Walk) -> bool:
+        """Whether every value fits in float32, and not just by being a round number."""
+        counts = [np.zeros(3, np.int64)]
+        walk(lambda slab, image, _: counts.append(count_digits(slab.values) + count_digits(image)))
+        short, single, double = np.sum(self.gather(np.sum(counts, axis=0)), axis=0)
+        return bool(not double and single > short)
 
     def _are_close(self, walk: Walk) -> bool:
         found = []
@@ -91,40 +108,49 @@ class Comparison:
         return all(self.gather(all(found)))
 
     def _noise(self, walk: Walk) -> _Noise:
-        rows, row_scales, lock = self._rows, self._row_scales, threading.Lock()
+        rows, lock = self._rows, threading.Lock()
+        scales_at = self._scales.at
         shares, counts = [0.0], np.zeros((2, rows.count), np.int64)
+        # Each row's largest magnitude, and its largest gap.
+        peaks = np.zeros((2, rows.count))
 
         def compare(slab: Slab, image: Array, added: Array | None) -> None:
             gaps, coordinates = _gaps(slab.values, image), slab.coordinates()
-            scales = _powers(rows.sum_at(row_scales, coordinates))
+            scales = scales_at(coordinates)
             is_sure = gaps <= self._surely_rounding(slab, added, scales)
             with np.errstate(all="ignore"):
                 shares.append((gaps / scales).max(initial=0, where=is_sure & (scales > 0)))
             with lock:
                 for count, marks in zip(counts, (~is_sure, slab.values != 0), strict=True):
                     rows.reduce(np.add, count, marks, coordinates)
+                new = magnitudes(slab.values if added is None else added)
+                for peak, sizes in zip(peaks, (new, gaps), strict=True):
+                    rows.reduce(np.maximum, peak, sizes, coordinates)
 
         walk(compare)
-        all_shares, all_counts = zip(*self.gather((max(shares), counts)), strict=True)
+        gathered = self.gather((max(shares), counts, peaks))
+        all_shares, all_counts, all_peaks = zip(*gathered, strict=True)
+        sizes, gaps = np.max(all_peaks, axis=0)
         doubts, filled = np.sum(all_counts, axis=0)
         # One pair alone does not excuse itself, unless it is all that the row has.
         is_noisy = (doubts > np.maximum(1, _NOISY_SHARE * filled)) | (2 * doubts >= filled)
-        return _Noise(max(all_shares), doubts.any(), is_noisy)
+        second, largest = self._top_of_new
+        is_noisy |= sizes <= min(_SPREAD * _FINEST * second, self._small)
+        is_noisy |= second <= min(self._few * largest, self._small)
+        beside_top = tuple(gaps[sizes >= size].max(initial=0) for size in (second, largest))
+        return _Noise(max(all_shares), doubts.any(), beside_top, is_noisy)
 
     def _worst_fault(self, walk: Walk, noise: _Noise) -> _Fault | None:
-        rows, row_scales, faults = self._rows, self._row_scales, []
-        # Values that were narrowed keep noise that their larger neighbours are too coarse to show.
-        is_narrow = self.tolerance > tolerance([_FLOAT64])
-        share = max(noise.share, _FINEST) if is_narrow else noise.share
-        largest = self._largest if self.added is None else second_largest(self.added, self.gather)
-        level = min(_SPREAD * share, self.tolerance) * largest
+        rows, faults = self._rows, []
+        scales_at = self._scales.at
+        level, (second, _) = self._noise_level(noise), self._top_of_new
 
         def compare(slab: Slab, image: Array, added: Array | None) -> None:
             gaps, coordinates = _gaps(slab.values, image), slab.coordinates()
-            scales = _powers(rows.sum_at(row_scales, coordinates))
+            scales = scales_at(coordinates)
             is_noisy = rows.sum_at(noise.is_noisy, coordinates) > 0
             # Rows that are not noise must keep half of their digits, if those are not negligible.
-            by_rows = np.maximum(self.tolerance ** (3 / 4) * scales, _FINEST**2 * largest)
+            by_rows = np.maximum(self._small * scales, _FINEST**2 * second)
             as_noise = np.where(is_noisy, level, by_rows.clip(max=level))
             explained = np.maximum(self._surely_rounding(slab, added, scales), as_noise)
             at = np.unravel_index(np.where(gaps > explained, gaps, 0).argmax(), gaps.shape)
@@ -134,6 +160,25 @@ class Comparison:
 
         walk(compare)
         return max(filter(None, self.gather(max(faults, default=None))), default=None)
+
+    def _noise_level(self, noise: _Noise) -> float:
+        """The largest gap that the rounding of elements in other rows can explain.
+
+        The rows of the two largest elements must show such gaps. Values of order 1 beside one of
+        1e16 look just like noise beside 1, so what rests on less than that must also be small as
+        a number: noise from a single element, and noise that narrowing hid in those rows.
+        """
+        second, largest = self._top_of_new
+        by_two, by_one = (_SPREAD**2 * gap for gap in noise.beside_top)
+        is_narrow = self.tolerance > tolerance([_FLOAT64])
+        share = max(noise.share, _FINEST) if is_narrow else noise.share
+        of_many = min(min(_SPREAD * share, self.tolerance) * second, max(by_two, self._small))
+        return max(of_many, min(by_one, self._few * largest, self._small))
+
+    @property
+    def _small(self) -> float:
+        """Half of the digits: 1.5e-8 in float64, and 3.5e-4 in float32."""
+        return self.tolerance ** (3 / 4)
 
     @property
     def _few(self) -> float:
@@ -154,19 +199,19 @@ class Comparison:
         return Rows(self.shape, self.groups)
 
     @cached_property
-    def _largest(self) -> float:
-        """But for the very largest, so that no single element loosens the test of the others."""
-        return second_largest(self.unique, self.gather)
+    def _top(self) -> tuple[float, float]:
+        return two_largest(self.unique, self.gather)
 
     @cached_property
-    def _row_scales(self) -> Array:
+    def _top_of_new(self) -> tuple[float, float]:
+        return self._top if self.added is None else two_largest(self.added, self.gather)
+
+    @cached_property
+    def _scales(self) -> Scales:
         # An element that dwarfs all others is no measure of its neighbours' terms.
-        ceiling = self._largest / self.tolerance if self._largest else math.inf
-        return row_scales(self.slabs, self._rows, ceiling, self.gather)
-
-
-def _powers(logarithms: Array) -> Array:
-    return np.exp2(logarithms.clip(max=np.finfo(float).maxexp - 1))
+        second, _ = self._top
+        ceiling = second / self.tolerance if second else math.inf
+        return Scales(self.slabs, self._rows, ceiling, self.gather)
 
 
 def _gaps(a: Array, b: Array) -> Array:

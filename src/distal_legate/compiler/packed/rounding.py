@@ -5,7 +5,8 @@ large as the rest of its row and column. So each row gets a scale, and an elemen
 product of its rows'. Nothing here knows what computed the values.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,10 @@ from distal_legate.storage.boxes import Ints
 Gather: TypeAlias = Callable[[Any], list[Any]]
 
 _MOST_PASSES = 64
+#: The terms of a sum may be this many bits larger than a typical result.
+_ABOVE_MEAN = 3
+#: A number with at most this many significant bits is round, as is a count.
+_ROUND_BITS = 16
 
 
 class Slab(NamedTuple):
@@ -44,13 +49,25 @@ def magnitudes(values: Array) -> Array:
     return sizes
 
 
-def second_largest(parts: Iterable[Array], gather: Gather) -> float:
-    """Of all the magnitudes: a scale that no single element sets."""
+def count_digits(values: Array) -> Array:
+    """How many numbers but zero are round, how many others fit in float32, and how many do not."""
+    parts = np.stack([values.real, values.imag]) if values.dtype.kind == "c" else values
+    numbers = parts[np.isfinite(parts) & (parts != 0)].astype(np.float64)
+    with np.errstate(all="ignore"):
+        fits = numbers.astype(np.float32) == numbers
+    is_count = (numbers % 1 == 0) & (np.abs(numbers) <= 2**24)
+    is_round = is_count | (np.frexp(numbers)[0] * 2**_ROUND_BITS % 1 == 0)
+    return np.array([(fits & is_round).sum(), (fits & ~is_round).sum(), (~fits).sum()])
+
+
+def two_largest(parts: Iterable[Array], gather: Gather) -> tuple[float, float]:
+    """The second largest magnitude, which is a scale that no one element sets, and the largest."""
     top = [0.0, 0.0]
     for part in parts:
         sizes = magnitudes(part).ravel()
         top = np.sort(np.append(sizes[sizes > top[0]], top))[-2:].tolist()
-    return sorted(size for own in gather(top) for size in own)[-2]
+    *_, second, largest = sorted(size for own in gather(top) for size in own)
+    return second, largest
 
 
 class Rows:
@@ -63,6 +80,12 @@ class Rows:
         first = {axis: group.axes[0] for group in groups for axis in group.axes}
         self.starts = [sum(shape[: first.get(axis, axis)]) for axis in range(len(shape))]
         self.count = sum(shape)
+        antisymmetric = (group.axes for group in groups if group.sign < 0)
+        #: The pairs of dimensions whose diagonal is zero.
+        self.hollow = [pair for axes in antisymmetric for pair in itertools.combinations(axes, 2)]
+
+    def is_on_diagonal(self, coordinates: Sequence[Ints]) -> Any:
+        return sum(coordinates[a] == coordinates[b] for a, b in self.hollow) > 0
 
     def sum_at(self, of_rows: Array, coordinates: Sequence[Ints]) -> Any:
         """For each element, the sum over the rows that it is in."""
@@ -79,26 +102,59 @@ class Rows:
             operator.at(of_rows[start:], along.ravel(), reduced.ravel())
 
 
-def row_scales(
-    slabs: Callable[[], Iterable[Slab]], rows: Rows, ceiling: float, gather: Gather
-) -> Array:
-    """The binary logarithm of a scale for each row, such that their products bound the magnitudes.
+class Scales:
+    """How large the terms of each element may have been. Magnitudes count only up to `ceiling`.
 
-    This is Ruiz's equilibration: each pass divides every row by a root of its largest element,
-    until all of those are near 1. Magnitudes count only up to `ceiling`.
+    Each row has a scale, kept as its binary logarithm. They are found as in Ruiz's equilibration:
+    each pass divides every row by a root of its largest element, until all of those are near 1.
+    That leaves open how the largest element is shared between its rows, unless the diagonal
+    settles it. So for an antisymmetric diagonal, the rows' geometric means are balanced too.
     """
-    scales = np.zeros(rows.count)
-    for _ in range(_MOST_PASSES):
-        own = np.full(rows.count, -np.inf)
-        for slab in slabs():
+
+    def __init__(
+        self, slabs: Callable[[], Iterable[Slab]], rows: Rows, ceiling: float, gather: Gather
+    ) -> None:
+        self._slabs, self._rows, self._ceiling, self._gather = slabs, rows, ceiling, gather
+        self._bounding = self._balanced(self._largest_of_rows)
+        self._typical = self._balanced(self._means_of_rows) if rows.hollow else None
+
+    def at(self, coordinates: Sequence[Ints]) -> Array:
+        rows = self._rows
+        logarithms = rows.sum_at(self._bounding, coordinates)
+        if self._typical is not None:
+            larger = np.maximum(logarithms, rows.sum_at(self._typical, coordinates) + _ABOVE_MEAN)
+            logarithms = np.where(rows.is_on_diagonal(coordinates), larger, logarithms)
+        return np.exp2(logarithms.clip(max=np.finfo(float).maxexp - 1))
+
+    def _balanced(self, measure: Callable[[Array], Array]) -> Array:
+        scales = np.zeros(self._rows.count)
+        for _ in range(_MOST_PASSES):
+            excess = measure(scales)
+            is_empty = ~np.isfinite(excess)
+            excess[is_empty] = 0
+            scales += excess / len(self._rows.starts)
+            if np.abs(excess).max() < 1:
+                break
+        return np.where(is_empty, -np.inf, scales)
+
+    def _scaled(self, scales: Array) -> Iterator[tuple[Array, Sequence[Ints]]]:
+        for slab in self._slabs():
             coordinates = slab.coordinates()
             with np.errstate(all="ignore"):
-                sizes = np.log2(magnitudes(slab.values).clip(max=ceiling))
-            rows.reduce(np.maximum, own, sizes - rows.sum_at(scales, coordinates), coordinates)
-        largest = np.max(gather(own), axis=0)
-        is_empty = np.isneginf(largest)
-        largest[is_empty] = 0
-        scales += largest / len(rows.starts)
-        if np.abs(largest).max() < 1:
-            break
-    return np.where(is_empty, -np.inf, scales)
+                sizes = np.log2(magnitudes(slab.values).clip(max=self._ceiling))
+            yield sizes - self._rows.sum_at(scales, coordinates), coordinates
+
+    def _largest_of_rows(self, scales: Array) -> Array:
+        own = np.full(self._rows.count, -np.inf)
+        for sizes, coordinates in self._scaled(scales):
+            self._rows.reduce(np.maximum, own, sizes, coordinates)
+        return np.max(self._gather(own), axis=0)
+
+    def _means_of_rows(self, scales: Array) -> Array:
+        rows, own = self._rows, np.zeros((2, self._rows.count))
+        for sizes, coordinates in self._scaled(scales):
+            counts = np.isfinite(sizes) & ~rows.is_on_diagonal(coordinates)
+            rows.reduce(np.add, own[0], np.where(counts, sizes, 0), coordinates)
+            rows.reduce(np.add, own[1], counts, coordinates)
+        with np.errstate(all="ignore"):
+            return np.divide(*np.sum(self._gather(own), axis=0))
