@@ -48,7 +48,7 @@ def test_a_single_line_counts_as_gathered(name):
 def test_an_axis_that_is_longer_than_a_block_of_positions(name):
     array = operand((140_003,))
     array[100_000] = 9
-    with dl.options(gather="raise"):
+    with dl.options(gather="raise", delegate_below=1):
         check(CASES[name], array, dl.tensor(array))
 
 
@@ -102,6 +102,23 @@ def test_a_key_with_arrays_reads_and_writes_as_numpys(key):
     np.testing.assert_array_equal(x[key].numpy(), array[key], strict=True)
     x[key] = array[key] = -array[key]
     np.testing.assert_array_equal(x.numpy(), array)
+
+
+@pytest.mark.parametrize("threshold", [None, 0, 1])
+def test_values_may_be_views_pending_zeros_or_the_target_itself(threshold):
+    def program(xp):
+        x, y = xp.arange(12.0).reshape(4, 3), xp.arange(12.0).reshape(3, 4) * 1j
+        x[[3, 2, 1, 0]] = x
+        x[[0, 2]] = y.imag.T[1:3]
+        x[[1]] = xp.zeros((1, 3))
+        doubled = x * 2
+        x[[1, 0, 3, 2]] = copy = x.copy()
+        np.add.at(x, [0, 0, 1, 2], doubled)
+        return x, doubled, copy
+
+    with dl.options(delegate_below=threshold):
+        for found, expected in zip(program(dl), program(np), strict=True):
+            np.testing.assert_array_equal(found.numpy(), expected)
 
 
 @pytest.mark.parametrize("key", [[0, 3], [-4], [0.5], ([0, 1], [0, 1, 2]), np.ones(2, bool)])

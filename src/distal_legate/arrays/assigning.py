@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from distal_legate.arrays.keys import Key, check_mask, is_mask, parts_of
 from distal_legate.arrays.operands import DeclinedError, check_dense, plain
 from distal_legate.arrays.selecting import Places
 from distal_legate.arrays.shapes import broadcast_to
+from distal_legate.compiler.graph.recording import values_of
 from distal_legate.leaves.elementwise.interpreted import quietly
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.launches import Mode
@@ -24,8 +26,7 @@ from distal_legate.tensor.tensor import Tensor
 def assign(x: Any, key: Any, value: Any, *, adds: bool = False) -> None:
     """`x[key] = value`, or `np.add.at`, for a key that holds arrays. All is checked first."""
     x.check_writable()
-    values = zeros(np.shape(value), x.dtype)
-    values[...] = value
+    values = _apart_from(x, value)
     given = tuple(
         p.copy() if getattr(p, "variable", None) is x.variable else p for p in parts_of(key)
     )
@@ -46,6 +47,16 @@ def assign(x: Any, key: Any, value: Any, *, adds: bool = False) -> None:
             x[...] = whole
 
 
+def _apart_from(x: Any, value: Any) -> Any:
+    """As a dense tensor of the type of `x`, which writing to `x` does not change."""
+    is_ready = isinstance(value, Tensor) and value.signature.is_plain and value.dtype == x.dtype
+    if is_ready and value.variable is not x.variable:
+        return value
+    values = zeros(np.shape(value), x.dtype)
+    values[...] = value
+    return values
+
+
 def _scatter(x: Any, given: tuple[Any, ...], values: Any, *, adds: bool) -> None:
     key = Key(x.shape, given)
     values = values.squeeze(tuple(range(values.ndim - len(key.shape))))
@@ -54,16 +65,31 @@ def _scatter(x: Any, given: tuple[Any, ...], values: Any, *, adds: bool) -> None
         return
     whole, view = whole_of(x), x.signature.view
     if x.signature.is_plain and _is_all_here(whole.contents):
-        parts, array = _on_host(given), values.numpy()
+        parts, read = _on_host(given), _reader(values)
         with threads.lock:
             memory = whole.contents.array(Mode.UPDATE)
-            _write(view.of(memory) if view else memory, parts, array, adds=adds)
+            _write(view.of(memory) if view else memory, parts, read(), adds=adds)
         return
     check_dense(key.shape, x, values)
     places = Places(x, list(key.coordinates()), key.shape)
     for box, _ in places.rounds():
         at, part = places.within(box), spread[box].copy()
         whole.write_pairs(at.local_pairs()[1], part.local_pairs()[1], adds)
+
+
+def _reader(values: Any) -> Callable[[], Array]:
+    """It gives the values without taking room in the pool, which could move other tensors."""
+    contents, view = values_of(values.variable), values.signature.view
+    if not is_one_memory() or contents.is_shared:
+        copy = values.numpy()
+        return lambda: copy
+
+    def read() -> Array:
+        memory: Array = contents.array(Mode.READ)
+        return view.of(memory) if view else memory
+
+    read()  # any room that they need is taken now
+    return read
 
 
 def _is_all_here(contents: Contents) -> bool:

@@ -8,23 +8,27 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distal_legate.arrays.dispatch import array_function
 from distal_legate.arrays.joining import concatenate
-from distal_legate.arrays.operands import plain
+from distal_legate.arrays.operands import plain, tensors_of
 from distal_legate.arrays.positions import BLOCK, POSITION, blocks, positions
 from distal_legate.arrays.statistics import reduced
+from distal_legate.compiler.graph.eager import is_tiny
 from distal_legate.storage.views import c_strides
+from distal_legate.tensor.base import at_hand
 
 _NOWHERE = int(np.iinfo(POSITION).max)
 #: Rows of this length are worth taking one at a time, even if another axis is longer.
 _LONG_ROW = 256
+#: NumPy makes one quick pass where we record a dozen operations, so far more counts as tiny.
+_FLOPS_PER_ELEMENT = 2
 
 
-@array_function(np.argmax, at_once=True, gives_number=True)
+@array_function(np.argmax, gives_number=True)
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Any:
     """The first position of the largest value, or of a NaN. With no axis, it counts in C order."""
     return _position("max", plain(x), axis, keepdims=keepdims)
 
 
-@array_function(np.argmin, at_once=True, gives_number=True)
+@array_function(np.argmin, gives_number=True)
 def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Any:
     """The first position of the smallest value, or of a NaN. With no axis, it counts in C order."""
     return _position("min", plain(x), axis, keepdims=keepdims)
@@ -33,6 +37,9 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Any
 def _position(name: str, x: Any, axis: int | None, *, keepdims: bool) -> Any:
     if not x.ndim:
         return _position(name, x[None], axis, keepdims=False)
+    is_small = is_tiny(_FLOPS_PER_ELEMENT * max(x.size, 1)) and not x.signature.base.distribution
+    if is_small and (values := at_hand(x)) is not None:
+        return tensors_of(getattr(values, f"arg{name}")(axis, keepdims=keepdims))
     if axis is not None:
         axis = normalize_axis_index(axis, x.ndim)
         at = _along(name, x, axis)[1]

@@ -63,7 +63,7 @@ def write(draft: Path, tensor: Tensor) -> None:
                 for at, extent in zip(start, shape, strict=True):
                     position = position * extent + at
                 stream.seek(header.tell() + position * tile.itemsize)
-                stream.write(run.tobytes())
+                stream.write(np.ascontiguousarray(run).data)
             stream.flush()
             os.fsync(stream.fileno())
 
