@@ -31,10 +31,12 @@ numpy_einsum = partial(np.einsum, optimize=True)
 def coupled_cluster(options):
     field = ccsd.hartree_fock(options.molecule, options.basis)
     integrals = ccsd.integrals_of(field)
+    arrays = integrals.numpy()
     calls = {
         "ours": partial(ccsd.correlation_energy, integrals, dl.einsum),
         "ours, packed": partial(ccsd_packed.correlation_energy, integrals),
-        "NumPy": partial(ccsd.correlation_energy, integrals, numpy_einsum),
+        "ours, on arrays": partial(ccsd.correlation_energy, arrays, dl.einsum),
+        "NumPy": partial(ccsd.correlation_energy, arrays, numpy_einsum),
     }
     title = f"CCSD of {options.molecule} in {2 * len(field.mo_energy)} spin orbitals"
     expected = ccsd.pyscf_energy(field)
@@ -45,7 +47,7 @@ def decomposition(options):
     x, start = cp_als.noisy_problem(options.size, options.rank)
 
     def fit(operand, einsum):
-        fits = cp_als.sweeps(operand(x), [factor.copy() for factor in start], einsum)
+        fits = cp_als.sweeps(operand(x), [operand(factor.copy()) for factor in start], einsum)
         return list(islice(fits, options.sweeps))[-1]
 
     calls = {
@@ -93,7 +95,8 @@ def tensor_network(options):
     order = circuit.order_of(network, options.budget)
     calls = {
         "ours": partial(circuit.amplitude, network, order, "distal_legate"),
-        "NumPy": partial(circuit.amplitude, network, order, "numpy"),
+        "ours, on arrays": partial(circuit.amplitude, network.numpy(), order, "distal_legate"),
+        "NumPy": partial(circuit.amplitude, network.numpy(), order, "numpy"),
     }
     title = f"An amplitude of {len(gates)} gates, in {2 ** len(order.sliced)} slices"
     return title, calls, lambda found, results: np.isclose(found, results["NumPy"], 1e-9, 0)

@@ -1,11 +1,14 @@
 """Coupled cluster with singles and doubles (CCSD), in spin orbitals, on integrals from PySCF.
 
-This is an ordinary NumPy program in which only `einsum` is swapped. The equations are those of
-Stanton, Gauss, Watts and Bartlett (1991). i, j, m, n are occupied orbitals, and a, b, e, f virtual.
+It reads as a NumPy program, and runs on NumPy's arrays too. The integrals are one tensor, whose
+blocks are views. The equations are those of Stanton, Gauss, Watts and Bartlett (1991). i, j, m, n
+are occupied orbitals, and a, b, e, f virtual.
 """
 
 import argparse
-from collections.abc import Callable
+import operator
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,8 +17,9 @@ from pyscf import ao2mo, cc, gto, lib, scf
 
 import distal_legate as dl
 
-Einsum = Callable[..., np.ndarray]
-Amplitudes = tuple[np.ndarray, np.ndarray]
+Array = dl.Tensor | np.ndarray
+Einsum = Callable[..., Array]
+Amplitudes = tuple[Array, Array]
 
 #: In angstroms.
 MOLECULES = {
@@ -29,14 +33,17 @@ MOLECULES = {
 class Integrals(NamedTuple):
     """The orbital energies, and blocks of <pq||rs> over occupied (o) and virtual (v) orbitals."""
 
-    occupied: np.ndarray
-    virtual: np.ndarray
-    oooo: np.ndarray
-    ooov: np.ndarray
-    oovv: np.ndarray
-    ovvo: np.ndarray
-    ovvv: np.ndarray
-    vvvv: np.ndarray
+    occupied: Array
+    virtual: Array
+    oooo: Array
+    ooov: Array
+    oovv: Array
+    ovvo: Array
+    ovvv: Array
+    vvvv: Array
+
+    def numpy(self) -> "Integrals":
+        return Integrals(*map(np.asarray, self))
 
 
 def hartree_fock(molecule: str, basis: str) -> scf.hf.RHF:
@@ -50,30 +57,25 @@ def integrals_of(field: scf.hf.RHF) -> Integrals:
     count = len(field.mo_energy)
     with lib.with_omp_threads(1):
         unique = ao2mo.restore(8, ao2mo.full(field.mol, field.mo_coeff), count)
-    spatial = ao2mo.restore(1, unique, count)  # symmetric to the last bit
-    o, v = np.split(np.arange(2 * count), [field.mol.nelectron])
+    spatial = dl.tensor(ao2mo.restore(1, unique, count))  # symmetric to the last bit
+    same_spins = np.einsum("pr,qs->pqrs", np.eye(2), np.eye(2))
+    G = swap_ab(dl.kron(spatial.swapaxes(1, 2), same_spins))
+    energies = dl.tensor(field.mo_energy).repeat(2)
 
-    def direct(*orbitals: np.ndarray) -> np.ndarray:
-        p, q, r, s = np.ix_(*orbitals)
-        return spatial[p // 2, r // 2, q // 2, s // 2] * (p % 2 == r % 2) * (q % 2 == s % 2)
-
-    def block(name: str) -> np.ndarray:
-        p, q, r, s = (o if letter == "o" else v for letter in name)
-        return np.ascontiguousarray(direct(p, q, r, s) - direct(p, q, s, r).swapaxes(2, 3))
-
-    energies = field.mo_energy.repeat(2)
-    return Integrals(energies[o], energies[v], *map(block, Integrals._fields[2:]))
+    o, v = slice(field.mol.nelectron), slice(field.mol.nelectron, None)
+    keys = (tuple(o if letter == "o" else v for letter in name) for name in Integrals._fields[2:])
+    return Integrals(energies[o], energies[v], *(G[key] for key in keys))
 
 
-def swap_ij(x: np.ndarray) -> np.ndarray:
+def swap_ij(x: Array) -> Array:
     return x - x.swapaxes(0, 1)
 
 
-def swap_ab(x: np.ndarray) -> np.ndarray:
+def swap_ab(x: Array) -> Array:
     return x - x.swapaxes(2, 3)
 
 
-def right_sides(g: Integrals, t1: np.ndarray, t2: np.ndarray, einsum: Einsum) -> Amplitudes:
+def right_sides(g: Integrals, t1: Array, t2: Array, einsum: Einsum) -> Amplitudes:
     """The next amplitudes, times their energy denominators."""
     pairs = einsum("ia,jb->ijab", t1, t1)
     crossed = swap_ab(pairs)
@@ -117,16 +119,26 @@ def solve(g: Integrals, step: Callable[..., Amplitudes], tolerance: float = 1e-9
     gap1 = g.occupied[:, None] - g.virtual
     gap2 = gap1[:, None, :, None] + gap1[None, :, None, :]
     t1, t2 = np.zeros_like(gap1), g.oovv / gap2
-    diis = lib.diis.DIIS(incore=True)
+    tried, errors = deque(maxlen=6), deque(maxlen=6)
     for _ in range(200):
         singles, doubles = step(t1, t2)
-        new = np.append(singles / gap1, doubles / gap2)
-        if abs(new - np.append(t1, t2)).max() < tolerance:
+        tried.append(np.concatenate([singles / gap1, doubles / gap2], axis=None))
+        errors.append(tried[-1] - np.concatenate([t1, t2], axis=None))
+        if abs(errors[-1]).max() < tolerance:
             tau = t2 + 2 * t1[:, None, :, None] * t1[None, :, None, :]
             return float(np.vdot(g.oovv, tau)) / 4
-        mixed = diis.update(new)
+        mixed = sum(map(operator.mul, diis_weights(errors), tried))
         t1, t2 = mixed[: t1.size].reshape(t1.shape), mixed[t1.size :].reshape(t2.shape)
     raise RuntimeError("CCSD did not converge.")
+
+
+def diis_weights(errors: Sequence[Array]) -> list[float]:
+    """They add up to 1, and make the weighted sum of the errors as short as it can be."""
+    stacked = np.stack(list(errors))
+    overlaps = np.asarray(stacked @ stacked.T)
+    bordered = np.pad(overlaps / overlaps.max(), (0, 1), constant_values=1)
+    bordered[-1, -1] = 0
+    return np.linalg.lstsq(bordered, np.eye(len(bordered))[-1])[0][:-1].tolist()
 
 
 def pyscf_energy(field: scf.hf.RHF) -> float:

@@ -6,8 +6,7 @@ one loop over e > f, so the costliest term takes an eighth of the flops and a qu
 
 from collections.abc import Callable
 
-import numpy as np
-from ccsd import Amplitudes, Integrals, main, solve
+from ccsd import Amplitudes, Array, Integrals, main, solve
 
 import distal_legate as dl
 
@@ -17,7 +16,7 @@ BOTH = [FIRST, LAST]
 i, j, m, n, a, b, e, f = dl.indices("i j m n a b e f")
 
 
-def compiled_right_sides(g: Integrals) -> Callable[[np.ndarray, np.ndarray], Amplitudes]:
+def compiled_right_sides(g: Integrals) -> Callable[[Array, Array], Amplitudes]:
     """What `ccsd.right_sides` computes, as a function of the amplitudes."""
     oooo, oovv, vvvv = (dl.tensor(x, symmetry=BOTH) for x in (g.oooo, g.oovv, g.vvvv))
     ooov, ovvv = dl.tensor(g.ooov, symmetry=FIRST), dl.tensor(g.ovvv, symmetry=LAST)
@@ -67,11 +66,11 @@ def compiled_right_sides(g: Integrals) -> Callable[[np.ndarray, np.ndarray], Amp
     right += in_both[ijab] - in_both[j, i, a, b] - in_both[i, j, b, a] + in_both[j, i, b, a]
     doubles = define(ijab, ladders[ijab] + right, BOTH)
 
-    def right_sides(*amplitudes: np.ndarray) -> Amplitudes:
+    def right_sides(*amplitudes: Array) -> Amplitudes:
         t1[...], t2[...] = amplitudes
         for kernel in kernels:
             kernel()
-        return singles.numpy(), doubles.numpy()
+        return singles, doubles
 
     return right_sides
 

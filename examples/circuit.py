@@ -14,6 +14,8 @@ import opt_einsum
 from arguments import at_least
 from scipy.stats import unitary_group
 
+import distal_legate as dl
+
 ITEM = np.dtype(complex).itemsize
 
 #: Two qubits, and a unitary with an axis for each one's output and then for each one's input.
@@ -21,9 +23,12 @@ Gate = tuple[tuple[int, int], np.ndarray]
 
 
 class Network(NamedTuple):
-    tensors: list[np.ndarray]
+    tensors: list[dl.Tensor | np.ndarray]
     #: The wire on each axis of each tensor. Every wire joins two tensors.
     wires: list[list[int]]
+
+    def numpy(self) -> "Network":
+        return Network(list(map(np.asarray, self.tensors)), self.wires)
 
 
 class Order(NamedTuple):
@@ -53,7 +58,8 @@ def network_of(gates: list[Gate]) -> Network:
         inputs = [ends.get(qubit) for qubit in pair]
         ends |= {qubit: None if last[qubit] == number else next(names) for qubit in pair}
         wires = [ends[qubit] for qubit in pair] + inputs
-        network.tensors.append(unitary[tuple(0 if w is None else slice(None) for w in wires)])
+        ends_fixed = tuple(0 if wire is None else slice(None) for wire in wires)
+        network.tensors.append(dl.tensor(unitary)[ends_fixed])
         network.wires.append([wire for wire in wires if wire is not None])
     return network
 

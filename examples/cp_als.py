@@ -1,13 +1,12 @@
 """CP decomposition of a dense tensor by alternating least squares, checked against TensorLy.
 
-The tensor stays in Legate. The factors are small, so NumPy solves for them.
+The tensor and its factors stay in Legate. The same code runs on NumPy's arrays.
 """
 
 import argparse
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from arguments import at_least
@@ -17,10 +16,11 @@ from tensorly.decomposition import parafac
 
 import distal_legate as dl
 
-Factors = list[np.ndarray]
+Array = dl.Tensor | np.ndarray
+Factors = list[Array]
 
 
-def sweeps(X: Any, start: Factors, einsum: Callable[..., Any] = dl.einsum) -> Iterator[float]:
+def sweeps(X: Array, start: Factors, einsum: Callable[..., Array] = dl.einsum) -> Iterator[float]:
     """Updates the three factors in `start` for ever, giving the fit after each sweep."""
     A, B, C = start
     squared_norm = float(einsum("ijk,ijk->", X, X))
@@ -29,22 +29,22 @@ def sweeps(X: Any, start: Factors, einsum: Callable[..., Any] = dl.einsum) -> It
         XC = einsum("ijk,kr->ijr", X, C)
         A[...] = solved(einsum("ijr,jr->ir", XC, B), B, C)
         B[...] = solved(einsum("ijr,ir->jr", XC, A), A, C)
-        projected = np.asarray(einsum("ijk,ir,jr->kr", X, A, B))
+        projected = einsum("ijk,ir,jr->kr", X, A, B)
         C[...] = solved(projected, A, B)
         yield fit_of(squared_norm, projected, start)
 
 
-def gram(factors: Iterable[np.ndarray]) -> np.ndarray:
+def gram(factors: Iterable[Array]) -> Array:
     """That of the factors' Khatri-Rao product."""
     return math.prod(factor.T @ factor for factor in factors)
 
 
-def solved(projected: Any, *others: np.ndarray) -> np.ndarray:
+def solved(projected: Array, *others: Array) -> Array:
     """The least-squares factor, given the others and the tensor's projection on them."""
-    return np.asarray(projected) @ np.linalg.inv(gram(others))
+    return projected @ np.linalg.inv(gram(others))
 
 
-def fit_of(squared_norm: float, projected: np.ndarray, factors: Factors) -> float:
+def fit_of(squared_norm: float, projected: Array, factors: Factors) -> float:
     """1 - |X - model| / |X|, given the projection that the last factor was solved from."""
     error = squared_norm - 2 * np.vdot(projected, factors[-1]) + gram(factors).sum()
     return 1 - math.sqrt(abs(error) / squared_norm)
@@ -83,7 +83,7 @@ def main() -> None:
 
     x, start = noisy_problem(options.size, options.rank)
     expected = tensorly_fit(x, start, options.sweeps)
-    fit = last_fit(sweeps(dl.tensor(x), start), options.sweeps)
+    fit = last_fit(sweeps(dl.tensor(x), list(map(dl.tensor, start))), options.sweeps)
     print(f"Fit {fit:.10f}, and TensorLy's {expected:.10f}")
     if not abs(fit - expected) < 1e-8:
         raise SystemExit("The fits differ.")

@@ -24,12 +24,12 @@ def pagerank(A: dl.Tensor) -> np.ndarray:
     """`A` is best stored by columns, so that each page gathers from its links."""
     i, j = dl.indices("i j")
     weights = abs(A)
-    shares = dl.tensor(shares_of(dl.einsum("ij->i", weights).numpy()))
+    shares = shares_of(weights.sum(axis=1))
     P = dl.zeros(A.shape, format=A.format)
     P[i, j] = weights[i, j] * shares[i]
 
     # Two vectors take turns, and nothing waits until the result is read.
-    x, y = dl.tensor(np.ones(len(A))), dl.zeros(len(A))
+    x, y = dl.ones(len(A)), dl.zeros(len(A))
     there, back = (
         dl.automatic(dl.schedule(new[j], 1 + P[i, j] * old[i])).compile()
         for new, old in ((y, x), (x, y))
@@ -37,8 +37,7 @@ def pagerank(A: dl.Tensor) -> np.ndarray:
     for _ in range(STEPS // 2):
         there()
         back()
-    ranks = x.numpy()
-    return ranks / ranks.sum()
+    return (x / dl.sum(x)).numpy()
 
 
 def scipy_pagerank(a: scipy.sparse.csc_array) -> np.ndarray:
@@ -51,7 +50,7 @@ def scipy_pagerank(a: scipy.sparse.csc_array) -> np.ndarray:
     return x / x.sum()
 
 
-def shares_of(outgoing: np.ndarray) -> np.ndarray:
+def shares_of(outgoing: dl.Tensor | np.ndarray) -> dl.Tensor | np.ndarray:
     return DAMPING / np.where(outgoing, outgoing, np.inf)
 
 

@@ -19,14 +19,14 @@ from tensorly.contrib.sparse.decomposition import parafac
 import distal_legate as dl
 
 
-def sweeps(X: dl.Tensor, factors: Factors) -> Iterator[float]:
-    """Updates the factors for ever, giving the fit after each sweep."""
+def sweeps(X: dl.Tensor, start: Factors) -> Iterator[float]:
+    """Updates a copy of the factors for ever, giving the fit after each sweep."""
     r, *modes = dl.indices(" ".join(["r", *(f"i{mode}" for mode in range(X.ndim))]))
-    held = [dl.tensor(factor) for factor in factors]
+    factors = [dl.tensor(factor) for factor in start]
     projections = [dl.zeros(factor.shape) for factor in factors]
     kernels = []
     for index, projection in zip(modes, projections, strict=True):
-        others = (F[i, r] for F, i in zip(held, modes, strict=True) if i != index)
+        others = (F[i, r] for F, i in zip(factors, modes, strict=True) if i != index)
         product = reduce(operator.mul, others, X[*modes])
         kernels.append(dl.automatic(dl.schedule(projection[index, r], product)).compile())
 
@@ -34,10 +34,8 @@ def sweeps(X: dl.Tensor, factors: Factors) -> Iterator[float]:
     while True:
         for mode, kernel in enumerate(kernels):
             kernel()
-            projected = projections[mode].numpy()
-            factors[mode] = solved(projected, *factors[:mode], *factors[mode + 1 :])
-            held[mode][...] = factors[mode]
-        yield fit_of(squared_norm, projected, factors)
+            factors[mode][...] = solved(projections[mode], *factors[:mode], *factors[mode + 1 :])
+        yield fit_of(squared_norm, projections[-1], factors)
 
 
 def random_cube(size: int, entries: int) -> dl.Tensor:

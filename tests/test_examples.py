@@ -37,7 +37,7 @@ def example(monkeypatch, tmp_path):
 def test_an_example_matches_its_reference(name, example, monkeypatch, capsys):
     arguments, threshold = RUNS[name]
     monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
-    with dl.options(delegate_below=threshold), dl.timeline() as run:
+    with dl.options(delegate_below=threshold, gather="raise"), dl.timeline() as run:
         example(name).main()
     assert "compute" in str(run)
     assert not capsys.readouterr().err  # progress is for terminals
@@ -48,7 +48,8 @@ def test_every_term_of_ccsd_is_numpys(example, compiled):
     integrals = ccsd.integrals_of(ccsd.hartree_fock("water", "sto-3g"))
     numbers = np.random.default_rng(0)
     amplitudes = numbers.random((10, 4)), numbers.random((10, 10, 4, 4))
-    found, expected = (ccsd.right_sides(integrals, *amplitudes, m.einsum) for m in (dl, np))
+    found = ccsd.right_sides(integrals, *map(dl.tensor, amplitudes), dl.einsum)
+    expected = ccsd.right_sides(integrals.numpy(), *amplitudes, np.einsum)
     assert all(map(np.allclose, found, expected))
 
 
@@ -59,7 +60,11 @@ def test_packed_ccsd_has_numpys_terms_and_pyscfs_energy(example):
     amplitudes = numbers.random((10, 4)), ccsd.swap_ij(ccsd.swap_ab(numbers.random((10, 10, 4, 4))))
     step = packed.compiled_right_sides(integrals)
     assert all(
-        map(np.allclose, step(*amplitudes), ccsd.right_sides(integrals, *amplitudes, np.einsum))
+        map(
+            np.allclose,
+            step(*amplitudes),
+            ccsd.right_sides(integrals.numpy(), *amplitudes, np.einsum),
+        )
     )
     assert abs(ccsd.solve(integrals, step) - ccsd.pyscf_energy(field)) < 1e-8
 
@@ -109,7 +114,7 @@ def test_a_circuits_intermediates_keep_to_the_budget(example, monkeypatch):
 
     backend = SimpleNamespace(tensordot=tensordot, transpose=np.transpose, einsum=np.einsum)
     monkeypatch.setitem(sys.modules, "measuring", backend)
-    circuit.amplitude(network, order, "measuring")
+    circuit.amplitude(network.numpy(), order, "measuring")
     assert max(sizes) == order.largest <= 512 < circuit.order_of(network, np.inf).largest
 
 
