@@ -16,6 +16,7 @@ dependencies:
   - pyarrow
   - rich
   - threadpoolctl
+  - zarr>=2.18,<3 # the range of Legate 26.1
   # Legate and cuPyNumeric come from NVIDIA's wheels, as dependencies of the package.
   - pip:
       - --editable .[cluster,test]

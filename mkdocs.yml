@@ -21,6 +21,7 @@ nav:
       - distributions.md
       - scheduling.md
       - files.md
+      - checkpoints.md
       - library.md
       - linalg.md
       - algorithms.md

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from distal_legate.io import frostt, matrix_market, npy, npz, text
+from distal_legate.io import checkpoints, frostt, matrix_market, npy, npz, text
 from distal_legate.io.drafts import draft_of
 from distal_legate.io.entries import Entries
 from distal_legate.notation.distribution import Distribution
@@ -19,7 +19,7 @@ from distal_legate.tensor.tensor import Tensor
 
 #: The kind of file that each suffix names. A compression's suffix may follow that of a text.
 _TEXTS = {".mtx": "mtx", ".mm": "mtx", ".tns": "tns"}
-_KINDS = {".npy": "npy", ".npz": "npz"} | {
+_KINDS = {".npy": "npy", ".npz": "npz", ".zarr": "zarr"} | {
     suffix + packed: kind for suffix, kind in _TEXTS.items() for packed in ("", *text.COMPRESSIONS)
 }
 
@@ -33,14 +33,15 @@ def read(
     name: str | None = None,
     symmetry: Groups = None,
 ) -> Tensor:
-    """The tensor in a `.npy`, `.npz`, `.mtx`, `.mm` or `.tns` file. Text may be compressed.
+    """The tensor in a `.zarr` checkpoint, or a `.npy`, `.npz`, `.mtx`, `.mm` or `.tns` file.
 
-    Without `format`, a file of coordinates gives a sparse tensor and any other a dense one.
+    Text may be compressed. Without `format`, a checkpoint is stored as it was, a file of
+    coordinates gives a sparse tensor, and any other a dense one.
     `shape` sets the shape of a `.tns` file, and is checked against that of the others.
     With `symmetry` the tensor is packed, and values that lack the symmetry raise `ValueError`.
     """
-    file = Path(path).absolute()
-    kind, extents = _kind(file), None if shape is None else as_shape(shape)
+    file, extents = Path(path).absolute(), None if shape is None else as_shape(shape)
+    kind = "zarr" if _is_inside_zarr(file) else _kind(file)
     if isinstance(distribution, Distribution):
         gpus.check_present(distribution.machine.kind, config.hardware())
     if symmetry:
@@ -53,6 +54,9 @@ def read(
             return from_array(source, distribution=distribution, name=name, symmetry=symmetry)
     if kind == "npy":
         return npy.read(file, extents, format, distribution, name)
+    if kind == "zarr":
+        with _naming(file):
+            return checkpoints.read(file, extents, format, distribution, name)
     summary = None
     try:
         with _naming(file):
@@ -77,6 +81,9 @@ def write(path: str | os.PathLike[str], tensor: Tensor) -> None:
     if interop.is_foreign(tensor) and not isinstance(tensor, Tensor):
         tensor = from_array(tensor)
     _check_holds(file, kind, tensor)
+    if kind == "zarr":
+        checkpoints.write(file, tensor)
+        return
     with draft_of(file) as draft:
         if kind == "npy":
             npy.write(draft, tensor)
@@ -98,13 +105,18 @@ def _naming(file: Path) -> Iterator[None]:
         raise ValueError(f"Cannot read {file}: {error}") from None
 
 
+def _is_inside_zarr(folder: Path) -> bool:
+    """Whether it is one array of a group, such as `weather.zarr/wind`."""
+    return any(x.suffix.lower() == ".zarr" for x in folder.parents) and folder.is_dir()
+
+
 def _kind(file: Path) -> str:
     for suffix, kind in _KINDS.items():
         if file.name.lower().endswith(suffix):
             return kind
     raise ValueError(
-        f"{file} does not end in .npy, .npz, or one of {', '.join(_TEXTS)}, which may be followed "
-        f"by one of {', '.join(text.COMPRESSIONS)}."
+        f"{file} does not end in .zarr, .npy, .npz, or one of {', '.join(_TEXTS)}, which may be "
+        f"followed by one of {', '.join(text.COMPRESSIONS)}."
     )
 
 
@@ -113,11 +125,11 @@ def _check_holds(file: Path, kind: str, tensor: Tensor) -> None:
         raise TypeError(f"write takes a path and then a Tensor, not {type(tensor).__name__}.")
     if kind == "npy" and tensor.format is not None:
         raise ValueError(
-            f"{file} would hold every zero of a sparse tensor. Write .npz, .tns or .mtx, or, if it "
-            "fits, write tensor(T.numpy())."
+            f"{file} would hold every zero of a sparse tensor. Write .zarr, .npz, .tns or .mtx, "
+            "or, if it fits, write tensor(T.numpy())."
         )
-    if (kind == "mtx" and tensor.ndim != 2) or (kind != "npy" and tensor.ndim == 0):
+    if (kind == "mtx" and tensor.ndim != 2) or (kind in ("tns", "npz") and tensor.ndim == 0):
         raise ValueError(
             f"{file} cannot hold a tensor of shape {tensor.shape}: .mtx is for two dimensions, "
-            ".tns and .npz for one or more, and .npy for any dense tensor."
+            ".tns and .npz for one or more, .npy for any dense tensor, and .zarr for any."
         )

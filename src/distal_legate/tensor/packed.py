@@ -20,8 +20,13 @@ _SLAB = 1 << 18
 
 
 def unpacked(values: Array, stored: Arrangement, shape: tuple[int, ...]) -> Array:
-    dense = np.zeros(shape, values.dtype)
-    _transfer(EXPAND, dense, (0,) * len(shape), values, stored)
+    return expanded(values, stored, tuple(slice(0, extent) for extent in shape))
+
+
+def expanded(values: Array, stored: Arrangement, box: tuple[slice, ...]) -> Array:
+    """One box of the dense array."""
+    dense = np.zeros([along.stop - along.start for along in box], values.dtype)
+    _transfer(EXPAND, dense, tuple(along.start for along in box), values, stored)
     return dense
 
 

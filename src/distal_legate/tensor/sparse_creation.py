@@ -1,6 +1,6 @@
 """Makes sparse tensors from their entries."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.formats import Format, economical, fitted
 from distal_legate.runtime import agreement, collectives, exchange
+from distal_legate.runtime.sparse import SparseContents
 from distal_legate.storage.sparse.entries import EntryList
 from distal_legate.tensor.creation import as_shape, tensor
 from distal_legate.tensor.sparse import SparseTensor
@@ -48,13 +49,30 @@ def from_coordinates(
     with exchange.failing_together():
         entries = checked_entries(extents, coordinates, values)
     count, dtype = _count_and_dtype(entries) if local else (len(entries), entries.values.dtype)
-    is_dense = format is not None and not fitted(format, extents)
-    levels = economical(extents, count) if format is None or is_dense else format
-    result = SparseTensor(extents, dtype, levels, distribution, name)
-    if local:
-        result.contents.take_parts([entries])
-    else:
-        take_checked(result.contents, entries.columns, entries.values)
+
+    def take(contents: SparseContents) -> None:
+        if local:
+            contents.take_parts([entries])
+        else:
+            take_checked(contents, entries.columns, entries.values)
+
+    return of_entries(take, count, extents, dtype, format, distribution, name)
+
+
+def of_entries(
+    take: Callable[[SparseContents], object],
+    count: int,
+    shape: tuple[int, ...],
+    dtype: DType,
+    format: Format | None,
+    distribution: Distribution | None,
+    name: str | None,
+) -> Tensor:
+    """A tensor in any format, given a function that puts `count` entries in sparse contents."""
+    is_dense = format is not None and not fitted(format, shape)
+    levels = economical(shape, count) if format is None or is_dense else format
+    result = SparseTensor(shape, dtype, levels, distribution, name)
+    take(result.contents)
     return (
         tensor(result, format=format, distribution=distribution, name=name) if is_dense else result
     )

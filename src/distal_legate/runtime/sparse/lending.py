@@ -48,7 +48,7 @@ def lent(wanted: Sequence[tuple[Vector, list[Run]]], mode: Mode) -> Iterator[lis
             region = launch.add(len(stores), boxes_of(turn), mode)
             regions[-1] |= {run: region for run in turn if run.rank == rank}
         stores.append(vector.store())
-    with _held(launch, stores) as tiles:
+    with held(launch, stores) as tiles:
         for own, numbers in zip(found, regions, strict=True):
             own |= {run: tiles[region] for run, region in numbers.items()}
         yield [
@@ -58,8 +58,8 @@ def lent(wanted: Sequence[tuple[Vector, list[Run]]], mode: Mode) -> Iterator[lis
 
 
 @contextmanager
-def _held(launch: Launch, stores: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """This rank's tile of each region."""
+def held(launch: Launch, stores: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """This rank's tile of each region of a launch that has a point on each rank, and no work."""
     global _is_lent  # noqa: PLW0603
     if not launch.regions:
         yield ()

@@ -1,0 +1,32 @@
+"""Makes a fault that one rank meets in a file the same exception on every rank."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from distal_legate.runtime import collectives, exchange
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """All ranks raise the error of the first that has one. The block must not wait for another."""
+    try:
+        yield
+    except Exception as error:
+        _raise_first(error)
+        raise
+    _raise_first(None)
+
+
+def _raise_first(own: Exception | None) -> None:
+    errors = collectives.all_gather("using a file", own and _portable(own))
+    first = next((rank for rank, error in enumerate(errors) if error), None)
+    if first is not None and (first != exchange.rank() or type(own) is not type(errors[first])):
+        raise errors[first] from own
+
+
+def _portable(error: Exception) -> Exception:
+    """A library's own exceptions may not survive pickling."""
+    if type(error).__module__ == "builtins" or exchange.rank_count() == 1:
+        return error
+    kinds = (kind for kind in (OSError, ValueError, MemoryError) if isinstance(error, kind))
+    return next(kinds, RuntimeError)(str(error))
