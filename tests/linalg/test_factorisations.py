@@ -24,6 +24,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import distal_legate as dl
 from distal_legate import linalg
 from distal_legate.linalg import truncation
+from distal_legate.linalg.point import methods
 
 ROWS = dl.Distribution("xy->x", dl.Machine(2))
 
@@ -208,6 +209,56 @@ def test_a_truncated_svd_iterates_if_the_spectrum_allows(decay, iterates, make, 
     assert np.linalg.norm(a @ vh.conj().T - u * s, axis=0).max() <= 320 * np.finfo(float).eps
 
 
+@pytest.fixture
+def gram_outcomes(monkeypatch):
+    """Whether each try of the Gram matrix gave the SVD. The outermost comes last."""
+    outcomes, tried = [], methods.through_gram
+    monkeypatch.setattr(
+        methods, "through_gram", lambda *x: outcomes.append(tried(*x)) or outcomes[-1]
+    )
+    return outcomes
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "full", "make"),
+    [
+        ((97, 97), "float64", False, backwards),
+        ((97, 120), "complex128", True, dl.tensor),
+        ((120, 97), "float32", True, np.asfortranarray),
+        ((120, 97), "complex64", False, np.asarray),
+    ],
+)
+def test_the_gram_matrix_gives_an_svd_only_where_it_is_accurate(
+    shape, dtype, full, make, gram_outcomes
+):
+    cliff = np.r_[np.ones(60), np.logspace(-0.5, -12, 30), np.zeros(7)]
+    for values, scale, is_used in [
+        (cliff, 1, True),
+        (SPECTRA["repeated"](97), 1, True),
+        (SPECTRA["condition 1e12"](97), 1, False),
+        (cliff, float(np.finfo(dtype).tiny) ** 0.5, False),
+    ]:
+        a = with_values(shape, values * scale, dtype)
+        check_svd(a, make, full)
+        assert gram_outcomes[-1] == is_used
+        found = np.asarray(linalg.svd(make(a)).S) / scale
+        assert_allclose(found, np.sort(values)[::-1], rtol=0, atol=50 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("rtol", "is_used"), [(None, False), (1e-9, True), (1e-7, True)])
+@pytest.mark.parametrize(("shape", "dtype"), [((96, 96), float), ((96, 110), complex)])
+def test_a_truncated_svd_meets_its_tolerance(shape, dtype, rtol, is_used, gram_outcomes):
+    a = with_values(shape, values := np.logspace(0, -12, 96), dtype)
+    u, s, vh = map(np.asarray, linalg.svd(dl.tensor(a), rank=70, rtol=rtol))
+    assert gram_outcomes[-1] == is_used
+    bound = rtol or max(shape) * np.finfo(float).eps
+    assert_allclose(s, values[:70], rtol=0, atol=bound)
+    assert_orthonormal(u)
+    assert_orthonormal(vh.T)
+    assert np.linalg.norm(a @ vh.conj().T - u * s, axis=0).max() <= bound
+    assert np.linalg.norm(u.conj().T @ a - s[:, None] * vh, axis=1).max() <= bound
+
+
 def test_truncation_of_stacks_and_past_the_end():
     a = random((2, 5, 4))
     assert [x.shape for x in linalg.svd(dl.tensor(a), rank=2)] == [(2, 5, 2), (2, 2), (2, 2, 4)]
@@ -215,7 +266,7 @@ def test_truncation_of_stacks_and_past_the_end():
     assert linalg.svd(a[0], rank=0).U.shape == (5, 0)
 
 
-@pytest.mark.parametrize("shape", [(4, 4), (37, 4, 4), (40, 40)])
+@pytest.mark.parametrize("shape", [(4, 4), (37, 4, 4), (90, 90)])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_what_is_not_finite_is_raised_or_spreads(shape, value, capfd):
     a = random(shape) + 9 * np.eye(shape[-1])

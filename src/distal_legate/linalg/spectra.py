@@ -125,7 +125,7 @@ def svd(
             raise ValueError(f"rank must be 0 or more, not {rank}.")
         if rtol is not None and not rtol >= 0:
             raise ValueError(f"rtol must be 0 or more, not {rtol!r}.")
-        values, *vectors = leading_triplets(call, rank, rtol)
+        values, *vectors = leading_triplets(call, rank, float(rtol or 0))
     return SVDResult(vectors[0], values, vectors[1]) if compute_uv else values
 
 

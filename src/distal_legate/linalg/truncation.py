@@ -7,7 +7,8 @@ import numpy as np
 
 from distal_legate.linalg import calls
 from distal_legate.linalg.operands import adjoint, converted, random_like
-from distal_legate.linalg.routes import Call, computed
+from distal_legate.linalg.point.methods import truncated_svd
+from distal_legate.linalg.routes import Call, computed, grid_for
 
 #: The subspace has this many times as many vectors as are wanted, and at least this many more.
 _WIDER, _LEAST_SPARE = 1.5, 10
@@ -19,16 +20,22 @@ _OVERHEAD = 5e6
 _SHARE, _FEWEST = 0.7, 3
 
 
-def leading_triplets(call: Call, rank: int, rtol: float | None) -> list[Any]:
+def leading_triplets(call: Call, rank: int, rtol: float) -> list[Any]:
     """The results of a thin SVD's call, cut to this rank."""
     (a,), ((shape, dtype),) = call.operands, call.given
     width = max(int(rank * _WIDER), rank + _LEAST_SPARE)
     turn = 4 * math.prod(shape) * width + _OVERHEAD + sum(_svd_flops(n, width) for n in shape)
     whole = _svd_flops(max(shape), min(shape)) / (1 if len(call.results) > 1 else 3)
     found = None
-    if a.ndim == 2 and rank and (turns := int(_SHARE * whole / turn)) >= _FEWEST:
-        rtol = max(rtol or 0, max(shape) * float(np.finfo(dtype).eps))
-        found = _iterated(call, converted(a, dtype), rank, width, rtol, turns)
+    rank = min(rank, *shape)
+    is_one = a.ndim == 2 and rank > 0
+    if is_one and (turns := int(_SHARE * whole / turn)) >= _FEWEST:
+        least = max(shape) * float(np.finfo(dtype).eps)
+        found = _iterated(call, converted(a, dtype), rank, width, max(rtol, least), turns)
+    if is_one and not found and len(call.results) > 1 and grid_for(call, ()) is None:
+        (m, n), real = shape, call.results[0][1]
+        results = (((rank,), real), ((m, rank), dtype), ((rank, n), dtype))
+        return computed(call._replace(on_point=truncated_svd, options=(rtol,), results=results))
     values, *vectors = (found or computed(call))[: len(call.results)]
     if rank >= values.shape[-1]:
         return [values, *vectors]

@@ -22,13 +22,15 @@ INDEX = np.dtype(np.int32)
 #: The columns and rows of the pieces in which a copy transposes.
 _TILE = (16, 256)
 #: What the complex routines are called, where that is not the real ones' name.
-_COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd"}
+_COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "syrk": "herk"}
 
 
 class Work(NamedTuple):
     """Stands for a work array and its length, which LAPACK is asked for."""
 
     dtype: DType
+    #: How much longer it is than LAPACK asks.
+    spare: int = 0
 
 
 class Calls:
@@ -100,7 +102,7 @@ class Calls:
             lengths = iter(self._lengths(function, arguments))
             for one in arguments:
                 if isinstance(one, Work):
-                    given += self.empty(length := next(lengths), 1, one.dtype), length
+                    given += self.empty(length := next(lengths) + one.spare, 1, one.dtype), length
                 else:
                     given.append(one)
             given.append(self.empty(1, 1, INDEX))

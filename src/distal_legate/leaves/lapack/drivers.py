@@ -11,6 +11,8 @@ from distal_legate.leaves.lapack.matrices import LOWER, UPPER, Matrix
 _UNBLOCKED = 64 * 64
 #: The least and the most columns of a panel of QR, and how many panels there are in between.
 _NARROW, _WIDE, _PANELS = 32, 128, 12
+#: The most reflectors that LAPACK applies at once.
+_BLOCK = 64
 
 
 def cholesky(do: Calls, upper: bool, a: Matrix, factor: Matrix) -> None:
@@ -143,9 +145,24 @@ def expand(do: Calls, t: Matrix, top: Matrix, v: Matrix) -> None:
     do.multiply(v.part(tail), own.part(tail), second, -1.0, 0.0)
 
 
+def product(do: Calls, a: Matrix, b: Matrix, out: Matrix) -> None:
+    do.multiply(out, *(x if x.in_fortran_order.lead else do.copy_of(x) for x in (a, b)), 1.0, 0.0)
+
+
+def negated_gram(do: Calls, a: Matrix, gram: Matrix) -> None:
+    """The lower triangle of `-adjoint(a) @ a`, in Fortran's order."""
+    if a.T.lead and not do.is_complex:
+        turn, own = "N", a.T
+    else:
+        turn, own = "C", a if a.lead else do.copy_of(a)
+    do.blas("syrk", "L", turn, a.columns, a.rows, -1.0, own, own.lead, 0.0, gram, gram.lead)
+
+
 def eigh(do: Calls, upper: bool, a: Matrix, values: Matrix, vectors: Matrix | None = None) -> None:
     n, part = a.rows, "U" if upper else "L"
-    work = [Work(do.dtype), Work(do.real)] if do.is_complex else [Work(do.dtype)]
+    # What LAPACK asks for can leave it no room to apply its reflectors in blocks.
+    first = Work(do.dtype, spare=_BLOCK * (n + _BLOCK + 1))
+    work = [first, Work(do.real)] if do.is_complex else [first]
     if vectors is not None:
         indexed(2 * n * n + 6 * n + 1)
     with do.fortran(vectors or do.empty(n, n)) as own:
