@@ -158,10 +158,10 @@ def _one(a: Any) -> tuple[Any, Form]:
 def _system(a: Any, b: Any) -> tuple[tuple[Any, Any], tuple[Form, Form]]:
     """As in NumPy, b is a vector only if it has one dimension."""
     a, b = squares(a), operand(b)
-    n, dtype = a.shape[-1], floating(a.dtype, b.dtype)
-    if b.shape[-2:][:1] != (n,):
+    n, sides, dtype = a.shape[-1], b.shape[-2:], floating(a.dtype, b.dtype)
+    if sides[:1] != (n,):
         raise ValueError(f"b must have the shape ({n},) or ({n}, sides), not {b.shape}.")
-    return (a, b), (((n, n), dtype), (b.shape[-2:], dtype))
+    return (a, b), (((n, n), dtype), (sides, dtype))
 
 
 def _pivoting(method: Any, machine: Any, pivot: object, block: Any) -> tuple[Grid | None, Any]:

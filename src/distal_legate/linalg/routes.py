@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +18,7 @@ from distal_legate.linalg.point.slabs import on_slabs
 from distal_legate.notation.dtypes import Array, DType
 from distal_legate.options import settings
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import agreement, config, gathering, pool
+from distal_legate.runtime import agreement, config, gathering, pool, recycling
 from distal_legate.runtime.contents import host_limit
 from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.tensor.base import at_hand, holding
@@ -65,15 +66,13 @@ class Call(NamedTuple):
 
 def computed(call: Call) -> list[Any]:
     """The results, of the operands' kind."""
-    stack, is_plain = call.stack, call.grid is None and config.rank_count() == 1
-    for x in call.operands:
-        if type(x) is not np.ndarray:
-            break
-    else:
-        if is_plain:
-            _check_room(call, stack, pool.check_result)
-            arrays = _on_arrays(call, stack, call.operands)
-            return [x if x.ndim else x[()] for x in arrays]
+    is_plain = call.grid is None and config.rank_count() == 1
+    if is_plain and (results := _at_once(call)):
+        return results
+    stack = call.stack
+    if is_plain and all(type(x) is np.ndarray for x in call.operands):
+        _check_room(call, stack, pool.check_result)
+        return [x if x.ndim else x[()] for x in _on_arrays(call, stack, call.operands)]
     kind = max(map(operand_kind, call.operands))
     if kind is OperandKind.CUPYNUMERIC or len(call.operands) > 1:
         own = (
@@ -86,6 +85,25 @@ def computed(call: Call) -> list[Any]:
     if kind is OperandKind.CUPYNUMERIC:
         return [x.cupynumeric() for x in results]
     return [np.asarray(x) if x.ndim else np.asarray(x)[()] for x in results]
+
+
+def _at_once(call: Call) -> list[Any] | None:
+    """For one small problem whose operands need nothing done. Routing it would double its time."""
+    if _bytes_of(call.given + call.results) > _SURE_TO_FIT:
+        return None
+    given, has_tensors = [], False
+    for x, form in zip(call.operands, call.given, strict=True):
+        values = x
+        if type(x) is Tensor and (own := x.signature).is_plain and own.base.distribution is None:
+            values, has_tensors = at_hand(x) if own.shape == form[0] else None, True
+        if type(values) is not np.ndarray or (values.shape, values.dtype) != form:
+            return None
+        if not (values.size and values.flags.aligned):
+            return None
+        given.append(values)
+    results = list(starmap(np.empty, call.results))
+    call.on_point(*call.options, *given, *results)
+    return list(map(holding, results)) if has_tensors else [x if x.ndim else x[()] for x in results]
 
 
 def grid_for(call: Call, stack: tuple[int, ...]) -> Grid | None:
@@ -135,7 +153,9 @@ def _on_any(call: Call, stack: tuple[int, ...]) -> list[Any]:
         _check_room(call, stack, pool.check_result)
         return _on_arrays(call, stack, call.operands)
     if is_here and home is None and size <= host_limit():
-        return list(map(holding, _on_arrays(call, stack, list(map(_values, call.operands)))))
+        memory = [recycling.empty(stack + shape, dtype)[0] for shape, dtype in call.results]
+        _on_arrays(call, stack, list(map(_values, call.operands)), memory)
+        return list(map(holding, memory))
     homes = result_homes(call, stack)
     pairs = zip(call.results, homes, strict=True)
     results = [Tensor(stack + shape, dtype, own).dense() for (shape, dtype), own in pairs]
@@ -217,6 +237,10 @@ def _fill_for_empty(zeros: Sequence[Any], stack: tuple[int, ...]) -> None:
 
 
 def _check_room(call: Call, stack: tuple[int, ...], check: Callable[[int, str], None]) -> None:
-    size = math.prod(stack) * sum([math.prod(x) * dtype.itemsize for x, dtype in call.results])
-    if size > _SURE_TO_FIT:
+    if (size := math.prod(stack) * _bytes_of(call.results)) > _SURE_TO_FIT:
         check(size, f"Factoring a matrix of shape {call.operands[0].shape}")
+
+
+@lru_cache(maxsize=512)
+def _bytes_of(forms: tuple[Form, ...]) -> int:
+    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in forms)

@@ -115,7 +115,7 @@ def solve(
     """
     call = calls.solve(A, b, machine, pivot, block)
     A, b = call.operands
-    if A.ndim > 2 or b.ndim <= 2 or not b.size:
+    if b.ndim <= 2 or A.ndim > 2 or not b.size:
         return computed(call)[0]
     # One matrix is factored once, for all the right sides.
     sides = np.moveaxis(converted(b, b.dtype), -2, 0)

@@ -146,7 +146,8 @@ def expand(do: Calls, t: Matrix, top: Matrix, v: Matrix) -> None:
 
 
 def product(do: Calls, a: Matrix, b: Matrix, out: Matrix) -> None:
-    do.multiply(out, *(x if x.in_fortran_order.lead else do.copy_of(x) for x in (a, b)), 1.0, 0.0)
+    a, b = (x if x.in_fortran_order.lead else do.copy_of(x) for x in (a, b))
+    do.multiply(out, a, b, 1.0, 0.0)
 
 
 def negated_gram(do: Calls, a: Matrix, gram: Matrix) -> None:

@@ -1,4 +1,4 @@
-"""The SVD from the eigenvectors V of the Gram matrix, which take a third of the time.
+"""The SVD from the eigenvectors V of the Gram matrix, which are much less work.
 
 QR of `a @ V` gives U, and a triangle whose diagonal holds the values. The rest of a row of the
 triangle is error: about `eps * S[0]**2 / s` beside a value s. So only the values within some reach
@@ -12,7 +12,8 @@ import numpy as np
 
 from distal_legate.leaves.lapack import drivers
 from distal_legate.linalg.point.running import run
-from distal_legate.notation.dtypes import Array
+from distal_legate.notation.dtypes import Array, DType
+from distal_legate.runtime import recycling
 
 #: With fewer columns, the calls take longer than they save.
 _FEWEST = 80
@@ -41,7 +42,7 @@ def through_gram(steps: Steps, rtol: float, a: Array, values: Array, u: Array, v
     if n < _FEWEST:
         return False
     # Negated, so that the largest values come first.
-    run(drivers.negated_gram, (), a, gram := np.empty((n, n), a.dtype, "F"))
+    run(drivers.negated_gram, (), a, gram := _empty(n, n, a.dtype))
     longest = -gram.diagonal().real.min()
     if not limits.tiny**0.5 < longest < limits.max**0.5:
         return False
@@ -53,12 +54,12 @@ def through_gram(steps: Steps, rtol: float, a: Array, values: Array, u: Array, v
         if -squares[:k][-1] * reach**2 < max(-squares[0] * _SAMPLE, longest):
             return False
 
-    steps.eigh(False, gram, squares := np.empty(n, values.dtype), v := np.empty_like(gram))
+    steps.eigh(False, gram, squares := np.empty(n, values.dtype), v := _empty(n, n, a.dtype))
     del gram
-    near = k if is_loose else min(k, np.count_nonzero(squares * reach**2 <= squares[0]))
+    near = k if is_loose else min(k, int(np.sum(squares * reach**2 <= squares[0])))
     width = k if near == k else n
-    q = u if u.shape[1] >= width else np.empty((m, width), a.dtype, "F")
-    r = np.empty((q.shape[1], width), a.dtype, "F")
+    q = u if u.shape[1] >= width else _empty(m, width, a.dtype)
+    r = _empty(q.shape[1], width, a.dtype)
     steps.qr(_product(a, v[:, :width]), r, q)
     diagonal = r.diagonal()[:near].real
     values[:near] = abs(diagonal)
@@ -78,5 +79,10 @@ def through_gram(steps: Steps, rtol: float, a: Array, values: Array, u: Array, v
 
 def _product(a: Array, b: Array) -> Array:
     """By LAPACK's own BLAS, whose threads are awake."""
-    run(drivers.product, (), a, b, out := np.empty((len(a), b.shape[1]), a.dtype, "F"))
+    run(drivers.product, (), a, b, out := _empty(len(a), b.shape[1], a.dtype))
     return out
+
+
+def _empty(rows: int, columns: int, dtype: DType) -> Array:
+    """In Fortran's order."""
+    return recycling.empty((columns, rows), dtype)[0].T
