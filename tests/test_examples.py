@@ -22,6 +22,7 @@ RUNS = {
     "sparse_cp_als": ("--size 12 --entries 300 --rank 3 --sweeps 2", 0),
     "pagerank": ("--pages 100 --links 300", 0),
     "cp_als": ("--size 20 --rank 3 --sweeps 2", 0),
+    "dmrg": ("--sites 6 --bond 8 --sweeps 1", 1e4),
     "circuit": ("--rows 3 --columns 3 --depth 8 --budget 512", 3000),
 }
 
