@@ -2,45 +2,13 @@
 
 import argparse
 import math
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
 
 import numpy as np
+from scalapack import scalapack_seconds
 from timing import interleaved
 
 import distal_legate as dl
 from distal_legate.runtime.config import processor_count
-
-
-def scalapack_seconds(prefix, n, grid):
-    """PDGEMM's best time on a rank for each core, or None if `prefix` has no ScaLAPACK and MPI."""
-    compiler = shutil.which("mpicc", path=prefix and f"{prefix}/bin")
-    if compiler is None:
-        return None
-    with tempfile.TemporaryDirectory() as folder:
-        program, source = Path(folder, "pdgemm"), Path(__file__).with_name("pdgemm.c")
-        library = Path(compiler).parent.parent / "lib"
-        for name in ("scalapack", "scalapack-openmpi"):
-            build = [compiler, "-O2", source, "-o", program, f"-L{library}", f"-l{name}"]
-            built = subprocess.run(["env", "OMPI_CC=cc", *build], capture_output=True, check=False)
-            if built.returncode == 0:
-                run = [
-                    Path(compiler).with_name("mpirun"),
-                    "--allow-run-as-root",
-                    "-n",
-                    math.prod(grid),
-                ]
-                single = [
-                    "env",
-                    "OPENBLAS_NUM_THREADS=1",
-                    "OMP_NUM_THREADS=1",
-                    "OMPI_MCA_btl=self,sm",
-                ]
-                command = map(str, [*single, *run, program, n, *grid])
-                return float(subprocess.check_output(list(command)))
-    return None
 
 
 def main():
@@ -68,7 +36,7 @@ def main():
         np.testing.assert_allclose(A.numpy(), b @ c)
         calls[algorithm.__name__] = lambda kernel=kernel: (kernel(), dl.wait())
     times = interleaved(calls, rounds=6)
-    if (seconds := scalapack_seconds(options.scalapack, n, machine.shape)) is None:
+    if (seconds := scalapack_seconds(options.scalapack, "matmul", n, machine.shape)) is None:
         print("ScaLAPACK was not found, and is left out.")
     else:
         times["scalapack"] = seconds
