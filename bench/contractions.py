@@ -9,7 +9,7 @@ import numpy as np
 import opt_einsum
 from cases import CASES
 from peers import PEERS, installed
-from timing import geometric_mean, interleaved
+from timing import geometric_mean, interleaved, seconds
 
 import distal_legate as dl
 
@@ -19,12 +19,13 @@ VARIATIONS = {
     "complex128": {"dtype": "complex128"},
     "fortran": {"order": "F"},
     "primes": {"resize": lambda n: next(p for p in count(n) if all(p % d for d in range(2, p)))},
-    "no-out": {"has_out": False},
+    "out": {"has_out": True},
+    "kept": {"keeps": True},
 }
 
 
-def operands_of(case, dtype="float64", order="C", resize=int, has_out=True):
-    sizes = {letter: resize(extent) for letter, extent in case.sizes.items()}
+def operands_of(case, dtype="float64", order="C", resize=int, has_out=False, scale=1):
+    sizes = {letter: resize(max(round(n * scale), 2)) for letter, n in case.sizes.items()}
     inputs, output = case.subscripts.split("->")
     numbers = np.random.default_rng(0)
 
@@ -38,9 +39,10 @@ def operands_of(case, dtype="float64", order="C", resize=int, has_out=True):
     return [filled(term) for term in inputs.split(",")], out
 
 
-def machine_rates(dtype):
+def machine_rates(dtype, scale):
     """The best GEMM rate and read bandwidth that NumPy or this package reaches just now."""
-    matrix, vector = np.ones((3072, 3072), dtype), np.ones(2**29 // np.dtype(dtype).itemsize, dtype)
+    matrix = np.ones((round(3072 * scale),) * 2, dtype)
+    vector = np.ones(round(2**29 * scale**3 / matrix.itemsize), dtype)
     out, other = np.empty_like(matrix), vector.copy()
     dl.matmul(matrix, matrix, out=out)  # the runtime's first launches are slow
     gemm = interleaved({f: lambda f=f: f(matrix, matrix, out=out) for f in (np.matmul, dl.matmul)})
@@ -58,10 +60,11 @@ def agrees(call, out, expected):
     return all(np.all(np.abs(a - b) <= tolerance * np.abs(b)) for a, b in slabs)
 
 
-def measure(case, variation, peers, rates, rounds):
-    """Our time, each peer's, and the limit that the machine's rates set."""
+def measure(case, peers, rates, rounds, keeps=False, **variation):
+    """Our time, that of our first call, each peer's, and the limit that the machine's rates set."""
     arrays, out = operands_of(case, **variation)
     calls = {"ours": lambda: dl.einsum(case.subscripts, *arrays, out=out)}
+    first = seconds(calls["ours"])
     calls |= {name: call for name in peers if (call := PEERS[name](case.subscripts, arrays, out))}
     expected = np.array(np.einsum(case.subscripts, *arrays, optimize=True), order="C")
     for name, call in calls.items():
@@ -71,24 +74,33 @@ def measure(case, variation, peers, rates, rounds):
     del expected
     path = opt_einsum.contract_path(case.subscripts, *arrays)[1]
     flops = max(float(path.opt_cost), 2.0 * math.prod(arrays[0].shape))
-    return interleaved(calls, rounds) | {"limit": max(flops / rates[0], size / rates[1])}
+    times = {name: _keeping(call) for name, call in calls.items()} if keeps else None
+    limit = max(flops / rates[0], size / rates[1])
+    return (times or interleaved(calls, rounds)) | {"limit": limit, "first call": first}
 
 
-def run(name, cases, peers, rounds):
+def _keeping(call, count=3):
+    """The best time in a loop that keeps its results, once any memory that was dropped is used."""
+    results = [call() for _ in range(2)]
+    return min(seconds(lambda: results.append(call())) for _ in range(count))
+
+
+def run(name, cases, peers, rounds, scale):
     variation = VARIATIONS[name]
-    rates = machine_rates(variation.get("dtype", "float64"))
+    rates = machine_rates(variation.get("dtype", "float64"), scale)
     print(
         f"\n{name}: GEMM {rates[0] / 2e9:.0f} G multiply-adds/s, reading {rates[1] / 1e9:.0f} GB/s"
     )
-    print("Our time, that over the limit, and each peer's time over ours.")
-    columns = [*peers, "best peer"]
+    print("Our time and that over the limit. Then over ours: each peer's, and our first call's.")
+    columns = [*peers, "best peer", "first call"]
     print(f"{'':20}{'ms':>9}{'/ limit':>9}" + "".join(f"{column:>13}" for column in columns))
     rows = {}
     for case in cases:
-        times = measure(case, variation, peers, rates, rounds)
+        times = measure(case, peers, rates, rounds, scale=scale, **variation)
         ours, limit = times.pop("ours"), times.pop("limit")
         ratios = {peer: time / ours for peer, time in times.items()}
-        rows[case.name] = ratios | {"best peer": min(ratios.values()), "limit": ours / limit}
+        best = min(ratios[peer] for peer in peers if peer in ratios)
+        rows[case.name] = ratios | {"best peer": best, "limit": ours / limit}
         print(f"{case.name:20}{ours * 1e3:9.1f}{_cells(rows[case.name], columns)}", flush=True)
     found = {c: [row[c] for row in rows.values() if c in row] for c in (*columns, "limit")}
     means = {column: geometric_mean(values) for column, values in found.items() if values}
@@ -127,12 +139,14 @@ def main():
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=installed())
     parser.add_argument("--cases", nargs="+", choices=[case.name for case in CASES], metavar="NAME")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="of every extent")
     parser.add_argument("--plot", metavar="FILE", help="draw the first variation's ratios")
     options = parser.parse_args()
     # cuPyNumeric's freed memory stays in Legate's pool, so the pool must leave room for NumPy.
     os.environ.setdefault("LEGATE_CONFIG", "--sysmem 8000")
     cases = [case for case in CASES if not options.cases or case.name in options.cases]
-    results = [run(name, cases, options.peers, options.rounds) for name in options.variations]
+    settings = (cases, options.peers, options.rounds, options.scale)
+    results = [run(name, *settings) for name in options.variations]
     if options.plot:
         plot(results[0], options.peers, options.plot)
 

@@ -23,17 +23,15 @@ WORKLOAD = {
 
 def show(title, subscripts, sizes):
     numbers = np.random.default_rng(0)
-    *arrays, out = (
-        numbers.random([sizes[letter] for letter in term])
-        for term in subscripts.replace("->", ",").split(",")
-    )
+    terms = subscripts.split("->")[0].split(",")
+    arrays = [numbers.random([sizes[letter] for letter in term]) for term in terms]
     print(f"\n{title}: {subscripts}\n\n{dl.explain(subscripts, *arrays)}\n")
     expected = np.einsum(subscripts, *arrays, optimize=True)
     error = np.abs(dl.einsum(subscripts, *arrays) - expected).max() / np.abs(expected).max()
     ours, numpys = interleaved(
         {
-            "ours": lambda: dl.einsum(subscripts, *arrays, out=out),
-            "numpy": lambda: np.einsum(subscripts, *arrays, out=out, optimize=True),
+            "ours": lambda: dl.einsum(subscripts, *arrays),
+            "numpy": lambda: np.einsum(subscripts, *arrays, optimize=True),
         }
     ).values()
     print(f"Relative error {error:.1e}. {ours * 1e3:.1f} ms against NumPy's {numpys * 1e3:.1f} ms:")

@@ -4,49 +4,46 @@ Needs the cluster extra. The count is that of the loopback interface, so other l
 inflate it: on a busy machine, run this inside a network namespace of its own.
 """
 
+import argparse
 import ctypes
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import distal_legate as dl
 from distal_legate import algorithms
 from distal_legate.runtime.execution import gather
 
-N = 2048
 
-
-def matrices(texts, machine, k=N):
-    shapes = [(N, N), (N, k), (k, N)]
+def matrices(texts, machine, n, k):
+    shapes = [(n, n), (n, k), (k, n)]
     return [
         (shape, dl.Distribution(text, machine)) for shape, text in zip(shapes, texts, strict=True)
     ]
 
 
-def problems():
+def problems(n):
     flat, deep = dl.Machine(2, 2), dl.Machine(2, 1, 2)
-    tiles = ["xy->xy"] * 3
-    factor = (256, 4096)
+    tiles, faces = ["xy->xy"] * 3, ["ij->ij0", "ik->i0k", "kj->0jk"]
+    factor = (n // 8, 2 * n)
     mttkrp = [
         (factor, "ir->i00"),
-        ((256,) * 3, "ijk->ijk"),
+        ((n // 8,) * 3, "ijk->ijk"),
         (factor, "jr->0j0"),
         (factor, "kr->00k"),
     ]
+    chunked = partial(algorithms.summa, chunk=n // 8)
     return {
-        "summa": (algorithms.summa, matrices(tiles, flat)),
-        "cannon": (algorithms.cannon, matrices(tiles, flat)),
-        "johnson": (algorithms.johnson, matrices(["ij->ij0", "ik->i0k", "kj->0jk"], deep)),
+        "summa": (algorithms.summa, matrices(tiles, flat, n, n)),
+        "cannon": (algorithms.cannon, matrices(tiles, flat, n, n)),
+        "johnson": (algorithms.johnson, matrices(faces, deep, n, n)),
         "mttkrp": (algorithms.mttkrp, [(s, dl.Distribution(text, deep)) for s, text in mttkrp]),
-        "summa, 16 chunks": (chunked_summa, matrices(tiles, flat, 2 * N)),
-        "summa, 64 chunks": (chunked_summa, matrices(tiles, flat, 8 * N)),
-        "summa, 128 chunks": (chunked_summa, matrices(tiles, flat, 16 * N)),
+        "summa, 16 chunks": (chunked, matrices(tiles, flat, n, 2 * n)),
+        "summa, 64 chunks": (chunked, matrices(tiles, flat, n, 8 * n)),
+        "summa, 128 chunks": (chunked, matrices(tiles, flat, n, 16 * n)),
     }
-
-
-def chunked_summa(*arguments):
-    return algorithms.summa(*arguments, chunk=N // 8)
 
 
 def loopback_bytes():
@@ -69,8 +66,8 @@ def warm_up():
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
 
 
-def measure(name):
-    algorithm, operands = problems()[name]
+def measure(name, n):
+    algorithm, operands = problems(n)[name]
     warm_up()
     memory = resident_bytes("VmRSS:")
     tensors = [dl.random(shape, distribution=where) for shape, where in operands]
@@ -92,14 +89,21 @@ def measure(name):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="of the schedules to run")
+    parser.add_argument("-n", type=int, default=2048)
+    options = parser.parse_args()
+    if "OMPI_COMM_WORLD_RANK" in os.environ:
+        measure(options.names[0], options.n)
+        return
     titles = ["bytes_moved", "counted", "peak_bytes", "growth", "less tiles", "traffic", "memory"]
     print(f"{'MiB, then ratios':18}" + "".join(f"{title:>12}" for title in titles), flush=True)
     # Without this, Realm moves data between the ranks of one machine through shared memory.
     environment = os.environ | {"LEGION_DEFAULT_ARGS": "-ll:ipc_limit 1"}
-    for name in problems():
+    for name in options.names or problems(options.n):
         command = [sys.executable, "-m", "distal_legate", "run", "--ranks", "4", "--cpus", "1"]
-        subprocess.run([*command, __file__, name], env=environment, check=True)
+        subprocess.run([*command, __file__, name, f"-n{options.n}"], env=environment, check=True)
 
 
 if __name__ == "__main__":
-    measure(sys.argv[1]) if sys.argv[1:] else main()
+    main()

@@ -80,7 +80,9 @@ def plot(panels, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", metavar="FILE")
-    path = parser.parse_args().plot
+    parser.add_argument("--nodes", type=int, nargs="+", default=NODES, help="powers of 4")
+    options = parser.parse_args()
+    path, NODES[:] = options.plot, options.nodes
     panels = {
         f"{title}, {'weak' if is_weak else 'strong'} scaling": curves(family, is_weak)
         for title, family in (("Matrix products", products), ("Higher order", higher_order))

@@ -15,34 +15,30 @@ from contractions import operands_of
 from timing import geometric_mean, seconds
 
 import distal_legate as dl
-from distal_legate.leaves import leaf
 from distal_legate.leaves.dense import methods, product
 from distal_legate.leaves.dense.contraction import Scalars
-from distal_legate.leaves.dense.records import STREAM_ALIGNMENT, address
+from distal_legate.leaves.dense.records import address
 from distal_legate.leaves.llvm.tape import Recorder
 from distal_legate.runtime.config import processor_count
 
 
-def largest_products(case):
-    """The contraction, and its arrays on each core."""
-    arrays, out = operands_of(case)
-    spying = mock.patch.object(leaf, "multiply", wraps=product.multiply)
-    with spying as spy, dl.options(delegate_below=0):
-        dl.einsum(case.subscripts, *arrays, out=out)
-    found = {}
-    for call in spy.call_args_list:
-        operands = [call.args[0], *call.args[1]]
-        layouts = tuple((x.labels, x.array.shape, x.array.strides) for x in operands)
-        contraction = product.contraction_of_layouts(
-            out.dtype, layouts, may_stream=address(operands[0].array) % STREAM_ALIGNMENT == 0
-        )
-        found.setdefault(contraction, []).append([x.array for x in operands])
-    contraction = max(found, key=lambda one: one.iterations * len(found[one]))
-    return contraction, found[contraction][: processor_count()]
+def largest_product(case, scale):
+    """What one core is given of it."""
+    arrays, _ = operands_of(case, scale=scale)
+    spying = mock.patch.object(product, "kernel_for", wraps=methods.kernel_for)
+    with spying as spy, dl.options(delegate_below=1):
+        dl.einsum(case.subscripts, *arrays)
+    return max((call.args[0] for call in spy.call_args_list), key=lambda one: one.iterations)
 
 
-def compare(case, count, pool):
-    contraction, operands = largest_products(case)
+def arrays_for(contraction):
+    reaches = np.sum([np.multiply(x.strides, x.extent - 1) for x in contraction.loops], axis=0)
+    return [np.ones(reach // contraction.dtype.itemsize + 1) for reach in reaches]
+
+
+def compare(case, count, scale, pool):
+    contraction = largest_product(case, scale)
+    operands = [arrays_for(contraction) for _ in range(processor_count())]
     one = np.ones(())
     addresses = [list(map(address, arrays)) for arrays in operands]
     ranked = methods.ranked(contraction, None, 1000)
@@ -75,11 +71,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--candidates", type=int, default=48, help="how many to time for a case")
     parser.add_argument("--most-flops", type=float, default=math.inf, help="skip larger cases")
+    parser.add_argument("--scale", type=float, default=1, help="of every extent")
     options = parser.parse_args()
     cases = [case for case in CASES if 2 * math.prod(case.extents) <= options.most_flops]
     print("The case, candidates timed, the first choice's speed over the best's, and the best.")
     with ThreadPoolExecutor(processor_count()) as pool:
-        ratios = [compare(case, options.candidates, pool) for case in cases]
+        ratios = [compare(case, options.candidates, options.scale, pool) for case in cases]
     print(f"{'geometric mean':24}{geometric_mean(ratios):7.2f}")
 
 

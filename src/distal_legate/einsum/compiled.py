@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.einsum import credit
 from distal_legate.einsum.binding import result_shape
-from distal_legate.einsum.chain import contract_arrays
-from distal_legate.einsum.layout import allocate
+from distal_legate.einsum.chain import contract_arrays, on_addresses
+from distal_legate.einsum.layout import allocate, result_strides
 from distal_legate.einsum.on_tensors import contract_tensors
 from distal_legate.einsum.operands import OperandKind, check_writable, is_sparse
 from distal_legate.einsum.problem import Problem
+from distal_legate.einsum.repeats import Shortcut
 from distal_legate.einsum.sparse import contract_sparse
 from distal_legate.einsum.unreadable import in_slabs, is_readable
+from distal_legate.leaves.dense.records import address
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.machine import Machine
+from distal_legate.runtime import recycling, timeline
 from distal_legate.runtime.interop import to_cupynumeric
 from distal_legate.runtime.pool import check_result
 from distal_legate.tensor.creation import tensor
@@ -46,6 +50,31 @@ def contract(
     result = allocate(problem, operands, order, core_axes)
     in_slabs(problem, operands, result, evaluate)
     return delivered_on_host(result, out)
+
+
+def on_leaves(
+    problem: Problem, work: int, arrays: Sequence[Array], order: str, core_axes: int = 0
+) -> Shortcut:
+    """`contract` for host arrays laid out like these, with as little as can be left to decide."""
+    shape, dtype = result_shape(problem), problem.dtype
+    strides = result_strides(problem, arrays, order, core_axes)
+
+    def in_general(*operands: Array) -> Any:
+        return contract(problem, OperandKind.HOST, operands, None, None, order, core_axes)
+
+    is_usual = all(map(is_readable, arrays)) and not timeline.is_on()
+    if not (is_usual and (run := on_addresses(problem, arrays, strides))):
+        return in_general
+
+    def shortcut(*operands: Array) -> Any:
+        if timeline.is_on() or not all([x.flags.aligned for x in operands]):  # noqa: C419
+            return in_general(*operands)
+        result, start = recycling.empty(shape, dtype, strides)
+        run([start, *map(address, operands)])
+        credit.earn(work)
+        return result if shape else result[()]
+
+    return shortcut
 
 
 def delivered_on_host(result: Array, out: Any) -> Any:

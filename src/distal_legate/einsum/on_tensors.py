@@ -1,4 +1,4 @@
-"""Contractions of dense tensors. A call that has been made before is found without being parsed."""
+"""Contractions of dense tensors."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ from distal_legate.compiler.graph.eager import is_tiny
 from distal_legate.compiler.graph.templates import Template
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.problem import Problem
+from distal_legate.einsum.repeats import Shortcut, key_of
 from distal_legate.einsum.steps import products_of, schedules_of, symmetry_of
 from distal_legate.leaves.elementwise.interpreted import quietly
 from distal_legate.notation.machine import Machine
@@ -19,49 +20,32 @@ from distal_legate.tensor.creation import zeros
 #: Each statement, with the places of its factors among the operands and the earlier results.
 _Steps = list[tuple[Template, list[int]]]
 _steps: dict[Hashable, _Steps] = {}
-_calls: dict[Hashable, "_Call"] = {}
 
 
-class _Call:
-    """Of plain tensors with certain signatures, for a new result."""
+def on_tensors(
+    problem: Problem, work: float, tensors: Sequence[Any], by_numpy: Callable[[Any], Shortcut]
+) -> Shortcut | None:
+    """For a new result from tensors like these, or None unless all are plain tensors.
 
-    def __init__(self, problem: Problem, work: float, on_numpy: Callable[..., Any]) -> None:
-        self._problem, self._work, self._on_numpy = problem, work, on_numpy
-        self._steps: _Steps | None = None
-
-    def __call__(self, tensors: Sequence[Any]) -> Any:
-        if is_tiny(self._work):
-            arrays = list(map(at_hand, tensors))
-            if all([array is not None for array in arrays]):  # noqa: C419 (it is quicker)
-                return holding(quietly(self._on_numpy, *arrays))
-        self._steps = self._steps or _steps_of(self._problem, tensors, None)
-        return _recorded(self._steps, tensors, None)
-
-
-def repeated(name: Hashable, operands: Sequence[Any]) -> Any:
-    """The result of a call that `first_call` has been given, or else None."""
-    key = _key(name, operands)
-    return call(operands) if key and (call := _calls.get(key)) else None
-
-
-def first_call(
-    name: Hashable,
-    operands: Sequence[Any],
-    problem: Problem,
-    work: float,
-    on_numpy: Callable[..., Any],
-) -> Any:
-    """The result, or None unless all operands are plain tensors.
-
-    `name` says all but the operands, and `on_numpy` makes the same call on arrays.
+    `by_numpy` gives the same call on arrays.
     """
-    if not (key := _key(name, operands)) or not _are_plain(operands, None):
+    if not all(isinstance(x, Base) for x in tensors) or not _are_plain(tensors, None):
         return None
-    is_spread = any(x.signature.base.distribution for x in operands)
-    statements.remember(
-        _calls, key, call := _Call(problem, float("inf") if is_spread else work, on_numpy)
-    )
-    return call(operands)
+    is_eager = is_tiny(work) and not any(x.signature.base.distribution for x in tensors)
+    steps: _Steps = []
+    on_numpy: Shortcut | None = None
+
+    def shortcut(*operands: Any) -> Any:
+        nonlocal steps, on_numpy
+        if is_eager:
+            arrays = list(map(at_hand, operands))
+            if all([array is not None for array in arrays]):  # noqa: C419 (it is quicker)
+                on_numpy = on_numpy or by_numpy(arrays)
+                return holding(quietly(on_numpy, *arrays))
+        steps = steps or _steps_of(problem, operands, None)
+        return _recorded(steps, operands, None)
+
+    return shortcut
 
 
 def contract_tensors(
@@ -78,15 +62,6 @@ def contract_tensors(
     return out
 
 
-def _key(name: Hashable, operands: Sequence[Any]) -> tuple[Any, ...] | None:
-    key = [name]
-    for x in operands:
-        if not isinstance(x, Base):
-            return None
-        key += x.signature, x.name
-    return tuple(key)
-
-
 def _recorded(steps: _Steps, tensors: Sequence[Any], out: Any) -> Any:
     values = list(tensors)
     for template, places in steps:
@@ -101,7 +76,7 @@ def _recorded(steps: _Steps, tensors: Sequence[Any], out: Any) -> Any:
 def _steps_of(problem: Problem, tensors: Sequence[Any], out: Any) -> _Steps:
     is_plain = _are_plain(tensors, out)
     same = None if is_plain else tuple(statements.coincidences(tensors))
-    key = _key((problem, same, out is None), tensors if out is None else (*tensors, out))
+    key = key_of((problem, same, out is None), tensors if out is None else (*tensors, out))
     if key not in _steps:
         # A plain tensor that is given twice may be two tensors the next time.
         values = [statements.alias_of(x) if is_plain else x for x in tensors]

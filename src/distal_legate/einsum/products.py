@@ -15,7 +15,6 @@ from distal_legate.einsum.casting import read_keywords
 from distal_legate.einsum.compiled import contract, delivered_on_host
 from distal_legate.einsum.delegation import is_delegated, work
 from distal_legate.einsum.layout import allocate
-from distal_legate.einsum.on_tensors import first_call, repeated
 from distal_legate.einsum.operands import (
     IN_LEGATE,
     LEFT_TO_NUMPY,
@@ -27,6 +26,8 @@ from distal_legate.einsum.operands import (
 )
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Arrange
+from distal_legate.einsum.repeats import shortcut_for
+from distal_legate.einsum.routing import Request, result_of
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.einsum.subscripts import LETTERS, Equation, batch_names
 from distal_legate.leaves.accuracy import LONGEST_CHAIN, drifts
@@ -43,24 +44,22 @@ _COMPILED_MATMUL_KEYWORDS = frozenset({"dtype", "casting", "order"})
 def tensordot(a: Any, b: Any, axes: Any = 2, *, machine: Machine | None = None) -> Any:
     """Sum products over pairs of axes, as `numpy.tensordot` does."""
     paired = _paired_axes(axes)
-    if machine is None and (result := repeated(paired, (a, b))) is not None:
-        return result
+    if machine is None and (shortcut := shortcut_for(paired, (a, b))):
+        result = shortcut(a, b)
+        return np.asarray(result) if isinstance(result, np.generic) else result
     kind, (a, b) = gather((a, b), None, machine)
     if kind in LEFT_TO_NUMPY:
         return through_numpy(originals.tensordot, (a, b), axes=paired)
     found = _tensordot_problem((a.shape, a.dtype), (b.shape, b.dtype), *paired)
     if found is None:
         return through_numpy(originals.tensordot, (a, b), axes=paired)
-    if kind is OperandKind.TENSOR and machine is None:
-        on_numpy = _as_product(found[0], paired)
-        if (result := first_call(paired, (a, b), *found, on_numpy)) is not None:
-            return result
-    if not is_delegated(kind, *found, (a, b), None, machine):
-        result = contract(found[0], kind, (a, b), None, machine)
-    elif _would_drift(found[0]):
-        result = _in_pieces(found[0], (a, b), None)
+    if machine is None:
+        request = Request(paired, *found, lambda _: _as_product(found[0], paired))
+        result = result_of(request, kind, (a, b))
+    elif kind is OperandKind.HOST and is_delegated(*found, (a, b), None, machine):
+        result = _as_product(found[0], paired)(a, b)
     else:
-        return originals.tensordot(a, b, paired)
+        result = contract(found[0], kind, (a, b), None, machine)
     return np.asarray(result) if kind is OperandKind.HOST else result
 
 
@@ -69,8 +68,8 @@ def matmul(
 ) -> Any:
     """Multiply matrices, vectors or stacks of matrices, as `numpy.matmul` does."""
     is_usual = out is None and machine is None and not keywords
-    if is_usual and (result := repeated("matmul", (a, b))) is not None:
-        return result
+    if is_usual and (shortcut := shortcut_for("matmul", (a, b))):
+        return shortcut(a, b)
     if out is Ellipsis:
         result = matmul(a, b, machine=machine, **keywords)
         return np.asarray(result) if isinstance(result, np.generic) else result
@@ -88,12 +87,12 @@ def matmul(
     if found is None:
         return through_numpy(originals.matmul, given, out, **keywords)
     problem, effort, order = found
-    if kind is OperandKind.TENSOR and is_usual:
-        on_numpy = _by_recipe(problem) if _would_drift(problem) else originals.matmul
-        if (result := first_call("matmul", (a, b), problem, effort, on_numpy)) is not None:
-            return result
     core_axes = (a.ndim > 1) + (b.ndim > 1)
-    if not is_delegated(kind, problem, effort, (a, b), out, machine):
+    if is_usual:
+        on_numpy = _by_recipe(problem) if _would_drift(problem) else originals.matmul
+        request = Request("matmul", problem, effort, lambda _: on_numpy, order, core_axes)
+        result = result_of(request, kind, (a, b))
+    elif kind is not OperandKind.HOST or not is_delegated(problem, effort, (a, b), out, machine):
         result = contract(problem, kind, (a, b), out, machine, order, core_axes)
     elif _would_drift(problem):
         result = _in_pieces(problem, (a, b), out, order, core_axes)

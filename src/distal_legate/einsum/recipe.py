@@ -1,8 +1,10 @@
 """A contraction as a list of NumPy calls, worked out once and run many times."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,8 +12,13 @@ import numpy as np
 from distal_legate.einsum import originals
 from distal_legate.einsum.binding import Shape
 from distal_legate.einsum.cuts import Cut, matmul_cuts, summed_in_pieces
+from distal_legate.einsum.repeats import Shortcut
+from distal_legate.leaves.elementwise.interpreted import quietly
 from distal_legate.leaves.forking import no_forks
 from distal_legate.notation.dtypes import Array, DType
+
+#: The multiplications below which no BLAS uses threads.
+_LEAST_THREADED = 1 << 13
 
 
 class Arrange(NamedTuple):
@@ -22,6 +29,15 @@ class Arrange(NamedTuple):
 
     def __call__(self, array: Array) -> Array:
         return array.transpose(self.axes).reshape(self.shape)
+
+    def calls(self, shape: Shape) -> list[Callable[[Array], Array]]:
+        """Those of the two that change an array of this shape."""
+        found: list[Callable[[Array], Array]] = []
+        if self.axes != tuple(range(len(shape))):
+            found.append(methodcaller("transpose", self.axes))
+        if self.shape != tuple(shape[axis] for axis in self.axes):
+            found.append(methodcaller("reshape", self.shape))
+        return found
 
     def is_blas_view(self, array: Array) -> bool:
         """Whether this gives matrices that the BLAS can read where they lie."""
@@ -104,6 +120,31 @@ class Recipe:
         """`out`, with the axes of the last step."""
         return out.squeeze().transpose(self.out_axes)
 
+    def is_one_product(self, arrays: Sequence[Array]) -> bool:
+        """Whether one call of the BLAS makes an array from these, with nothing converted."""
+        (operation, _), *others = self.steps
+        if others or not isinstance(operation, Matmul) or operation.is_long:
+            return False
+        types = {self.dtype, *(array.dtype for array in arrays)}
+        return len(types) == 1 and self.dtype.char in "fdFD" and bool(self.finish.shape)
+
+    def shortcut(self, arrays: Sequence[Array]) -> Shortcut:
+        """`run` with no `out`, for arrays of these shapes and types."""
+        product, sources = self.steps[0]
+        if not (isinstance(product, Matmul) and self.is_one_product(arrays)):
+            return lambda *operands: self.run(operands, None)
+        left, right = (
+            ([np.ndarray.squeeze] if 1 in arrays[at].shape else [])
+            + arrange.calls(arrays[at].squeeze().shape)
+            for arrange, at in zip((product.left, product.right), sources, strict=True)
+        )
+        split = Arrange(tuple(range(len(product.stacked))), product.shape)
+        finish = split.calls(product.stacked) + self.finish.calls(product.shape)
+        multiply: Any = np.ndarray.dot if len(product.stacked) == 2 else originals.matmul
+        if math.prod(product.stacked[-2:]) * product.left.shape[-1] >= _LEAST_THREADED:
+            multiply = no_forks()(multiply)
+        return partial(_product, partial(quietly, multiply), *sources, left, right, finish)
+
     def run(self, arrays: Sequence[Array], out: Array | None) -> Any:
         dtype = self.working_dtype
         target = None
@@ -126,3 +167,17 @@ class Recipe:
                 return result if result.ndim else result[()]
             np.copyto(out, result, casting="unsafe")
         return out
+
+
+def _product(
+    multiply: Any, first: int, second: int, left: Any, right: Any, finish: Any, *arrays: Array
+) -> Any:
+    a, b = arrays[first], arrays[second]
+    for call in left:
+        a = call(a)
+    for call in right:
+        b = call(b)
+    result = multiply(a, b)
+    for call in finish:
+        result = call(result)
+    return result

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distal_legate.compiler.automatic.estimates import Estimator
-from distal_legate.compiler.automatic.scheduler import automatic
+from distal_legate.compiler.automatic.scheduler import scheduled_for
 from distal_legate.compiler.graph.templates import Placeholder
 from distal_legate.compiler.schedule import Schedule
+from distal_legate.einsum.binding import volume
 from distal_legate.einsum.problem import Problem
 from distal_legate.notation.binding import bind
 from distal_legate.notation.dtypes import DType, working_dtype
@@ -22,11 +23,12 @@ from distal_legate.notation.inheritance import product_symmetry
 from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import Statement
 from distal_legate.notation.symmetry import Symmetry
-from distal_legate.runtime import config
+from distal_legate.runtime import config, direct
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.paths import Path, follow
 from distal_legate.scheduling.relations import Split
 from distal_legate.scheduling.temporaries import pair_up, unused_names
+from distal_legate.storage.hardware import Hardware
 from distal_legate.storage.packed.arrangement import is_arranged
 
 Labels = tuple[int, ...]
@@ -34,6 +36,7 @@ Labels = tuple[int, ...]
 #: Operands in one statement, and in one whose intermediates would not fit in memory otherwise.
 #: Slicing a longer chain reads its large operands again for each slice, which costs more.
 _MOST_FUSED, _MOST_SLICED = 3, 64
+_CACHED_ELEMENTS = 1 << 16
 #: A chain is one statement unless its points would then repeat more than this much of its work.
 _REPEATED_WORK = 1.1
 
@@ -56,7 +59,21 @@ class Product(NamedTuple):
 
     def schedule(self, machine: Machine | None) -> Schedule:
         statement, tensors = bind(self.left, self.right, self.dtype)
-        return automatic(Schedule(Nest.of(self.paired(statement)), tensors), machine)
+        start = Schedule(Nest.of(self.paired(statement)), tensors)
+        return scheduled_for(start, hardware_for(machine), machine)
+
+
+def hardware_for(machine: Machine | None) -> Hardware:
+    hardware = config.hardware()
+    is_direct = machine is None and direct.is_possible() and not hardware.prefers_gpus(None)
+    return hardware.direct if is_direct else hardware
+
+
+def is_one_statement(problem: Problem) -> bool:
+    """For arrays."""
+    shapes = (tuple(problem.sizes[n] for n in term) for term in (problem.output, *problem.inputs))
+    result, *operands = (Placeholder(shape, problem.dtype) for shape in shapes)
+    return len(_products(problem, operands, result, None, Placeholder)) == 1
 
 
 def schedules_of(
@@ -66,13 +83,23 @@ def schedules_of(
     machine: Machine | None,
     intermediate: Callable[..., Any],
 ) -> list[Schedule]:
+    products = _products(problem, operands, result, machine, intermediate)
+    return [product.schedule(machine) for product in products]
+
+
+def _products(
+    problem: Problem,
+    operands: Sequence[Any],
+    result: Any,
+    machine: Machine | None,
+    intermediate: Callable[..., Any],
+) -> list[Product]:
     """A short chain is one statement, if that repeats little. Nothing else would fuse it."""
 
     def is_better_whole(chain: Product) -> bool:
         return _repetition(chain.schedule(machine).nest) <= _REPEATED_WORK
 
-    products = products_of(problem, operands, result, intermediate, is_better_whole)
-    return [product.schedule(machine) for product in products]
+    return products_of(problem, operands, result, intermediate, is_better_whole)
 
 
 def products_of(
@@ -95,7 +122,7 @@ def products_of(
         # One statement shows the whole of the result's symmetry, and keeps intermediates in blocks.
         if must_slice or result.symmetry:
             return [product_of(problem, target, accesses)]
-    elif len(operands) <= (_MOST_SLICED if must_slice else _MOST_FUSED):
+    elif len(operands) <= (_MOST_SLICED if must_slice or _has_batch(problem) else _MOST_FUSED):
         fused = product_of(problem, target, accesses)._replace(path=problem.path)
         if must_slice or is_better_whole(fused):
             return [fused]
@@ -118,6 +145,17 @@ def products_of(
             accesses.append(into)
         products.append(product_of(stepwise, into, factors))
     return products
+
+
+def _has_batch(problem: Problem) -> bool:
+    """Whether slices of one label keep all intermediates in the cache, and read little again."""
+    steps = list(follow(problem.inputs, problem.output, problem.path))
+    for label in frozenset.intersection(*(step.kept for step in steps)):
+        lacking = sum(volume(problem, term) for term in problem.inputs if label not in term)
+        largest = max(volume(problem, step.kept) for step in steps)
+        if lacking + largest / problem.sizes[label] <= _CACHED_ELEMENTS < largest:
+            return True
+    return False
 
 
 def in_steps(problem: Problem, operands: Sequence[Any]) -> Problem:

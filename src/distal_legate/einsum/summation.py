@@ -15,7 +15,6 @@ from distal_legate.einsum.compiled import contract, delivered_on_host
 from distal_legate.einsum.delegation import is_delegated, work
 from distal_legate.einsum.explanation import Explanation
 from distal_legate.einsum.layout import Strides, allocate
-from distal_legate.einsum.on_tensors import first_call, repeated
 from distal_legate.einsum.operands import (
     LEFT_TO_NUMPY,
     OperandKind,
@@ -28,6 +27,8 @@ from distal_legate.einsum.operands import (
 from distal_legate.einsum.optimize import read_optimize
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Recipe
+from distal_legate.einsum.repeats import Shortcut, keep_shortcut, shortcut_for
+from distal_legate.einsum.routing import Request, result_of
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.einsum.subscripts import parse, split_arguments
 from distal_legate.einsum.unreadable import SLAB_BYTES, bytes_to_convert, in_slabs
@@ -38,8 +39,9 @@ from distal_legate.scheduling.paths import DEFAULT_SEARCH, Search
 from distal_legate.tensor.tensor import Tensor
 from distal_legate.tensor.views import relabelled
 
-#: Up to this many multiplications, NumPy's single loop ends before a series of calls gets going.
-MOST_FOR_ONE_LOOP = 16_384
+#: Up to this many multiplications, NumPy's single loop ends before a series of calls gets going,
+#: and before one matrix product does.
+MOST_FOR_ONE_LOOP, LEAST_FOR_ONE_PRODUCT = 16_384, 512
 
 _MOST_NUMPY_OPERANDS = 63
 _MOST_NUMPY_LABELS = 64
@@ -55,9 +57,11 @@ class _Call:
     order: str
     is_view: bool
     text: str
-    #: Whether numpy.einsum(optimize=False) can answer this call, and whether it is sure to be best.
+    #: Whether numpy.einsum(optimize=False) can answer this call, whether only a lone matrix product
+    #: could be quicker, and whether nothing could.
     is_plain: bool
-    is_best_plain: bool
+    is_short: bool
+    is_tiny: bool
 
 
 def einsum(
@@ -74,9 +78,10 @@ def einsum(
     `machine` sets the grid, and sends even a small call through the compiler.
     """
     text, given = split_arguments(arguments)
-    is_usual = out is None and machine is None and not keywords and isinstance(optimize, bool | str)
-    if is_usual and (result := repeated((text, optimize), given)) is not None:
-        return result
+    is_usual = out is None and machine is None and not keywords
+    name = (text, optimize) if type(optimize) in (bool, str) else None
+    if is_usual and name and (shortcut := shortcut_for(name, given)):
+        return shortcut(*given)
     kind, operands = gather(given, out, machine)
     call = None if kind in LEFT_TO_NUMPY else _look_up(text, operands, out, optimize, keywords)
     if call is None:
@@ -86,19 +91,18 @@ def einsum(
     problem = call.problem
     if call.is_view and kind is OperandKind.CUPYNUMERIC and len(problem.output) == operands[0].ndim:
         return operands[0].transpose([problem.inputs[0].index(n) for n in problem.output])
-    if kind is OperandKind.TENSOR and out is None and machine is None:
-        if call.is_view and operands[0].signature.is_plain:
-            return relabelled(operands[0], problem.inputs[0])
-        on_numpy = lambda *arrays: _on_numpy(call, arrays, None, {})  # noqa: E731
-        if (
-            is_usual
-            and (result := first_call((text, optimize), given, problem, call.work, on_numpy))
-            is not None
-        ):
-            return result
-    if (call.is_view and kind is OperandKind.HOST) or is_delegated(
-        kind, problem, call.work, operands, out, machine
-    ):
+    is_new_view = call.is_view and kind is OperandKind.TENSOR and machine is None
+    if is_new_view and operands[0].signature.is_plain:
+        return relabelled(operands[0], problem.inputs[0])
+    if call.is_view and kind is OperandKind.HOST:
+        result = _on_numpy(call, operands, None, keywords)
+        if is_usual and name:
+            keep_shortcut(name, operands, partial(originals.einsum, call.text))
+    elif is_usual:
+        by_numpy = partial(_numpys_way, call)
+        request = Request(name or call, problem, call.work, by_numpy, "K", einsum=einsum)
+        result = result_of(request, kind, operands)
+    elif kind is OperandKind.HOST and is_delegated(problem, call.work, operands, out, machine):
         result = _on_numpy(call, operands, out, keywords)
     else:
         result = contract(problem, kind, operands, out, machine, call.order)
@@ -201,12 +205,23 @@ def _analyse(
     may_drift = bool(summed) and drifts(dtype)
     operations = volume(problem, range(len(problem.sizes))) * max(len(operands) - 1, may_drift)
     is_short = operations <= MOST_FOR_ONE_LOOP and not (may_drift and dtype == np.float16)
-    is_best_plain = is_plain and is_short
-    return _Call(problem, work(problem), keywords.order, is_view, text, is_plain, is_best_plain)
+    is_short &= is_plain
+    is_tiny = is_short and (operations < LEAST_FOR_ONE_PRODUCT or len(operands) != 2)
+    order = keywords.order
+    return _Call(problem, work(problem), order, is_view, text, is_plain, is_short, is_tiny)
+
+
+def _numpys_way(call: _Call, arrays: Sequence[Array]) -> Shortcut:
+    recipe = None if call.is_tiny else _recipe(call, tuple([x.strides for x in arrays]))
+    if recipe is None or (call.is_short and not recipe.is_one_product(arrays)):
+        return partial(originals.einsum, call.text)
+    if call.work > SLAB_BYTES:
+        return lambda *operands: _on_numpy(call, operands, None, {})
+    return recipe.shortcut(arrays)
 
 
 def _on_numpy(call: _Call, arrays: Sequence[Array], out: Any, keywords: dict[str, Any]) -> Any:
-    recipe = None if call.is_best_plain else _recipe(call, tuple([x.strides for x in arrays]))
+    recipe = None if call.is_short else _recipe(call, tuple([x.strides for x in arrays]))
     if recipe is None:
         return originals.einsum(call.text, *arrays, out=out, **keywords)
     check_writable(out)

@@ -19,7 +19,7 @@ from distal_legate.leaves.llvm.playing import play, tape_of
 from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.llvm.tape import Recorder
 from distal_legate.leaves.terms import Terms
-from distal_legate.notation.calls import call, spelled_out, tree_of
+from distal_legate.notation.calls import call, in_working_type, spelled_out, tree_of
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import (
@@ -39,6 +39,8 @@ from distal_legate.scheduling.nest import Body, Method
 _MOST_FUSED = 128
 #: A factor is worth a copy if each of its values is used this often.
 _REUSE = 4
+#: The label of the axis from a real part to its imaginary one.
+_PART = object()
 
 
 class Leaf(NamedTuple):
@@ -132,7 +134,7 @@ class RecordedTerms(Terms):
 
     def _needs(self, term: Term, out: Sequence[Any]) -> list[Source]:
         if self._is_product(term, out):
-            return [self._in_working_type(factor) for factor in term.factors]
+            return self._factors(term, out)
         tree = self._tree([term])
         return self._inputs(tree) if self._is_fused(tree) else [tree]
 
@@ -166,16 +168,35 @@ class RecordedTerms(Terms):
         """Whether the dense kernels take the term, with copies of the factors that need them."""
         if callable(self.method):
             return True
-        factors = [factor for factor in term.factors if factor.source.indices]
-        if not factors or self.statement.operator is not np.add:
+        if not any(f.source.indices for f in term.factors) or self.statement.operator is not np.add:
             return False
-        sources = [self._in_working_type(factor) for factor in factors]
+        sources = [source for source in self._factors(term, out) if source.indices]
         is_plain = not any(isinstance(x, Call) and x not in self.arrays for x in sources)
         if not self._has_sum(term, out):
             return is_plain and self._is_transposition(sources, out)
         largest = max(self._volume(source.indices) for source in sources)
         is_named = self.method not in (None, "loops") and len(sources) == 2
         return is_plain or is_named or self._volume(term.indices) >= _REUSE * largest
+
+    def _factors(self, term: Term, out: Sequence[Any]) -> list[Source]:
+        """As the dense kernels take them."""
+        if not self._is_real_product(term, out):
+            return [self._in_working_type(factor) for factor in term.factors]
+        real = np.finfo(self.dtype).dtype
+        return [
+            self._in_working_type(factor)
+            if (own := self._dtype_of(factor.source)).kind == "c"
+            else in_working_type(Factor(factor.source), own, real)
+            for factor in term.factors
+        ]
+
+    def _is_real_product(self, term: Term, out: Sequence[Any]) -> bool:
+        """Whether one factor alone is complex, so that each of its parts is multiplied by reals."""
+        if self.dtype.kind != "c" or callable(self.method) or term.scales or term.coefficient.imag:
+            return False
+        kinds = [self._dtype_of(f.source).kind for f in term.factors if f.source.indices]
+        is_mixed = kinds.count("c") == 1 and len(kinds) == len(term.factors) > 1
+        return is_mixed and self._has_sum(term, out)
 
     def _is_transposition(self, sources: Sequence[Source], out: Sequence[Any]) -> bool:
         target = self.statement.target
@@ -185,13 +206,15 @@ class RecordedTerms(Terms):
         return len({tuple(memory_order(x, strides)) for x in (target, *sources)}) > 1
 
     def _multiply(self, term: Term, out: Labelled, beta: complex) -> None:
-        is_own = callable(self.method)
-        kept = [factor for factor in term.factors if factor.source.indices or is_own]
-        scale = Term(
-            term.coefficient, tuple(f for f in term.factors if f not in kept), scales=term.scales
-        )
+        is_own, sources = callable(self.method), self._factors(term, out.labels)
+        factors = [self._values(source) for source in sources if source.indices or is_own]
+        numbers = tuple(f for f in term.factors if not (f.source.indices or is_own))
+        scale = Term(term.coefficient, numbers, scales=term.scales)
         alpha = None if scale == Term(1, ()) else self._values(self._tree([scale])).array
-        factors = [self._values(self._in_working_type(factor)) for factor in kept]
+        if self._is_real_product(term, out.labels):
+            if beta.imag:
+                self._accumulate(out, None, beta)
+            beta, (out, *factors) = 1 if beta.imag else beta.real, map(_in_parts, (out, *factors))
         if callable(self.method):
             own_kernels.record(self.tape, self.method, out, factors, alpha, beta)
             return
@@ -268,6 +291,16 @@ def memory_order(source: Source, strides: Mapping[Source, Sequence[int]]) -> lis
         for index, stride in zip(part.indices, strides.get(part, ()), strict=False):
             longest[index] = max(abs(stride), longest.get(index, 0))
     return sorted(source.indices, key=lambda index: -longest[index])
+
+
+def _in_parts(values: Labelled) -> Labelled:
+    """Complex values as real ones, with one more axis."""
+    array = values.array
+    if array.dtype.kind != "c":
+        return values
+    real = np.finfo(array.dtype).dtype
+    parts = Located(array.address, (*array.shape, 2), (*array.strides, real.itemsize), real)
+    return Labelled(parts, (*values.labels, _PART))
 
 
 def _lined_up(values: Labelled, labels: Sequence[Any]) -> Located:

@@ -12,6 +12,7 @@ from distal_legate.runtime import (
     gaps,
     instances,
     locating,
+    recycling,
     stores,
     tasks,
 )
@@ -48,6 +49,7 @@ def new_store(shape: tuple[int, ...], kind: Any, size: int) -> Store:
         if size >= _LARGE:
             _recent.append((folded(shape), kind))
     _held += allocation.size
+    recycling.keep_at_most(config.memory_budget() - _held)
     return Store(allocation, shape)
 
 
@@ -121,6 +123,7 @@ def check_result(size: int, purpose: str = "The result") -> None:
     """A new NumPy result is outside the pool, but the budget is all that the process may take."""
     if size > config.memory_budget():
         raise refusal(size, purpose, "that is more than")
+    recycling.keep_at_most(config.memory_budget() - _held - size)
 
 
 def refusal(need: int, purpose: str, reason: str) -> MemoryError:

@@ -79,13 +79,13 @@ def _cycles(contraction: Contraction, inner: Loop) -> float:
     far = sum(abs(stride) >= LINE for stride in inner.strides)
     step = (0.5 * accesses + 4 * far) * (2 if contraction.dtype.kind == "c" else 1)
     row = (16 if variant.sums else 8) + -(-inner.extent // lanes) * max(step, 1)
-    writing, *reading = (_traffic(contraction, inner, n) for n in range(contraction.factors + 1))
-    traffic = sum(reading)
-    traffic += contraction.size(0) * model.STREAMED_BYTE if variant.streams else 2 * writing
-    return float(model.overlapped(contraction.iterations / inner.extent * row, traffic))
+    writing, *reading = (traffic(contraction, inner, n) for n in range(contraction.factors + 1))
+    waiting = sum(reading)
+    waiting += contraction.size(0) * model.STREAMED_BYTE if variant.streams else 2 * writing
+    return float(model.overlapped(contraction.iterations / inner.extent * row, waiting))
 
 
-def _traffic(contraction: Contraction, inner: Loop, operand: int) -> float:
+def traffic(contraction: Contraction, inner: Loop, operand: int) -> float:
     """An operand is walked in the runs that the inner loops make, while their lines are cached."""
     near, trips = [], 1
     for loop in (inner, *(loop for loop in contraction.loops if loop is not inner)):

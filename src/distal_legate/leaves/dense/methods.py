@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from distal_legate.leaves.dense import blas, buffered, copying, gett, loops, realigned
+from distal_legate.leaves.dense import blas, buffered, copying, gett, loops, realigned, unrolled
 from distal_legate.leaves.dense.blocking import group_of
 from distal_legate.leaves.dense.contraction import Candidate, Contraction, Kernel, Scalars
 from distal_legate.leaves.dense.records import address
@@ -30,7 +30,7 @@ def ranked(contraction: Contraction, method: str | None = None, count: int = 1) 
     plain += buffered.candidates(contraction, _best) + realigned.candidates(contraction, _best)
     found = []
     if method is None:
-        found = plain
+        found = plain = plain + unrolled.candidates(contraction)
         has_reuse = contraction.factors == 2 and any(group_of(x) != "B" for x in contraction.loops)
         if has_reuse and min(one.cycles for one in plain) > _WORTH_A_SEARCH:
             found = plain + gett.candidates(contraction, count) + blas.log_candidates(contraction)

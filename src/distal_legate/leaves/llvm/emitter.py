@@ -9,6 +9,7 @@ from llvmlite import ir
 WORD = ir.IntType(64)
 I32 = ir.IntType(32)
 POINTER = ir.PointerType()
+VOID = ir.VoidType()
 
 Operand: TypeAlias = "Int | int"
 Record = TypeVar("Record", bound=NamedTuple)
@@ -144,13 +145,11 @@ class InMemory:
 
 
 class Emitter:
-    """Emits one function that takes words and returns nothing."""
+    """Emits one function that takes words. In a `with` block, it returns nothing."""
 
-    def __init__(self, module: Any, name: str, arguments: int) -> None:
+    def __init__(self, module: Any, name: str, arguments: int, result: Any = VOID) -> None:
         self.module = module
-        self.function = ir.Function(
-            module, ir.FunctionType(ir.VoidType(), [WORD] * arguments), name
-        )
+        self.function = ir.Function(module, ir.FunctionType(result, [WORD] * arguments), name)
         self.function.attributes.add("noinline")
         self.function.attributes.add("nounwind")
         if name != "entry":
@@ -191,11 +190,11 @@ class Emitter:
     def call(self, callee: "Emitter", *arguments: Operand) -> None:
         self.builder.call(callee.function, [raw(argument) for argument in arguments])
 
-    def call_address(self, function: Int, *arguments: Operand) -> None:
+    def call_address(self, function: Int, *arguments: Operand, result: Any = VOID) -> Any:
         """Call a function of words, given its address."""
-        kind = ir.FunctionType(ir.VoidType(), [WORD] * len(arguments))
+        kind = ir.FunctionType(result, [WORD] * len(arguments))
         callee = self.builder.inttoptr(function.value, ir.PointerType(kind))
-        self.builder.call(callee, [raw(argument) for argument in arguments])
+        return self.builder.call(callee, [raw(argument) for argument in arguments])
 
     def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
