@@ -29,7 +29,8 @@ def contract_arrays(
 ) -> None:
     """Blocks. `out` has the problem's dtype, and overlaps nothing."""
     hardware, may_launch = config.hardware(), access.available()
-    if hardware.ranks > 1 or (hardware.prefers_gpus(machine and machine.kind) and may_launch):
+    is_on_gpus = hardware.prefers_gpus(machine.kind if machine else None) and may_launch
+    if hardware.ranks > 1 or is_on_gpus:
         tensors = {id(array): tensor(array) for array in {id(a): a for a in arrays}.values()}
         out[...] = contract_tensors(
             problem, [tensors[id(a)] for a in arrays], None, machine

@@ -143,7 +143,7 @@ class Recipe:
         multiply: Any = np.ndarray.dot if len(product.stacked) == 2 else originals.matmul
         if math.prod(product.stacked[-2:]) * product.left.shape[-1] >= _LEAST_THREADED:
             multiply = no_forks()(multiply)
-        return partial(_product, partial(quietly, multiply), *sources, left, right, finish)
+        return partial(_product, partial(quietly, multiply), sources, left, right, finish)
 
     def run(self, arrays: Sequence[Array], out: Array | None) -> Any:
         dtype = self.working_dtype
@@ -170,9 +170,9 @@ class Recipe:
 
 
 def _product(
-    multiply: Any, first: int, second: int, left: Any, right: Any, finish: Any, *arrays: Array
+    multiply: Any, sources: Sequence[int], left: Any, right: Any, finish: Any, *arrays: Array
 ) -> Any:
-    a, b = arrays[first], arrays[second]
+    a, b = arrays[sources[0]], arrays[sources[1]]
     for call in left:
         a = call(a)
     for call in right:

@@ -153,7 +153,7 @@ def _has_batch(problem: Problem) -> bool:
     for label in frozenset.intersection(*(step.kept for step in steps)):
         lacking = sum(volume(problem, term) for term in problem.inputs if label not in term)
         largest = max(volume(problem, step.kept) for step in steps)
-        if lacking + largest / problem.sizes[label] <= _CACHED_ELEMENTS < largest:
+        if largest > _CACHED_ELEMENTS >= lacking + largest / max(problem.sizes[label], 1):
             return True
     return False
 

@@ -64,7 +64,7 @@ def _lasting(kind: Any) -> Any:
 
 def _set_handler() -> Any:
     """Found as `import_array` finds it."""
-    from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[attr-defined]
+    from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
 
     pointer_in = _python_function("PyCapsule_GetPointer", ctypes.POINTER(_WORD), _OBJECT, _WORD)
     return ctypes.PYFUNCTYPE(_OBJECT, _OBJECT)(pointer_in(_ARRAY_API, 0)[_SET_HANDLER])

@@ -24,8 +24,8 @@ from distal_legate.runtime.work import Action, Tile, Window, actions_for, leaf_c
 
 #: A point with more calls than this makes them from Python, since a tape would hold them all.
 _MOST_RECORDED = 512
-#: This much work starts the runtime for its cores. Less uses them only if it is running.
-_MANY_BYTES, _MANY_ITERATIONS = 1 << 20, 1 << 24
+#: This much work is worth more cores, and this many times more is worth starting the runtime.
+_MANY_BYTES, _MANY_ITERATIONS, _TO_START = 1 << 20, 1 << 22, 24
 _MOST_LAYOUTS = 16
 
 
@@ -93,15 +93,15 @@ def _recorded(launches: Sequence[Launch], given: Sequence[Any], tune: int) -> Ph
         found = (tape_of(launch, point, tiles, tune, is_aligned) for point in range(launch.points))
         return list(filter(None, found))
 
-    may_start = is_worth_cores(launches, sum(x.array.nbytes for x in given if x))
+    may_start = is_worth_cores(launches, sum(x.array.nbytes for x in given if x), _TO_START)
     return Phases(list(map(tapes, launches)), len(given), may_start=may_start)
 
 
-def is_worth_cores(launches: Sequence[Launch], size: int) -> bool:
+def is_worth_cores(launches: Sequence[Launch], size: int, times: int = 1) -> bool:
     """Of launches on buffers of this many bytes."""
     calls = (work for launch in launches for work in launch.work if isinstance(work, LeafCalls))
-    is_long = any(math.prod(x.statement.extents.values()) >= _MANY_ITERATIONS for x in calls)
-    return is_long or size >= _MANY_BYTES
+    iterations = max((math.prod(x.statement.extents.values()) for x in calls), default=0)
+    return iterations >= times * _MANY_ITERATIONS or size >= times * _MANY_BYTES
 
 
 def tape_of(

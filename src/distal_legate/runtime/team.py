@@ -12,6 +12,7 @@ import itertools
 import struct
 from collections.abc import Sequence
 from functools import cache
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,20 @@ _LINGERING, _TENURE = 1_000_000, 200_000_000
 _STATE, _SCRATCH, _IS_TAKEN = map(Seat._fields.index, ("state", "scratch", "is_taken"))
 _IS_DISMISSED, _LINGERS, _STAYS = map(Board._fields.index, ("is_dismissed", "lingering", "tenure"))
 _FOR_EVER = 1 << 62
+#: In seconds: about what the runtime takes to start.
+_PATIENCE = 0.25
 
 
 class Phases:
     """Tapes on the same addresses. Those of a phase may run at once, after all earlier ones."""
 
+    #: How long all have run in one thread, when they had work for more.
+    _seconds_alone = 0.0
+
     def __init__(
         self, phases: Sequence[Sequence[Tape]], addresses: int, *, may_start: bool
     ) -> None:
-        """Unless it `may_start` the runtime, it has helpers only if that is running."""
+        """Unless it `may_start` the runtime, it has helpers once that runs or has long been missed."""
         self.may_start = may_start
         self.phases = phases = [phase for phase in phases if phase]
         self.items = [tape for phase in phases for tape in phase]
@@ -56,13 +62,19 @@ class Phases:
     def run(self, addresses: Sequence[int]) -> None:
         """Blocks. The first exception of an item is raised once the others are done."""
         with self.guard() if self.guard else _UNGUARDED:
-            has_helpers = self.seats > 1 and (self.may_start or config.runtime_exists())
-            if has_helpers and access.available() and not _team().is_busy:
+            if self.seats > 1 and self._has_helpers():
                 _team().lead(self, addresses)
                 return
+            start = perf_counter()
             with workspace(self.scratch_bytes) as scratch:
                 for tape in self.items:
                     _play(tape, (scratch, *addresses))
+            if self.seats > 1:
+                Phases._seconds_alone += perf_counter() - start
+
+    def _has_helpers(self) -> bool:
+        is_due = self.may_start or self._seconds_alone > _PATIENCE
+        return (config.runtime_exists() or is_due) and access.available() and not _team().is_busy
 
 
 _UNGUARDED = contextlib.nullcontext()
