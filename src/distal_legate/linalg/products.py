@@ -39,7 +39,7 @@ def outer(x1: Any, x2: Any, /) -> Any:
     """The matrix of all products of the elements of two vectors."""
     if (np.ndim(x1), np.ndim(x2)) != (1, 1):
         raise ValueError(f"outer takes vectors, and not shapes {np.shape(x1)} and {np.shape(x2)}.")
-    return np.outer(x1, x2)
+    return np.expand_dims(x1, 1) * x2  # a contraction would lose the sign of a zero
 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
