@@ -10,8 +10,6 @@ import math
 import re
 from pathlib import Path
 
-import numpy as np
-
 import distal_legate as dl
 from distal_legate import linalg
 from distal_legate.runtime.exchange import all_gather
@@ -24,16 +22,16 @@ def resident(field):
 
 
 def operands(name, shape):
-    """The lower triangle is that of a positive definite matrix."""
+    """For Cholesky, the lower triangle is that of a positive definite matrix."""
     count = dl.rank_count()
     rows = max(d for d in range(1, math.isqrt(count) + 1) if count % d == 0)
     tiles = dl.Distribution("xy->xy", dl.Machine(count // rows, rows))
     home = tiles if shape[0] == shape[1] else None
 
-    def element(i, j):
-        return np.sin(0.37 * i * j + i) + (i == j) * 3 * math.sqrt(shape[1]) * (name == "cholesky")
-
-    A = dl.from_function(element, shape, distribution=home)
+    A = dl.random(shape, seed=0, distribution=home)
+    if name == "cholesky":
+        i = dl.indices("i")[0]
+        A[i, i] = A[i, i] + shape[0]
     return (A, A) if name.startswith("solve") else (A,)
 
 

@@ -116,8 +116,7 @@ class _Estimated(Workspace):
         super().__init__(title, layers, kinds)
 
     def run(self, stages: Iterable[Stage]) -> None:
-        cost = cost_of(stages, self.layers, self._site.network)
-        self._site.add(replace(cost, peak_bytes=self.layers.panel_bytes))
+        self._site.add(cost_of(stages, self.layers, self._site.network))
 
     def run_on(self, stages: Iterable[Stage], operand: Tensor, **results: Tensor) -> None:
         site, tensors = self._site, [self._site.as_stored(operand), *results.values()]
@@ -147,7 +146,7 @@ class _Estimated(Workspace):
         return np.ones(self.layers.rank)
 
     def _allocate(self, kinds: Collection[str]) -> None:
-        self._site.hold(self, self.layers.bytes_on(1, kinds))
+        self._site.hold(self, self.layers.bytes_on(1, kinds) + self.layers.panel_bytes)
 
 
 def _is_in_rows(tensor: Tensor, points: int) -> bool:

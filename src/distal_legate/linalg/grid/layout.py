@@ -109,8 +109,11 @@ class Layers:
 
     @property
     def panel_bytes(self) -> int:
-        """What a task makes for itself while it factors its part of a panel."""
-        return 2 * self.bytes_on(1, ["panel"])
+        """What tasks make for themselves, which stays with their thread once they are done.
+
+        That is a point's part of a panel twice to factor it, and twice as a product packs it.
+        """
+        return 4 * self.bytes_on(1, ["panel"])
 
 
 def below(order: Order, piece: Any, position: Any) -> Any:
