@@ -19,8 +19,8 @@ from sparse_cases import KERNELS, PATTERNS, Fibres, square, waited
 from timing import seconds
 
 import distal_legate as dl
-from distal_legate.io import frostt, text
-from distal_legate.io.entries import Entries
+from distal_legate.io import frostt
+from distal_legate.storage.sparse.entries import EntryList
 
 GROWTH = 10
 FEWEST_NONZEROS = 100_000
@@ -38,8 +38,11 @@ def reading(suffix, pattern, nonzeros, folder):
     path = folder / f"{nonzeros}{suffix}"
     # Not through a tensor: reading would reuse its pages of Legate's pool, and seem to need none.
     if suffix == ".tns":
-        pieces = frostt.text_of(Entries(*Fibres.of(pattern, nonzeros).listed()))
-        text.save(pieces, path, path)
+        coordinates, values, shape = Fibres.of(pattern, nonzeros).listed()
+        spelling = frostt.Spelling(shape, values.dtype, len(values))
+        with path.open("wb") as file:
+            file.write(spelling.heading)
+            file.writelines(map(spelling.lines, EntryList(coordinates, values).batches()))
     else:
         mmwrite(path, square(pattern, nonzeros), symmetry="general")
     return lambda: partial(dl.read, path)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from file_cases import joined
 from numpy.testing import assert_array_equal
 
 import distal_legate as dl
@@ -99,7 +100,8 @@ def test_ranges_of_a_file_are_read_apart(end, block, monkeypatch):
         ranges = (0, cut // 2), (cut // 2, cut), (cut, len(contents))
         parts = [header.table.read(stream, *ends) for ends in ranges]
         whole = Census.of_all([part.census for part in parts])
-        coordinates, values, shapes = zip(*(header.contents(x, whole) for x in parts), strict=True)
+        found = (joined(header.contents(part, whole)) for part in parts)
+        coordinates, values, shapes = zip(*found, strict=True)
         assert_array_equal(np.hstack(coordinates), [[3, 10, 2], [1, 2, 0]])
         assert_array_equal(np.hstack(values), [1.5, -2, 40])
         assert set(shapes) == {(11, 3)}
@@ -108,7 +110,7 @@ def test_ranges_of_a_file_are_read_apart(end, block, monkeypatch):
 def test_types_widen_when_a_later_block_needs_it(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "BLOCK", 8)
     (tmp_path / "t.tns").write_text(f"# dtype: int8\n1 -7\n2 5\n{2**40} 300\n3 1\n")
-    (where,), values, _ = text.read(tmp_path / "t.tns", "tns")
+    (where,), values, _ = joined(text.read(tmp_path / "t.tns", "tns"))
     assert (where.tolist(), values.tolist()) == ([0, 1, 2**40 - 1, 2], [-7, 5, 300, 1])
 
 
@@ -121,9 +123,10 @@ def test_common_spellings_are_parsed_by_compiled_code_in_little_memory(row, tmp_
     (path := tmp_path / "t.tns").write_text(row * 50_000)
     text.read(path, "tns")
     tracemalloc.start()
-    (rows, columns), values, _ = text.read(path, "tns")
+    found = text.read(path, "tns")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
+    (rows, columns), values, _ = joined(found)
     assert (rows.sum(), columns.sum(), values.sum()) == (0, 50_000, 4.5 * 50_000)
     assert peak < 1.5 * (rows.nbytes + columns.nbytes + values.nbytes)
 

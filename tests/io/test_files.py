@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.io
+from file_cases import CASES, joined, suffixes_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -13,11 +14,11 @@ from programs import needs_ranks, on_ranks
 from scipy.sparse import coo_array
 
 import distal_legate as dl
-from distal_legate.io import frostt, lines, matrix_market, progress, text
-from distal_legate.io.entries import Entries
+from distal_legate.io import blocks, frostt, lines, matrix_market, progress, text, text_writing
+from distal_legate.storage.sparse.entries import EntryList
 from distal_legate.tensor.sparse_creation import from_coordinates
 
-MODULES = {"mtx": matrix_market, "tns": frostt}
+KINDS = ["mtx", "tns"]
 REAL = "%%MatrixMarket matrix coordinate real general\n"
 BODY = "1 1 1.5\n2 3 -2e3\n2 1 4\n"
 CLEAN = {"mtx": f"{REAL}% a note\n2 3 3\n{BODY}", "tns": f"# a note\n{BODY}"}
@@ -32,19 +33,18 @@ def banner(words):
 def parsed(folder, kind, contents, shape=None):
     path = folder / f"sample.{kind}"
     path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-    return text.read(path, kind[:3], shape)
+    return joined(text.read(path, kind[:3], shape))
 
 
 def dense(found):
-    if not isinstance(found, Entries):
-        return found
     array = np.zeros(found.shape, found.values.dtype)
-    np.add.at(array, found.coordinates, found.values)
+    np.add.at(array, tuple(found.coordinates), found.values)
     return array
 
 
-def written(kind, found):
-    return b"".join(piece for piece, _ in MODULES[kind].text_of(found))
+def written(folder, kind, tensor):
+    dl.write(path := folder / f"written.{kind}", tensor)
+    return path.read_bytes()
 
 
 def assert_identical(result, expected):
@@ -85,41 +85,55 @@ def test_a_pattern_holds_ones_and_either_triangle_may_be_stored(tmp_path):
     assert_array_equal(dense(parsed(tmp_path, "mtx", contents)), [[0, 1, 0], [1, 0, 1], [0, 1, 1]])
 
 
-@pytest.mark.parametrize("kind", MODULES)
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", [np.dtype(code).name for code in "?bilBILefdFD"])
 def test_values_and_their_type_round_trip_exactly(kind, dtype, tmp_path):
     values = hard_values(np.dtype(dtype))
     at = np.arange(len(values))
-    found = parsed(tmp_path, kind, written(kind, Entries((at, at), values, (200, 300))))
+    T = from_coordinates((at, at), values, (200, 300))
+    found = parsed(tmp_path, kind, written(tmp_path, kind, T))
     assert found.shape == (200, 300)
     assert_array_equal(found.coordinates, [at, at])
     assert_identical(found.values, values)
 
     array = np.stack([values, values[::-1]])
-    found = parsed(tmp_path, kind, written(kind, array))
-    if kind == "tns":
-        entries, found = found, np.zeros(found.shape, found.values.dtype)
-        found[entries.coordinates] = entries.values
+    entries = parsed(tmp_path, kind, written(tmp_path, kind, dl.tensor(array)))
+    found = np.zeros(entries.shape, entries.values.dtype)
+    found[tuple(entries.coordinates)] = entries.values
     assert_identical(found, array)
 
 
-def test_other_readers_get_the_exact_values_in_several_blocks(monkeypatch):
-    for module in MODULES.values():
-        monkeypatch.setattr(module, "_BLOCK", 4)
+def test_other_readers_get_the_exact_values_in_several_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_writing, "_BATCH", 4)
     a = np.random.default_rng(0).random((3, 5), np.float32)
-    entries = Entries.of_dense(a)
-    assert_array_equal(scipy.io.mmread(io.BytesIO(written("mtx", a))), a)
-    assert_array_equal(scipy.io.mmread(io.BytesIO(written("mtx", entries))).toarray(), a)
-    rows = np.column_stack([*np.add(entries.coordinates, 1), entries.values])
-    assert_array_equal(np.loadtxt(io.BytesIO(written("tns", a))), rows)
-    assert written("tns", np.array([[0, 0.5], [2, 0]])).endswith(b": 2\n1 2 0.5\n2 1 2.0\n")
+    for T in (dl.tensor(a), dl.tensor(a, format=dl.CSR)):
+        found = scipy.io.mmread(io.BytesIO(written(tmp_path, "mtx", T)))
+        assert_array_equal(found.toarray() if T.format else found, a)
+        rows = np.column_stack([*np.add(a.nonzero(), 1), a.ravel()])
+        assert_array_equal(np.loadtxt(io.BytesIO(written(tmp_path, "tns", T))), rows)
+    T = dl.tensor([[0, 0.5], [2, 0]])
+    assert written(tmp_path, "tns", T).endswith(b": 2\n1 2 0.5\n2 1 2.0\n")
 
 
-@pytest.mark.parametrize("kind", MODULES)
+@pytest.mark.parametrize("case", CASES)
+def test_every_storage_is_written_in_blocks(case, tmp_path, monkeypatch):
+    monkeypatch.setattr(text_writing, "_BATCH", 24)
+    monkeypatch.setattr(blocks, "ELEMENTS", 24)
+    T = CASES[case]()
+    for suffix in suffixes_for(T):
+        with dl.options(gather="raise"):
+            dl.write(path := tmp_path / f"t{suffix}", T)
+        assert_array_equal(dl.read(path).numpy(), T.numpy(), strict=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_coordinates_are_right_beyond_32_bits(kind, tmp_path):
     rows, columns = np.array([0, 2**31 - 1], np.int32), np.array([2**31, 2**63 - 2])
     shape = (2**31, 2**63 - 1)
-    found = parsed(tmp_path, kind, written(kind, Entries((rows, columns), np.ones(2), shape)))
+    fields = shape, np.dtype(float), 2
+    spelling = frostt.Spelling(*fields) if kind == "tns" else matrix_market.Spelling(*fields, False)
+    contents = spelling.heading + spelling.lines(EntryList((rows, columns), np.ones(2)))
+    found = parsed(tmp_path, kind, contents)
     assert found.shape == shape
     assert_array_equal(found.coordinates, [rows, columns])
 
@@ -143,7 +157,7 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("kind", MODULES)
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_files_as_people_save_them(kind, variant, tmp_path):
     assert_array_equal(dense(parsed(tmp_path, kind, VARIANTS[variant](CLEAN[kind]))), EXPECTED)
@@ -244,14 +258,14 @@ def test_lines_are_counted_across_blocks(tmp_path, monkeypatch):
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(list(MODULES)), st.integers(0, 90), st.text("019 \n.,;-eD%#x\0", max_size=3))
+@given(st.sampled_from(KINDS), st.integers(0, 90), st.text("019 \n.,;-eD%#x\0", max_size=3))
 def test_a_damaged_text_gives_entries_in_range_or_a_value_error(kind, at, damage):
     at %= len(CLEAN[kind])
     stream = io.BytesIO((CLEAN[kind][:at] + damage + CLEAN[kind][at + 1 :]).encode())
     try:
         header = text.header_of(stream, kind, None)
         part = header.table.read(stream)
-        found = header.contents(part, part.census)
+        found = joined(header.contents(part, part.census))
     except ValueError:
         return
     for axis, extent in zip(found.coordinates, found.shape, strict=True):
@@ -310,7 +324,7 @@ def test_duplicates_add_up_and_stored_zeros_stay(tmp_path):
     assert (T.shape, T.nnz, T.numpy()[1, 0, 1]) == ((2, 1, 2), 2, 3.5)
 
 
-@pytest.mark.parametrize("kind", MODULES)
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("n", [10**9, 10**12])
 def test_a_hypersparse_matrix_stays_small(kind, n, tmp_path):
     where, values = ([0, 7, n - 2], [n - 3, 0, 5]), np.array([-0.0, 5e-324, np.inf])
@@ -381,7 +395,7 @@ def test_ranks_write_read_and_fail_together():
                 T = dl.tensor(a, format=format, distribution=rows)
                 dl.write(name, T)
                 assert np.array_equal(dl.read(name, None, format, rows).numpy(), a)
-            with pytest.raises((OSError, RuntimeError), match="folder|on rank 0"):
+            with pytest.raises(FileNotFoundError, match="folder"):
                 dl.write(f"missing/{name}", T)
             with pytest.raises(ValueError, match=name):
                 dl.read(name, shape=(2, 2))

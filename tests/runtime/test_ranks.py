@@ -81,7 +81,7 @@ def test_what_differs_between_ranks_is_refused_and_a_failure_reaches_them_all():
                 ((rank + 1) * x).numpy()
         with pytest.raises(ValueError, match="seed is not the same"):
             dl.random(8, seed=rank)
-        with pytest.raises(FileNotFoundError if rank == 0 else RuntimeError):
+        with pytest.raises(FileNotFoundError):
             dl.write("no/such/folder.npy", B)
 
         def leaf(out, values):

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 import distal_legate as dl
+from distal_legate.io.npz import Listed
+from distal_legate.storage.sparse.entries import EntryList
 
 D, C, S = dl.Dense, dl.Compressed, dl.Singleton
 
@@ -56,3 +58,16 @@ def assert_same(found, expected):
     assert (found.format, found.symmetry) == (expected.format, expected.symmetry)
     assert found.nnz == expected.nnz
     assert_array_equal(found.numpy(), expected.numpy(), strict=True)
+
+
+def suffixes_for(T):
+    """Those of the files, other than checkpoints, that can hold it."""
+    holds = {".npy": not T.format, ".mtx": T.ndim == 2, ".tns.gz": T.ndim, ".npz": T.ndim}
+    return [suffix for suffix, can in holds.items() if can]
+
+
+def joined(entries):
+    """What `text.read` gives, as one list."""
+    nothing = EntryList([np.zeros(0, int)] * len(entries.shape), np.zeros(0))
+    whole = EntryList.joined(entries.parts or [nothing])
+    return Listed(whole.columns, whole.values.astype(entries.dtype), entries.shape)

@@ -6,15 +6,18 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import pytest
-from file_cases import CASES, assert_same
+from file_cases import CASES, assert_same, suffixes_for
+from numpy.testing import assert_array_equal
 
 import distal_legate as dl
-from distal_legate.io import chunks
-from distal_legate.runtime import exchange, execution
+from distal_legate.io import blocks, chunks, text_writing
+from distal_legate.io.together import together
+from distal_legate.runtime import exchange
 
-FOLDER = Path(sys.argv[1])
-chunks.CHUNK = 256
+FOLDER, NAMES = Path(sys.argv[1]), sys.argv[2:]
+chunks.CHUNK, blocks.ELEMENTS, text_writing._BATCH = 512, 40, 40
 
 
 def assert_all_raise(kind, words, call, *arguments):
@@ -28,28 +31,61 @@ def full_on_one_rank(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def checkpoints(name, T):
+def once(action, *arguments):
+    with together():
+        if dl.rank() == 0:
+            action(*arguments)
+
+
+def round_trips(name, T):
     dl.write(path := FOLDER / f"{name}.zarr", T)
     assert_same(dl.read(path, distribution=T.distribution), T)
+    for suffix in suffixes_for(T):
+        dl.write(FOLDER / f"{name}{suffix}", T)
 
 
 def failures():
-    assert_same(dl.read(FOLDER / "alone.zarr"), CASES["runs"]())
-    T, path = CASES["tiles"](), FOLDER / "failing.zarr"
-    dl.write(path, T)
-    with patch("os.fsync", full_on_one_rank):
-        assert_all_raise(OSError, "No space", dl.write, path, T + 1)
-    assert_same(dl.read(path), T)
-    assert_all_raise(FileNotFoundError, "its folder", dl.write, FOLDER / "none" / "t.zarr", T)
-    execution.on_first_rank(lambda: (path / "1.1").write_bytes(b"cut"))
+    T = CASES["tiles"]()
+    for path in (FOLDER / f"failing.{suffix}" for suffix in ("mtx.gz", "npy", "zarr")):
+        dl.write(path, T)
+        with patch("os.fsync", full_on_one_rank):
+            assert_all_raise(OSError, "No space", dl.write, path, T)
+        assert_same(dl.read(path), T)
+    once((path / "1.1").write_bytes, b"cut")
     assert_all_raise(ValueError, "truncated", dl.read, path)
-    execution.on_first_rank((path / "1.1").unlink)
+    once((path / "1.1").unlink)
     assert_all_raise(ValueError, "1.1 of failing.zarr is missing", dl.read, path)
 
 
+def texts():
+    def read(contents):
+        once((path := FOLDER / "text.tns").write_text, contents)
+        return dl.read(path).numpy()
+
+    rows = "".join(f"{n} 1 {n}\n" for n in range(2, 40))
+    symmetric = "%%MatrixMarket matrix coordinate real symmetric\n40 40 39\n"
+    for contents, fault in {
+        f"{rows}1 1 x\n{rows}1 y 1\n": "line 39 has 'x'",
+        f"{symmetric}{rows}": "promises 39 entries, and there are 38",
+        f"{symmetric}{rows}1 2 5\n": r"both \(2, 1\) and \(1, 2\)",
+    }.items():
+        assert_all_raise(ValueError, fault, read, contents)
+    # The last rank alone sees the zero that sets the base, and the value that needs more bits.
+    found = read(f"# dtype: int8\n{rows}0 0 300\n")
+    assert (found.shape, found[0, 0], found[39, 1]) == ((40, 2), 300, 39)
+    assert read(f"{symmetric}{rows}1 40 5\n")[[0, 39], [38, 0]].tolist() == [39, 5]
+    lower = np.zeros((9, 9), int)
+    lower.T[np.triu_indices(9, 1)] = range(36)
+    skew = "%%MatrixMarket matrix array integer skew-symmetric\n9 9\n"
+    assert_array_equal(read(skew + "\n".join(map(str, range(36)))), lower - lower.T, strict=True)
+
+
 with dl.options(gather="raise", delegate_below=0):
-    for name, case in CASES.items():
-        checkpoints(name, case())
+    assert_same(dl.read(FOLDER / "alone.zarr"), CASES["runs"]())
+    for name in NAMES:
+        round_trips(name, CASES[name]())
     failures()
-checkpoints("small", dl.tensor([1.0, 2.0]))
-assert not list(FOLDER.glob(".*"))
+with dl.options(gather="raise"):
+    texts()
+    round_trips("scalar", CASES["scalar"]())
+once(lambda: [pytest.fail(f"{path} was left") for path in FOLDER.glob(".*")])

@@ -11,7 +11,7 @@ import numpy as np
 from distal_legate.io.together import together
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import collectives, config
+from distal_legate.runtime import collectives, config, exchange
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.fetching import Fetch, at_hand, fetching
 from distal_legate.runtime.sparse.contents import even_share
@@ -23,6 +23,9 @@ from distal_legate.tensor.tensor import Tensor
 Box: TypeAlias = tuple[slice, ...]
 #: Takes a block's values, and its place in the whole.
 Action: TypeAlias = Callable[[Array, Box], object]
+
+#: A rank takes about this many at a time.
+ELEMENTS = 1 << 18
 
 
 def boxes_in(whole: Box, steps: Sequence[int]) -> Iterator[Box]:
@@ -53,14 +56,14 @@ def in_c_order(shape: Sequence[int], most: int) -> list[Box]:
 
 def each_dense(tensor: Tensor, boxes: Sequence[Box], action: Action) -> None:
     """Act on these blocks of a tensor's dense form. Each rank takes one run of the list."""
-    contents, stored = tensor.contents, tensor.arrangement
+    contents, stored, own = tensor.contents, tensor.arrangement, boxes[even_share(len(boxes))]
     if stored.is_plain:
         each_stored(contents, boxes, action)
     elif (whole := at_hand(contents)) is not None and not contents.is_untouched:
-        _in_rounds(boxes, lambda box: box and packed.expanded(whole, stored, box), action)
+        _in_rounds(own, lambda box: box and packed.expanded(whole, stored, box), action)
     else:
         with fetching(contents) as fetch:
-            _in_rounds(boxes, partial(_expanded, fetch, tensor), action)
+            _in_rounds(own, partial(_expanded, fetch, tensor), action)
 
 
 def each_stored(
@@ -73,12 +76,20 @@ def each_stored(
 
     def positions(box: Box) -> list[Any]:
         return [
-            along if own == wanted else own.positions(wanted.coordinates(np.r_[along]))
-            for along, (own, wanted) in zip(box, orders, strict=True)
+            along if held == wanted else held.positions(wanted.coordinates(np.r_[along]))
+            for along, (held, wanted) in zip(box, orders, strict=True)
         ]
 
+    own = boxes[even_share(len(boxes))]
     with fetching(contents) as fetch:
-        _in_rounds(boxes, lambda box: fetch(positions(box) if box and orders else box), action)
+        _in_rounds(own, lambda box: fetch(positions(box) if box and orders else box), action)
+
+
+def each_on_first_rank(contents: Contents, action: Action) -> None:
+    """Rank 0 acts on all the blocks, in C order."""
+    boxes = in_c_order(contents.shape, ELEMENTS) if exchange.rank() == 0 else []
+    with fetching(contents) as fetch:
+        _in_rounds(boxes, fetch, action)
 
 
 def fill(contents: Contents, fill_tile: Callable[[Array, tuple[int, ...]], None]) -> None:
@@ -100,8 +111,7 @@ def fill(contents: Contents, fill_tile: Callable[[Array, tuple[int, ...]], None]
             raise errors.pop()
 
 
-def _in_rounds(boxes: Sequence[Box], get: Callable[[Any], Any], action: Action) -> None:
-    own = boxes[even_share(len(boxes))]
+def _in_rounds(own: Sequence[Box], get: Callable[[Any], Any], action: Action) -> None:
     for number in range(max(collectives.all_gather("writing a file", len(own)))):
         block = get(own[number] if number < len(own) else None)
         with together():

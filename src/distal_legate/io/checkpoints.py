@@ -34,7 +34,6 @@ _OWN_FILE = re.compile(r"\.z(array|attrs|group|metadata)|[0-9]+(\.[0-9]+)*")
 
 
 def write(path: Path, tensor: Tensor) -> None:
-    agreement.check_same(f"The tensor for {path}", tensor.signature)
     with folders.draft_of(path, _check_replaceable) as draft:
         if tensor.format:
             _write_sparse(draft, tensor.contents, tensor.format)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from distal_legate.runtime import agreement, execution
+from distal_legate.io.together import together
+from distal_legate.runtime import agreement, exchange, execution
 
 
 @contextmanager
@@ -16,20 +17,18 @@ def draft_of(file: Path) -> Iterator[Path]:
     agreement.check_same(f"The path {file}", str(file))
     draft = file.with_name(f".{execution.gather(secrets.randbits(62))[0]:x}.partial")
 
-    def begin() -> None:
-        if not file.parent.is_dir() or file.is_dir():
-            raise FileNotFoundError(f"{file} is not a place for a file: check its folder.")
-        draft.touch(0o600 if file.exists() else 0o666)  # the old file may be private
-
-    def finish() -> None:
-        if file.exists():
-            shutil.copymode(file, draft)
-        draft.replace(file)
-
     try:
-        execution.on_first_rank(begin)
+        with together():
+            if not file.parent.is_dir() or file.is_dir():
+                raise FileNotFoundError(f"{file} is not a place for a file: check its folder.")
+            if exchange.rank() == 0:
+                draft.touch(0o600 if file.exists() else 0o666)  # the old file may be private
         yield draft
-        execution.on_first_rank(finish)
+        with together():
+            if exchange.rank() == 0:
+                if file.exists():
+                    shutil.copymode(file, draft)
+                draft.replace(file)
     finally:
         if file.parent.is_dir():
             draft.unlink(missing_ok=True)

@@ -1,31 +1,44 @@
 """What sparse files have in common: a list of entries, and the types of their values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distal_legate.notation.dtypes import DType
+from distal_legate.runtime import collectives
+from distal_legate.storage.sparse.entries import EntryList
 
 #: The largest extent, and so the largest coordinate in a file.
 LARGEST = 2**63 - 1
 
 
 class Entries(NamedTuple):
-    """One array of zero-based coordinates for each dimension. Duplicates add up."""
+    """A rank's share of a file's entries. Coordinates count from 0, and duplicates add up."""
 
-    coordinates: Sequence[NDArray[Any]]
-    values: NDArray[Any]
+    #: Each is freed as it is used, so nothing else may hold them.
+    parts: list[EntryList]
     shape: tuple[int, ...]
+    #: It holds the values of all parts, whatever their own types.
+    dtype: DType
+    #: Whether the file lists a dense array, so that no element comes twice.
+    is_dense: bool = False
 
-    @classmethod
-    def of_dense(cls, array: NDArray[Any]) -> "Entries":
-        """All that is not a plain zero: -0.0 is kept."""
-        kept = array != 0
-        if array.dtype.kind in "fc":
-            kept |= np.signbit(array.real) | np.signbit(array.imag)
-        return cls(np.nonzero(kept), array[kept], array.shape)
+
+def nonzeros_of(block: NDArray[Any], box: Sequence[slice]) -> EntryList:
+    """All that is not a plain zero, in a box of a dense tensor: -0.0 is kept."""
+    kept = block != 0
+    if block.dtype.kind in "fc":
+        kept |= np.signbit(block.real) | np.signbit(block.imag)
+    return EntryList([x + at.start for x, at in zip(kept.nonzero(), box, strict=True)], block[kept])
+
+
+def common_dtype(values: Iterable[NDArray[Any]], wide: DType, noted: DType | None) -> DType:
+    """The noted type, if all ranks' values could be narrowed to it."""
+    narrow = narrowed(np.zeros(0, wide), noted).dtype
+    fits = all(narrowed(one, noted).dtype == narrow for one in values)
+    return narrow if all(collectives.all_gather("reading a file", fits)) else wide
 
 
 def widest(dtype: DType) -> DType:

@@ -5,16 +5,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from distal_legate.io import checkpoints, frostt, matrix_market, npy, npz, text
+import numpy as np
+
+from distal_legate.io import checkpoints, npy, npz, text, text_writing
 from distal_legate.io.drafts import draft_of
 from distal_legate.io.entries import Entries
+from distal_legate.io.together import together
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format
 from distal_legate.notation.symmetry import Groups
 from distal_legate.runtime import agreement, config, execution, gpus, interop
+from distal_legate.storage.sparse.entries import EntryList
 from distal_legate.tensor.creation import as_shape
 from distal_legate.tensor.creation import tensor as from_array
-from distal_legate.tensor.sparse_creation import from_coordinates
+from distal_legate.tensor.pairs.numbering import ranks_of
+from distal_legate.tensor.sparse_creation import from_coordinates, of_entries
 from distal_legate.tensor.tensor import Tensor
 
 #: The kind of file that each suffix names. A compression's suffix may follow that of a text.
@@ -54,19 +59,14 @@ def read(
             return from_array(source, distribution=distribution, name=name, symmetry=symmetry)
     if kind == "npy":
         return npy.read(file, extents, format, distribution, name)
-    if kind == "zarr":
-        with _naming(file):
-            return checkpoints.read(file, extents, format, distribution, name)
-    summary = None
-    try:
-        with _naming(file):
-            found = npz.read(file, extents) if kind == "npz" else text.read(file, kind, extents)
-        summary = found.shape
-    finally:
-        # A rank that failed alone would leave the others waiting.
-        agreement.check_same(f"The file {file}", summary)
     with _naming(file):
-        if isinstance(found, Entries):
+        if kind == "zarr":
+            return checkpoints.read(file, extents, format, distribution, name)
+        if kind != "npz":
+            return _of_text(text.read(file, kind, extents), format, distribution, name)
+        with together():
+            found = npz.read(file, extents)
+        if isinstance(found, npz.Listed):
             return from_coordinates(*found, format=format, distribution=distribution, name=name)
         return from_array(found, format=format, distribution=distribution, name=name)
 
@@ -81,19 +81,41 @@ def write(path: str | os.PathLike[str], tensor: Tensor) -> None:
     if interop.is_foreign(tensor) and not isinstance(tensor, Tensor):
         tensor = from_array(tensor)
     _check_holds(file, kind, tensor)
+    agreement.check_same(f"The tensor for {file}", tensor.signature)
     if kind == "zarr":
         checkpoints.write(file, tensor)
         return
     with draft_of(file) as draft:
         if kind == "npy":
             npy.write(draft, tensor)
-            return
-        whole = Entries(*tensor.coordinates(), tensor.shape) if tensor.format else tensor.numpy()
-        if kind == "npz":
-            execution.on_first_rank(lambda: npz.write(draft, whole))
+        elif kind == "npz":
+            npz.write(draft, tensor)
         else:
-            pieces = (frostt.text_of if kind == "tns" else matrix_market.text_of)(whole)
-            execution.on_first_rank(lambda: text.save(pieces, draft, file))
+            text_writing.write(draft, file, kind, tensor)
+
+
+def _of_text(
+    own: Entries, format: Format | None, distribution: Distribution | None, name: str | None
+) -> Tensor:
+    parts, shape, dtype, is_dense = own
+    if not is_dense:
+        count = sum(execution.gather(sum(map(len, parts))))
+        described = count, shape, dtype, format, distribution, name
+        return of_entries(lambda contents: contents.take_parts(parts), *described)
+    if config.rank_count() == 1:
+        array = np.zeros(shape, dtype, order="F")
+        while parts:
+            part = parts.pop()
+            array[tuple(part.columns)] = part.values
+        return from_array(array, format=format, distribution=distribution, name=name)
+    result = Tensor(shape, dtype, None if format else distribution, name)
+    nothing = EntryList([np.zeros(0, int)] * len(shape), np.zeros(0, dtype))
+    for _ in range(max(execution.gather(len(parts)))):
+        part = parts.pop() if parts else nothing
+        result.write_pairs(ranks_of(part.columns, shape), part.values.astype(dtype, copy=False))
+    if format is None:
+        return result
+    return from_array(result, format=format, distribution=distribution, name=name)
 
 
 @contextmanager

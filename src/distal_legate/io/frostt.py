@@ -1,23 +1,21 @@
 """FROSTT's `.tns` text to and from arrays: on each line, an entry's coordinates and its value."""
 
-from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from distal_legate.io.entries import LARGEST, Entries, widest
+from distal_legate.io.entries import LARGEST, Entries, common_dtype, widest
 from distal_legate.io.frostt_headers import Declared, declared_in
 from distal_legate.io.heading import Heading, format_note
 from distal_legate.io.lines import Line, LineError
 from distal_legate.io.table import Census, Part, Table, require_count, require_line_end
+from distal_legate.notation.dtypes import DType
+from distal_legate.runtime import collectives
+from distal_legate.storage.sparse.entries import EntryList
 
 _SHAPE_NOTE, _COUNT_NOTE = r"shape:((?:\s+[0-9]{1,40})+)", r"entries:\s*([0-9]{1,40})"
 #: NumPy's limit. A line of more fields is a row of some other table.
 _MOST_DIMENSIONS = 64
-#: Entries written at once.
-_BLOCK = 1 << 16
 
 
 class Header:
@@ -47,15 +45,14 @@ class Header:
         )
 
     def contents(self, part: Part, whole: Census) -> Entries:
-        """The entries of a part, which is used up, given the census of the whole file."""
-        coordinates, (values,), _ = part
+        """The entries of this rank's part, which is used up, given the whole file's census."""
         if self._is_ours:
             require_line_end(whole.is_ended)
             if whole.entries < int(self._least_count or 0):  # more would be another file's
                 require_count(whole, int(self._least_count or 0), "the comment 'entries:'")
         if self._declared.entries is not None:
             require_count(whole, self._declared.entries, "its header")
-        self._require_one_reading(values, whole)
+        self._require_one_reading(part, whole)
         base = 0 if whole.has_zero else 1
         least_shape = tuple(largest + 1 - base for largest in whole.largest)
         for axis, (needed, extent) in enumerate(zip(least_shape, self.table.extents, strict=True)):
@@ -64,13 +61,17 @@ class Header:
                     f"it has a coordinate of 0, so it cannot count from 1, and field {axis + 1} "
                     f"reaches its extent, {extent}, so it cannot be zero-based."
                 )
-        for column in coordinates:
+        parts = [EntryList(block[:-1], block[-1]) for block in part.blocks]
+        part.blocks.clear()
+        for column in (column for one in parts for column in one.columns):
             np.subtract(column, base, out=column)
-        return Entries(tuple(coordinates), values, self._shape or least_shape)
+        dtype = common_dtype((one.values for one in parts), self.table.dtypes[0], self.table.noted)
+        return Entries(parts, self._shape or least_shape, dtype)
 
-    def _require_one_reading(self, values: NDArray[Any], whole: Census) -> None:
+    def _require_one_reading(self, part: Part, whole: Census) -> None:
         first = self._first
-        if self._doubt and ((values >= 0) & (values == np.floor(values))).all():
+        are_whole = (((x >= 0) & (x == np.floor(x))).all() for *_, x in part.blocks)
+        if self._doubt and all(collectives.all_gather("reading a file", all(are_whole))):
             raise LineError(
                 first.offset,
                 f"{self._doubt}. Either the whole numbers in field {len(first.fields())} are the "
@@ -90,19 +91,19 @@ class Header:
             )
 
 
-def text_of(tensor: Entries | NDArray[Any]) -> Iterator[tuple[bytes, float]]:
-    """The file in pieces, each with the share of the work that is then done."""
-    coordinates, values, shape = tensor if isinstance(tensor, Entries) else Entries.of_dense(tensor)
-    # The first comment promises the last, which promises the entries, so no cut goes unseen.
-    notes = f"# shape: {' '.join(map(str, shape))}\n# dtype: {values.dtype}\n"
-    yield f"{format_note('#')}{notes}# entries: {len(values)}\n".encode(), 0.0
-    line = b"%d " * len(shape) + b"%r\n"
-    for start in range(0, len(values), _BLOCK):
-        span = slice(start, start + _BLOCK)
-        columns = [(axis[span].astype(np.int64) + 1).tolist() for axis in coordinates]
-        block = values[span].astype(widest(values.dtype)).tolist()
-        fields = tuple(chain.from_iterable(zip(*columns, block, strict=True)))
-        yield line * len(block) % fields, (start + len(block)) / len(values)
+class Spelling:
+    """The text of a tensor that has `count` entries."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType, count: int) -> None:
+        # The first comment promises the last, which promises the entries, so no cut goes unseen.
+        notes = f"# shape: {' '.join(map(str, shape))}\n# dtype: {dtype}\n"
+        self.heading = f"{format_note('#')}{notes}# entries: {count}\n".encode()
+        self._line, self._wide = b"%d " * len(shape) + b"%r\n", widest(dtype)
+
+    def lines(self, batch: EntryList) -> bytes:
+        columns = [(column.astype(np.int64) + 1).tolist() for column in batch.columns]
+        rows = zip(*columns, batch.values.astype(self._wide).tolist(), strict=True)
+        return self._line * len(batch) % tuple(chain.from_iterable(rows))
 
 
 def _order(first: Line, shape: tuple[int, ...] | None) -> int:

@@ -2,18 +2,22 @@
 
 import math
 import re
-from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distal_legate.io.entries import LARGEST, Entries, narrowed, widest
+from distal_legate.io import mirrors
+from distal_legate.io.entries import Entries, common_dtype, widest
 from distal_legate.io.heading import Heading, format_note
 from distal_legate.io.lines import LineError
 from distal_legate.io.table import Census, Part, Table, require_count, require_line_end
+from distal_legate.io.together import together
 from distal_legate.notation.dtypes import DType
+from distal_legate.runtime import collectives, exchange
+from distal_legate.runtime.sparse import pages
+from distal_legate.storage.sparse.entries import EntryList
 
 _REAL, _INTEGER = np.dtype(np.float64), np.dtype(np.int64)
 #: The columns after the coordinates. "double" and "unsigned-integer" are common extensions.
@@ -27,8 +31,7 @@ _FIELDS: dict[str, list[DType]] = {
 }
 _SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
 _BANNER = (("matrix", "vector"), ("coordinate", "array"), tuple(_FIELDS), _SYMMETRIES)
-#: Entries written at once.
-_BLOCK = 1 << 18
+_PURPOSE = "reading a file"
 
 
 class Header:
@@ -56,60 +59,84 @@ class Header:
             noted=self._dtype if is_final else None,
         )
 
-    def contents(self, part: Part, whole: Census) -> Entries | NDArray[Any]:
-        """What a part holds, with symmetry expanded, given the census of the whole file.
-
-        The part is used up. That of an array file must be the whole.
-        """
+    def contents(self, part: Part, whole: Census) -> Entries:
+        """The entries of this rank's part, which is used up, and their mirror images."""
         if self._is_ours:
             require_line_end(whole.is_ended)
         require_count(whole, self._count, "its size line")
-        coordinates, fields, own = part
-        if self._field == "complex":
-            fields[:] = [np.stack(fields, axis=1).view(np.complex128)[:, 0]]
-        elif self._field == "pattern":
-            fields[:] = [np.ones(own.entries)]
+        parts = [self._entries(part.blocks.pop(0)) for _ in range(len(part.blocks))]
         if self._layout == "array":
-            return narrowed(_array(fields.pop(), self._shape, self._symmetry), self._dtype)
+            counts = collectives.all_gather(_PURPOSE, part.census.entries)
+            self._place(parts, sum(counts[: exchange.rank()]))
+        elif self._symmetry != "general":
+            mirrors.require_one_triangle(parts, self._symmetry)
+        if self._symmetry != "general":
+            with together():
+                parts += [mirrors.images_of(one, self._symmetry) for one in parts]
+        wide = np.dtype(complex) if self._field == "complex" else (*_FIELDS[self._field], _REAL)[0]
+        dtype = common_dtype((one.values for one in parts), wide, self._dtype)
+        return Entries(parts, self._shape, dtype, is_dense=self._layout == "array")
+
+    def _entries(self, block: list[NDArray[Any]]) -> EntryList:
+        coordinates, fields = block[: len(self.table.extents)], block[len(self.table.extents) :]
         for column in coordinates:
             np.subtract(column, 1, out=column)
+        if self._field == "pattern":
+            return EntryList(coordinates, np.broadcast_to(1.0, len(block[0])))
+        if self._field != "complex":
+            return EntryList(coordinates, fields[0])
+        values = pages.zeros(len(block[0]), np.dtype(complex))
+        values.real, values.imag = fields
+        return EntryList(coordinates, values)
+
+    def _place(self, parts: list[EntryList], start: int) -> None:
+        """Give an array's values their coordinates. It is listed by columns, or a triangle is."""
+        skipped = int(self._symmetry == "skew-symmetric")
         if self._symmetry != "general":
-            _add_mirror_images(coordinates, fields, self._symmetry)
-        return Entries(tuple(coordinates), narrowed(fields.pop(), self._dtype), self._shape)
+            starts = np.append(0, np.arange(self._shape[0] - skipped, 0, -1).cumsum())
+        for number, part in enumerate(parts):
+            places = np.arange(start, start := start + len(part))
+            if self._symmetry == "general":
+                found = np.unravel_index(places, self._shape, "F")
+            else:
+                columns = np.searchsorted(starts, places, "right") - 1
+                found = places - starts[columns] + columns + skipped, columns
+            parts[number] = pages.copy_of(EntryList(found, part.values), self._shape)
 
 
 def has_banner(heading: Heading) -> bool:
     return _banner_words(heading) is not None
 
 
-def text_of(matrix: Entries | NDArray[Any]) -> Iterator[tuple[bytes, float]]:
-    """The file in pieces, each with the share of the work that is then done."""
-    from scipy.io import mmwrite  # slow to import, and seldom needed
-    from scipy.sparse import coo_array
+class Spelling:
+    """The text of a matrix that has `count` entries, or with None, of an array.
 
-    if isinstance(matrix, Entries):
-        layout, values, size = "coordinate", matrix.values, (*matrix.shape, len(matrix.values))
-    else:
-        layout, values, size = "array", matrix.ravel("F"), matrix.shape
-    wide = widest(values.dtype)
-    if wide.kind == "u" and values.max(initial=0) <= LARGEST:  # the standard has no such field
-        wide = _INTEGER
-    field = {"f": "real", "c": "complex", "i": "integer", "u": "unsigned-integer"}[wide.kind]
-    note = format_note("%") + (f"% dtype: {values.dtype}\n" if values.dtype != wide else "")
-    header = f"%%MatrixMarket matrix {layout} {field} general\n{note}{' '.join(map(str, size))}\n"
-    yield header.encode(), 0.0
-    for start in range(0, len(values), _BLOCK):
-        span, text = slice(start, start + _BLOCK), BytesIO()
-        block = values[span].astype(wide)
-        if isinstance(matrix, Entries):
-            where = tuple(axis[span] for axis in matrix.coordinates)
-            mmwrite(text, coo_array((block, where), shape=matrix.shape), symmetry="general")
-        else:
-            mmwrite(text, block[:, None], symmetry="general")
+    The field for unsigned integers is outside the standard, and is used only if it must be.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: DType, count: int | None, is_unsigned: bool
+    ) -> None:
+        wide = _INTEGER if dtype.kind == "u" and not is_unsigned else widest(dtype)
+        field = {"f": "real", "c": "complex", "i": "integer", "u": "unsigned-integer"}[wide.kind]
+        layout, size = ("array", shape) if count is None else ("coordinate", (*shape, count))
+        note = format_note("%") + (f"% dtype: {dtype}\n" if dtype != wide else "")
+        banner = f"%%MatrixMarket matrix {layout} {field} general\n"
+        self.heading = f"{banner}{note}{' '.join(map(str, size))}\n".encode()
+        self._shape, self._wide = shape, wide
+
+    def lines(self, batch: EntryList) -> bytes:
+        from scipy.io import mmwrite  # slow to import, and seldom needed
+        from scipy.sparse import coo_array
+
+        values, text = batch.values.astype(self._wide), BytesIO()
+        where = tuple(batch.columns)
+        matrix = coo_array((values, where), shape=self._shape) if where else values[:, None]
+        mmwrite(text, matrix, symmetry="general")
         text.seek(0)
-        while text.readline().startswith(b"%"):  # the block's own header ends with its size
+        while text.readline().startswith(b"%"):  # the batch's own header ends with its size
             pass
-        yield text.read(), (start + len(block)) / len(values)
+        return text.read()
 
 
 def _banner_words(heading: Heading) -> list[str] | None:
@@ -153,59 +180,3 @@ def _size(heading: Heading, kind: str, layout: str, symmetry: str) -> tuple[tupl
     else:
         raise LineError(offset, f"says {rows} x {shape[1]}, but {symmetry} means square.")
     return shape, size[-1] if layout == "coordinate" else stored
-
-
-def _mirrored(values: NDArray[Any], symmetry: str) -> NDArray[Any]:
-    if symmetry != "skew-symmetric":
-        return values.conj() if symmetry == "hermitian" else values
-    if (
-        values.dtype.kind in "iu"
-        and (wraps := (values != 0) & ((values < 0) == (-values < 0))).any()
-    ):
-        raise ValueError(f"it is skew-symmetric, but {values.dtype} lacks -({values[wraps][0]}).")
-    return -values
-
-
-def _array(values: NDArray[Any], shape: tuple[int, ...], symmetry: str) -> NDArray[Any]:
-    if symmetry == "general":
-        return values.reshape(shape, order="F")
-    # The lower triangle by columns is, in the transpose, the upper triangle by rows.
-    upper = np.triu(np.ones(shape, bool), 1 if symmetry == "skew-symmetric" else 0)
-    array = np.zeros(shape, values.dtype)
-    array[upper] = _mirrored(values, symmetry)
-    array.T[upper] = values
-    return array
-
-
-def _add_mirror_images(
-    coordinates: list[NDArray[Any]], fields: list[NDArray[Any]], symmetry: str
-) -> None:
-    """In these lists, an array at a time, so that each old one is freed as it is replaced."""
-    (rows, columns), (values,) = coordinates, fields
-    off = rows != columns
-    if symmetry == "skew-symmetric" and (wrong := np.flatnonzero(~off & (values != 0))).size:
-        raise ValueError(
-            f"it is skew-symmetric, so its diagonal must be zero, but row {rows[wrong[0]] + 1} has "
-            f"{values[wrong[0]]} there."
-        )
-    _check_no_mirror_images(rows, columns, symmetry)
-    fields[0] = values = np.concatenate([values, _mirrored(values[off], symmetry)])
-    coordinates[1] = columns = np.concatenate([columns, rows[off]])
-    coordinates[0] = np.concatenate([rows, columns[: len(off)][off]])
-
-
-def _check_no_mirror_images(rows: NDArray[Any], columns: NDArray[Any], symmetry: str) -> None:
-    """A full matrix under a symmetric banner would be read as twice itself."""
-    upper = rows < columns
-    if not (upper.any() and (rows > columns).any()):
-        return
-    high, low = np.maximum(rows, columns), np.minimum(rows, columns)
-    by_place = np.lexsort((low, high))
-    high, low, upper = high[by_place], low[by_place], upper[by_place]
-    twice = (high[1:] == high[:-1]) & (low[1:] == low[:-1]) & (upper[1:] != upper[:-1])
-    if twice.any():
-        i, j = high[twice.argmax()] + 1, low[twice.argmax()] + 1
-        raise ValueError(
-            f"it is {symmetry}, yet has both ({i}, {j}) and ({j}, {i}). Keep one triangle, or "
-            "write 'general' in the banner."
-        )

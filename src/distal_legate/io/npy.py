@@ -1,6 +1,5 @@
-"""NumPy's `.npy` files. Each point reads or writes its own tile, so all ranks must see the file."""
+"""NumPy's `.npy` files. Each rank reads or writes its own share, so all must see the file."""
 
-import math
 import os
 from io import BytesIO
 from pathlib import Path
@@ -11,12 +10,14 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from distal_legate.io import blocks
+from distal_legate.io.together import closing_together, together
 from distal_legate.leaves.elementwise.slabs import slabs
 from distal_legate.notation.distribution import Distribution
-from distal_legate.notation.dtypes import is_supported
+from distal_legate.notation.dtypes import DType, is_supported
 from distal_legate.notation.formats import Format, fitted
-from distal_legate.planning.launches import Mode
-from distal_legate.runtime import agreement, execution
+from distal_legate.runtime import agreement, exchange
+from distal_legate.storage.views import c_strides
 from distal_legate.tensor.creation import tensor as from_array
 from distal_legate.tensor.tensor import Tensor
 
@@ -31,7 +32,8 @@ def read(
     name: str | None,
 ) -> Tensor:
     """The tensor in a `.npy` file, which must have `shape` if that is given."""
-    stored = checked_map(file, shape)
+    with together():
+        stored = checked_map(file, shape)
     agreement.check_same(f"The file {file}", (str(file), stored.shape, stored.dtype))
     if fitted(format, stored.shape) is not None:
         return from_array(stored, format=format, distribution=distribution, name=name)
@@ -45,30 +47,34 @@ def read(
             box = tuple(slice(at, at + n) for at, n in zip(start, slab.shape, strict=True))
             slab[...] = (whole.T if flip < 0 else whole)[box]
 
-    result.contents.visit(Mode.WRITE, read_tile)
+    blocks.fill(result.contents, read_tile)
     return result.redistribute(distribution) if distribution and distribution.block else result
 
 
 def write(draft: Path, tensor: Tensor) -> None:
-    """Fill an empty file with a dense tensor."""
-    header, shape = BytesIO(), tensor.shape or (1,)
-    fields = {"descr": tensor.dtype.str, "fortran_order": False, "shape": tensor.shape}
-    npy_format.write_array_header_1_0(header, fields)
+    """Fill an empty file with a tensor's dense form."""
+    header, shape = header_of(tensor.shape, tensor.dtype), tensor.shape or (1,)
+    strides = c_strides(shape, tensor.dtype.itemsize)
 
-    def write_tile(tile: NDArray[Any], lo: tuple[int, ...]) -> None:
-        cut = max((axis for axis, n in enumerate(tile.shape) if n < shape[axis]), default=0)
-        with draft.open("r+b") as stream:
-            for run, start in slabs(tile, lo, min(math.prod(tile.shape[cut:]), _SLAB)):
-                position = 0  # np.ravel_multi_index refuses 64 dimensions
-                for at, extent in zip(start, shape, strict=True):
-                    position = position * extent + at
-                stream.seek(header.tell() + position * tile.itemsize)
-                stream.write(np.ascontiguousarray(run).data)
+    def write_run(run: NDArray[Any], box: blocks.Box) -> None:
+        stream.seek(len(header) + sum(x.start * n for x, n in zip(box, strides, strict=True)))
+        stream.write(np.ascontiguousarray(run).ravel().view(np.uint8).data)
+
+    with closing_together() as stack:
+        with together():
+            stream = stack.enter_context(draft.open("r+b"))
+            if exchange.rank() == 0:
+                stream.write(header)
+        blocks.each_dense(tensor, blocks.in_c_order(shape, blocks.ELEMENTS), write_run)
+        with together():
             stream.flush()
             os.fsync(stream.fileno())
 
-    execution.on_first_rank(lambda: draft.write_bytes(header.getvalue()))
-    tensor.dense().contents.visit(Mode.READ, write_tile)
+
+def header_of(shape: tuple[int, ...], dtype: DType) -> bytes:
+    header, fields = BytesIO(), {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(header, fields)
+    return header.getvalue()
 
 
 def checked_map(file: Path, shape: tuple[int, ...] | None) -> NDArray[Any]:

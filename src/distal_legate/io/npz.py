@@ -1,24 +1,39 @@
 """The `.npz` files of SciPy's and pydata sparse's `save_npz`. Those written here suit both."""
 
-import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
-from zipfile import BadZipFile
+from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from distal_legate.io.entries import Entries
-from distal_legate.notation.dtypes import Array, is_supported
+from distal_legate.io import blocks, folders, npy
+from distal_legate.io.entries import nonzeros_of
+from distal_legate.io.together import closing_together, together
+from distal_legate.notation.dtypes import Array, DType, is_supported
+from distal_legate.notation.formats import COO, fitted
 from distal_legate.notation.levels import coordinate_dtype
+from distal_legate.runtime import exchange
+from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.sparse import SparseContents
+from distal_legate.storage.sparse.trees import Forest
+from distal_legate.tensor.tensor import Tensor
 
 _DAMAGE = (BadZipFile, EOFError, IndexError, OverflowError, TokenError, TypeError, zlib.error)
 
 
+class Listed(NamedTuple):
+    """The arguments of `from_coordinates`."""
+
+    coordinates: Sequence[Array]
+    values: Array
+    shape: tuple[int, ...]
+
+
 def read(file: Path, shape: tuple[int, ...] | None) -> Any:
-    """`Entries`, or a SciPy array that is stored by rows or by columns."""
+    """`Listed`, or a SciPy array that is stored by rows or by columns."""
     with file.open("rb") as raw:
         try:
             with np.lib.npyio.NpzFile(raw) as arrays:
@@ -32,26 +47,49 @@ def read(file: Path, shape: tuple[int, ...] | None) -> Any:
     return found
 
 
-def write(draft: Path, tensor: Entries | Array) -> None:
-    """As a list of coordinates, which pydata sparse takes to be in C order."""
-    coordinates, values, shape = tensor if isinstance(tensor, Entries) else Entries.of_dense(tensor)
-    listed = np.array(coordinates, coordinate_dtype(max(shape)))
-    if not _is_sorted(listed):
-        order = np.lexsort(listed[::-1])
-        listed, values = listed[:, order], values[order]
-    arrays: dict[str, Any] = {"format": "coo", "shape": shape, "data": values, "coords": listed}
-    arrays |= {"fill_value": np.zeros((), values.dtype), "_is_array": True}
+def write(draft: Path, tensor: Tensor) -> None:
+    """As a list of coordinates in C order, which passes through rank 0 a block at a time."""
+    listed, shape = _as_list(tensor), tensor.shape
+    columns = [listed.pattern.arrays[depth, "crd"] for depth in range(len(shape))]
+    index, count = coordinate_dtype(max(shape)), listed.nnz
+    with together():
+        if exchange.rank() == 0:
+            with draft.open("wb") as raw:
+                zero = np.zeros((), listed.dtype)
+                np.savez(raw, format="coo", shape=shape, fill_value=zero, _is_array=True)
+    _append(draft, "data", (count,), listed.dtype, [listed.values])
+    _append(draft, "coords", (len(shape), count), index, columns)
     if len(shape) == 2:  # SciPy before 1.17 knows only these
-        arrays |= {"row": listed[0], "col": listed[1]}
-    with draft.open("wb") as raw:
-        np.savez(raw, **arrays)
-        raw.flush()
-        os.fsync(raw.fileno())
+        _append(draft, "row", (count,), index, columns[:1])
+        _append(draft, "col", (count,), index, columns[1:])
+    with together():
+        folders.sync(draft)
 
 
-def _is_sorted(listed: Array) -> bool:
-    steps = np.diff(listed)
-    return bool((np.take_along_axis(steps, (steps != 0).argmax(axis=0)[None], axis=0) >= 0).all())
+def _append(
+    draft: Path, name: str, shape: tuple[int, ...], dtype: DType, vectors: Sequence[Contents]
+) -> None:
+    with closing_together() as stack:
+        with together():
+            if exchange.rank() == 0:
+                archive = stack.enter_context(ZipFile(draft, "a"))
+                member = stack.enter_context(archive.open(f"{name}.npy", "w", force_zip64=True))
+                member.write(npy.header_of(shape, dtype))
+        for vector in vectors:
+            blocks.each_on_first_rank(vector, lambda x, _: member.write(x.astype(dtype).tobytes()))
+
+
+def _as_list(tensor: Tensor) -> SparseContents:
+    forest = Forest.uncut(tensor.shape, fitted(COO, tensor.shape))  # type: ignore[arg-type]
+    if tensor.format and tensor.contents.forest == forest:
+        return tensor.contents
+    parts = tensor.contents.own_entries() if tensor.format else []
+    if not tensor.format:
+        boxes = blocks.in_c_order(tensor.shape, blocks.ELEMENTS)
+        blocks.each_dense(tensor, boxes, lambda *block: parts.append(nonzeros_of(*block)))
+    listed = SparseContents(forest, tensor.dtype)
+    listed.take_parts(parts)
+    return listed
 
 
 def _contents(arrays: Mapping[str, Array], file: Path) -> Any:
@@ -65,9 +103,9 @@ def _contents(arrays: Mapping[str, Array], file: Path) -> Any:
     shape = tuple(_whole(arrays["shape"]).tolist())
     if "coords" in arrays or "row" in arrays:
         listed = arrays["coords"] if "coords" in arrays else (arrays["row"], arrays["col"])
-        return Entries(list(map(_whole, listed)), _held(arrays["data"]), shape)
+        return Listed(list(map(_whole, listed)), _held(arrays["data"]), shape)
     if "fill_value" in arrays:
-        return Entries(_generalised_rows(arrays, shape), _held(arrays["data"]), shape)
+        return Listed(_generalised_rows(arrays, shape), _held(arrays["data"]), shape)
     from scipy.sparse import load_npz  # slow to import, and seldom needed
 
     try:
@@ -80,7 +118,7 @@ def _contents(arrays: Mapping[str, Array], file: Path) -> Any:
     if matrix.format in ("csr", "csc"):
         return matrix
     listed = matrix.tocoo()
-    return Entries(listed.coords, listed.data, shape)
+    return Listed(listed.coords, listed.data, shape)
 
 
 def _generalised_rows(arrays: Mapping[str, Array], shape: tuple[int, ...]) -> list[Array]:

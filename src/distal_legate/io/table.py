@@ -12,6 +12,7 @@ from distal_legate.io.entries import narrowed
 from distal_legate.io.lines import LineError, blocks
 from distal_legate.io.parsing import columns_of, rows_of
 from distal_legate.notation.dtypes import Array, DType
+from distal_legate.runtime.sparse import pages
 
 _WIDE, _NARROW = np.dtype(np.int64), np.dtype(np.int32)
 
@@ -35,8 +36,8 @@ class Census(NamedTuple):
 class Part(NamedTuple):
     """The entries in a range of a file, with their coordinates as they are written."""
 
-    coordinates: list[Array]
-    values: list[Array]
+    #: For each block of lines, an array for each field.
+    blocks: list[list[Array]]
     census: Census
 
 
@@ -63,19 +64,16 @@ class Table:
     ) -> Part:
         """The entries whose lines begin in this range of bytes. Ranges that abut share none."""
         order, dtypes = len(self.extents), [*[_WIDE] * len(self.extents), *self.dtypes]
-        kept = [_NARROW] * order + [narrowed(np.zeros(0, d), self.noted).dtype for d in self.dtypes]
-        columns = [_Column(dtype) for dtype in kept]
-        census = Census(0, (0,) * order, has_zero=False, is_ended=True)
+        kept, census = [], Census(0, (0,) * order, has_zero=False, is_ended=True)
         for offset, block in blocks(stream, max(start, self.start), stop):
             found = columns_of(offset, block, self.separator, dtypes)
             census = Census.of_all([census, own := self._census(found, offset, block)])
-            for column, parsed, largest in zip(columns, found, own.largest, strict=False):
-                column.extend(parsed.astype(_NARROW) if largest < 2**31 else parsed)
-            for column, parsed in zip(columns[order:], found[order:], strict=True):
-                column.extend(narrowed(parsed, self.noted))
+            kinds = (_NARROW if largest < 2**31 else _WIDE for largest in own.largest)
+            values = (narrowed(column, self.noted) for column in found[order:])
+            if own.entries:
+                kept.append([*map(_paged, found[:order], kinds), *map(_paged, values)])
             after_block()
-        arrays = [column.array() for column in columns]
-        return Part(arrays[:order], arrays[order:], census)
+        return Part(kept, census)
 
     def _census(self, columns: list[Array], offset: int, block: bytes) -> Census:
         ranges = [
@@ -116,18 +114,8 @@ def require_line_end(is_ended: bool) -> None:
         raise ValueError("it is truncated: its last line has lost its line end, and maybe more.")
 
 
-class _Column:
-    """An array that grows where it lies, and that widens its type only when it must."""
-
-    def __init__(self, dtype: DType) -> None:
-        self._dtype, self._bytes, self._has_widened = dtype, bytearray(), False
-
-    def extend(self, values: Array) -> None:
-        """`values` have the column's first type, or the one wider type."""
-        if values.dtype != self._dtype and not self._has_widened:
-            self._bytes = bytearray(self.array().astype(values.dtype).data)
-            self._dtype, self._has_widened = values.dtype, True
-        self._bytes += values.astype(self._dtype, copy=False).view(np.uint8).data
-
-    def array(self) -> Array:
-        return np.frombuffer(self._bytes, self._dtype)
+def _paged(column: Array, dtype: DType | None = None) -> Array:
+    """A copy whose memory goes back to the system once it has been sorted."""
+    copy = pages.zeros(len(column), dtype or column.dtype)
+    copy[...] = column
+    return copy

@@ -2,10 +2,12 @@
 
 import bz2
 import gzip
+import hashlib
 import lzma
+import math
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -15,8 +17,12 @@ from distal_legate.io.entries import Entries
 from distal_legate.io.heading import Heading
 from distal_legate.io.lines import LineError, line_number
 from distal_legate.io.progress import progress
-from distal_legate.notation.dtypes import Array
+from distal_legate.io.table import Census
+from distal_legate.io.together import together
+from distal_legate.runtime import agreement, collectives, exchange
+from distal_legate.runtime.sparse.contents import even_share
 
+_PURPOSE = "reading a file"
 _XZ_PRESETS = {"rb": None, "wb": 1}
 #: How a file of each suffix is wrapped. Higher levels take several times as long on digits, and
 #: save a few percent. With no name and no time in it, the same tensor gives the same bytes.
@@ -27,16 +33,20 @@ COMPRESSIONS: dict[str, Callable[[IO[bytes], Literal["rb", "wb"]], Any]] = {
 }
 
 
-def read(file: Path, kind: str, shape: tuple[int, ...] | None = None) -> Entries | Array:
-    """All that a file holds. `kind` is "mtx" or "tns"."""
+def read(file: Path, kind: str, shape: tuple[int, ...] | None = None) -> Entries:
+    """This rank's share of a file: the lines in a range of its bytes. `kind` is "mtx" or "tns"."""
+    size = _agreed_size(file)
     with (
+        together(),
         file.open("rb") as raw,
         reading(file, raw) as stream,
-        progress(f"Reading {file.name}", file.stat().st_size) as report,
+        progress(f"Reading {file.name}", size) as report,
     ):
         header = header_of(stream, kind, shape)
-        part = header.table.read(stream, after_block=lambda: report(raw.tell()))
-        return header.contents(part, part.census)
+        part = header.table.read(stream, *_own_range(stream), lambda: report(raw.tell()))
+    whole = Census.of_all(collectives.all_gather(_PURPOSE, part.census))
+    with file.open("rb") as raw, reading(file, raw):
+        return header.contents(part, whole)
 
 
 def header_of(
@@ -52,7 +62,7 @@ def header_of(
 @contextmanager
 def reading(file: Path, raw: IO[bytes]) -> Iterator[IO[bytes]]:
     """The plain bytes of an open file. Faults of the contents leave as `ValueError`."""
-    with _wrapped(file, raw, "rb") as stream:
+    with wrapped(file, raw, "rb") as stream:
         try:
             yield stream
         except LineError as error:
@@ -66,17 +76,27 @@ def reading(file: Path, raw: IO[bytes]) -> Iterator[IO[bytes]]:
             raise ValueError(f"it is damaged, or not {method} ({error}).") from None
 
 
-def save(pieces: Iterable[tuple[bytes, float]], draft: Path, file: Path) -> None:
-    """Write the pieces to `draft`, which is to become `file`."""
-    with draft.open("wb") as raw, progress(f"Writing {file.name}", 1) as report:
-        with _wrapped(file, raw, "wb") as stream:
-            for piece, done in pieces:
-                stream.write(piece)
-                report(done)
-        raw.flush()
-        os.fsync(raw.fileno())
-
-
-def _wrapped(file: Path, raw: IO[bytes], mode: Literal["rb", "wb"]) -> Any:
+def wrapped(file: Path, raw: IO[bytes], mode: Literal["rb", "wb"]) -> Any:
+    """A context for the plain bytes of `raw`, which is compressed as the file's name says."""
     wrap = COMPRESSIONS.get(file.suffix.lower())
     return wrap(raw, mode) if wrap else nullcontext(raw)
+
+
+def _agreed_size(file: Path) -> int:
+    """Each node may have a copy of its own. Only then is all of it compared."""
+    with together():
+        status = file.stat()
+    own = str(file), status.st_size, status.st_mtime_ns
+    if len(set(collectives.all_gather(_PURPOSE, own))) > 1:
+        with together(), file.open("rb") as raw:
+            digest = hashlib.file_digest(raw, "sha256").digest()
+        agreement.check_same(f"The file {file}", digest)
+    return status.st_size
+
+
+def _own_range(stream: IO[bytes]) -> tuple[int, float]:
+    """To find its end, a compressed stream is read through."""
+    if exchange.rank_count() == 1:
+        return 0, math.inf
+    own = even_share(stream.seek(0, os.SEEK_END))
+    return own.start, own.stop

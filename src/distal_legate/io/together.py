@@ -1,7 +1,7 @@
 """Makes a fault that one rank meets in a file the same exception on every rank."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from distal_legate.runtime import collectives, exchange
 
@@ -15,6 +15,20 @@ def together() -> Iterator[None]:
         _raise_first(error)
         raise
     _raise_first(None)
+
+
+@contextmanager
+def closing_together() -> Iterator[ExitStack]:
+    """For files that stay open across several `together` blocks."""
+    stack = ExitStack()
+    try:
+        yield stack
+    except BaseException:
+        with suppress(OSError):  # a full disk fails again, and would hide the error that all share
+            stack.close()
+        raise
+    with together():
+        stack.close()
 
 
 def _raise_first(own: Exception | None) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -159,17 +159,6 @@ def raise_failure(failure: Failure | None) -> None:
                     store.health.spoil(failure, store.health.written)
     if failure is not None:
         raise failures.report(failure)
-
-
-def on_first_rank(action: Callable[[], object]) -> None:
-    """Run on rank 0 alone. All ranks wait for it, and all raise if it does."""
-    failure = None
-    if config.hardware().ranks == 1 or access.legate().get_legate_runtime().node_id == 0:
-        try:
-            action()
-        except OSError as error:
-            failure = Failure(error)
-    raise_failure(failure)
 
 
 def gather(value: int) -> list[int]:
