@@ -5,6 +5,7 @@ import random
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from random_cases import random_machine
 from sparse_cases import random_format, random_sparse_distribution
@@ -100,3 +101,18 @@ def fingerprints_of_random_tensors():
         array = T.numpy()
         found += [T.nnz, math.fsum(array.ravel() * np.arange(array.size))]
     return found
+
+
+def poisson_matrix(side, is_periodic=False):
+    offsets = [0, -1, 1, *((1 - side, side - 1) if is_periodic else ())]
+    diagonals = [-1.0 if offset else 2.0 for offset in offsets]
+    line = scipy.sparse.diags_array(diagonals, offsets=offsets, shape=(side, side))
+    return scipy.sparse.kronsum(line, line, "csr")
+
+
+def sparse_summa(n, machine, chunk):
+    """The target, the schedule and the product, of two matrices that are a fifth full."""
+    b, c = (np.random.default_rng(0).integers(-20, 6, (2, n, n)).clip(0)).astype(float)
+    tiles = {"format": dl.CSR, "distribution": dl.Distribution("xy->xy", machine)}
+    A, B, C = dl.zeros((n, n), **tiles), dl.tensor(b, **tiles), dl.tensor(c, **tiles)
+    return A, dl.algorithms.summa(A, B, C, machine, chunk), b @ c

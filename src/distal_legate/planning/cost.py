@@ -103,9 +103,11 @@ def messages_of(plan: Plan) -> list[Messages]:
 
 def _messages(flow: Flow) -> Messages:
     pieces = flow.pieces
-    far, epoch = pieces.holder != pieces.place, flow.needs.epoch[pieces.need]
-    group = row_keys(c[far] for c in (epoch, pieces.holder, *pieces.boxes.columns))
-    holder, place, size = pieces.holder[far], pieces.place[far], pieces.boxes.volumes[far]
+    far, epoch = (pieces.holder != pieces.place) & (flow.moved > 0), flow.needs.epoch[pieces.need]
+    # Points that take only part of a box do not take the same part.
+    taker = np.where(flow.moved < pieces.boxes.volumes, pieces.need + 1, 0)
+    group = row_keys(c[far] for c in (epoch, pieces.holder, taker, *pieces.boxes.columns))
+    holder, place, size = pieces.holder[far], pieces.place[far], flow.moved[far]
     if isinstance(flow, WrittenFlow):
         return Messages(place, holder, flow.bytes_of(size), group, reduces=True)
     return Messages(holder, place, flow.bytes_of(size), group)

@@ -95,6 +95,11 @@ class Flow:
         return _passed_on(needs, pieces) if self.is_passed_on else pieces
 
     @property
+    def moved(self) -> Ints:
+        """How many of each piece's elements go from its holder to its place."""
+        return self.pieces.boxes.volumes
+
+    @property
     def bytes_moved(self) -> float:
         """What the points need, less what their own tiles have."""
         home, boxes, place = self.home, self.needs.boxes, self._place

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,6 +12,7 @@ from distal_legate.notation.dtypes import working_dtype
 from distal_legate.notation.index import Index, distinct
 from distal_legate.notation.statement import TARGET, Statement, Temporary, Term, Use
 from distal_legate.planning.accesses import Target, reads_of, targets_of
+from distal_legate.planning.flows import Flow
 from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES, most_copies
 from distal_legate.planning.iterations import UNIT, Iterations, iterations
 from distal_legate.planning.launches import Calls, LeafCalls
@@ -47,6 +48,8 @@ class Read(NamedTuple):
     storage: Storage
     rows: Ints
     boxes: Boxes
+    #: Gives a flow that moves only part of those boxes, if less will do.
+    thinned: Callable[[Flow], Flow] = lambda flow: flow
 
 
 class Write(NamedTuple):

@@ -7,6 +7,7 @@ from distal_legate.planning.frame import Route
 from distal_legate.planning.plan import Plan
 from distal_legate.planning.program import needs_snapshot
 from distal_legate.planning.reading import is_gathered, route_of
+from distal_legate.planning.sparse.listing import ListedFlow
 from distal_legate.planning.writing import is_in_place
 from distal_legate.storage.boxes import Floats, Ints, first_rows, row_keys, totals
 from distal_legate.storage.hardware import respace
@@ -47,12 +48,16 @@ def exchanged_bytes(plan: Plan) -> int:
         far, size = pieces.holder != pieces.place, flow.bytes_of(pieces.boxes.volumes)
         if isinstance(flow, WrittenFlow) and not flow.is_exclusive:
             held += _written(plan, flow)
+        elif isinstance(flow, ListedFlow):
+            held += flow.held_bytes()
         elif far.any():
             held += _most(flow, pieces.place, size * far if flow.is_nearly_at_home else size)
     return int(held.max())
 
 
 def _read(plan: Plan, flow: Flow) -> Floats:
+    if isinstance(flow, ListedFlow):
+        return flow.held_bytes()
     pieces = flow.pieces
     far, size = pieces.holder != pieces.place, flow.bytes_of(pieces.boxes.volumes)
     route, epoch = route_of(plan, flow, far), flow.needs.epoch[pieces.need]

@@ -126,7 +126,7 @@ class _Planner:
         covers = read.storage.covers(self._groups(read.rows, period), read.boxes)
         for name, cover in covers.items():
             fields = self._fields(read.use, read.slot, name, read.storage, cover)
-            yield Flow(**fields, period=period, is_passed_on=is_rotated)
+            yield read.thinned(Flow(**fields, period=period, is_passed_on=is_rotated))
 
     def copy(self, read: Flow) -> Flow:
         """Each point fills its tile of a copy."""

@@ -15,6 +15,8 @@ from distal_legate.planning.joining import joined
 from distal_legate.planning.launches import Buffer, Launch, Mode, Moves, Program
 from distal_legate.planning.plan import Plan, StoredArray
 from distal_legate.planning.reading import Reader, direct_route_of, route_of
+from distal_legate.planning.sparse.list_reading import ListReader
+from distal_legate.planning.sparse.listing import ListedFlow
 from distal_legate.planning.writing import Writer, is_in_place
 from distal_legate.storage.boxes import Boxes, Ints, Mask
 
@@ -116,6 +118,9 @@ class _Launching:
         is_snapshot = buffer == plan.statement.snapshot
         if is_snapshot and buffer not in self._program.scratch:
             buffer = TARGET
+        is_listed = self._is_apart and not self._device.on_gpus
+        if is_listed and isinstance(flow, ListedFlow) and self._far(flow).any():
+            return ListReader(plan, flow, buffer, self._program)
         if self._device.streams:
             route = Route.STAGED
         elif self._is_apart and self._device.memories.is_direct:

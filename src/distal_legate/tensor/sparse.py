@@ -12,6 +12,7 @@ from distal_legate.notation.distribution import Distribution, check_fits
 from distal_legate.notation.dtypes import storable
 from distal_legate.notation.formats import CSR, Format
 from distal_legate.runtime import interop, legate_sparse, pool
+from distal_legate.storage.sparse.trees import Forest
 from distal_legate.tensor import pickling, sparse_arrays, sparse_functions
 from distal_legate.tensor.base import CLASSES
 from distal_legate.tensor.statements import copy_into
@@ -110,7 +111,7 @@ class SparseTensor(Tensor):
         """Copies as legate-sparse has them: `csr_array(T.csr_stores(), T.shape, T.dtype)`."""
         if self.ndim != 2:
             raise ValueError(f"A csr_array is a matrix, and {self} is not one.")
-        return legate_sparse.stores(self.contents.reformatted(CSR))
+        return legate_sparse.stores(self.contents.in_forest(Forest.uncut(self.shape, CSR)))
 
     @property
     def __legate_data_interface__(self) -> Any:

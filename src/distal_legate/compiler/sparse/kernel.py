@@ -42,14 +42,16 @@ class SparseKernel:
 
 
 def planned(nest: Nest, contents: Sequence[Any], hardware: Hardware) -> Planned:
-    patterns = (weakref.ref(contents[slot].pattern) for slot in sparse_slots(nest.statement))
-    if not (known := _known(nest, hardware, *patterns)):
-        known.append(Planned(nest, summaries_of(nest.statement, contents), hardware))
+    patterns = [contents[slot].pattern for slot in sparse_slots(nest.statement)]
+    if not (known := _known(nest, hardware, *map(weakref.ref, patterns))):
+        plan = Planned(nest, summaries_of(nest.statement, contents), hardware)
+        # Its lists of coordinates may be long, so it goes when one of the patterns does.
+        known += plan, [weakref.ref(pattern, lambda _: known.clear()) for pattern in patterns]
     return known[0]
 
 
 @lru_cache(maxsize=256)
-def _known(*key: object) -> list[Planned]:
+def _known(*key: object) -> list[Any]:
     """A place for a plan, whose key keeps no pattern alive."""
     return []
 

@@ -6,19 +6,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from distal_legate.compiler.kernel import Lowered
 from distal_legate.notation.statement import TARGET
 from distal_legate.planning.lowering import lowering_of
 from distal_legate.planning.plan import Plan, sequel_of
 from distal_legate.planning.program import program_of
-from distal_legate.planning.sparse.assembly import Assembler, Assembly, laid_out
+from distal_legate.planning.sparse.assembly import POSITION, Assembler, Assembly, laid_out
 from distal_legate.planning.sparse.frame import SparseFrame, TreeIterations
 from distal_legate.runtime import pool
 from distal_legate.runtime.sparse import Pattern, SparseContents, Vector
+from distal_legate.runtime.sparse.building import Built
 from distal_legate.scheduling.nest import Nest
+from distal_legate.storage.boxes import Ints, totals
 from distal_legate.storage.hardware import Hardware
 from distal_legate.storage.sparse.summary import Summary
 from distal_legate.storage.storage import Name
+
+#: Lists of up to this many entries in all are always merged at once.
+_LEAST_MERGED = 1 << 20
 
 
 class Planned:
@@ -52,9 +59,10 @@ class Planned:
     def _sources(self, contents: Sequence[Any]) -> list[Any]:
         """The contents of each of the walk's slots."""
         sources = [*contents, *[None] * (len(self.walk.statement.operands) - len(contents))]
-        for slot, (source, order) in self.walk.copies.items():
-            if format := self.walk.statement.operands[slot].format:
-                sources[slot] = contents[source].reformatted(format) if order else contents[source]
+        for slot, forest in self.walk.forests.items():
+            source = self.walk.copies[slot].source if slot in self.walk.copies else slot
+            if slot != TARGET and source < len(contents):
+                sources[slot] = contents[source].in_forest(forest)
         return sources
 
     def _run_for_values(
@@ -74,29 +82,59 @@ class Planned:
             return
         if self._too_large:
             pool.check_result(*self._too_large)
-        if not assembler.sequence or not (assembly := self._counted(assembler, sources)).sizes[-1]:
+        tallies = self._counted(assembler, sources) if assembler.sequence else None
+        if tallies is None or not (assembly := laid_out(assembler, tallies)).sizes[-1]:
             target.clear()
-            return
-        plan, lowered = self._filling(assembly)
-        outputs = {flow.name: Vector(flow.home.shape[0], flow.dtype) for flow in plan.writes}
-        lowered.run(_arrays(plan, sources, outputs))
-        values = outputs.pop(None)
-        pattern = Pattern(assembler.forest, assembly.sizes, {n: x for n, x in outputs.items() if n})
-        if assembler.is_loose:
-            parts = pattern.own_entries(values)
-            del pattern, values, outputs  # the result may need their room
-            target.take_parts(parts)
-            return
-        target.take(pattern, values)
-        if not self.walk.drops_zeros:
-            refill = self._filling(replace(assembly, spans={None: assembly.spans[None]}))[1]
-            self._refill = weakref.ref(pattern), refill
+        elif assembler.is_loose:
+            target.take(*self._merged(assembler, tallies, sources, target))
+        else:
+            pattern, values = self._filled(assembler, assembly, sources)
+            target.take(pattern, values)
+            if not self.walk.drops_zeros:
+                refill = self._filling(replace(assembly, spans={None: assembly.spans[None]}))[1]
+                self._refill = weakref.ref(pattern), refill
 
-    def _counted(self, assembler: Assembler, sources: Sequence[Any]) -> Assembly:
+    def _counted(self, assembler: Assembler, sources: Sequence[Any]) -> Ints:
+        """The state in which each call ends, if it begins from nothing."""
         flow, shape = self._plan.writes[0], assembler.blank_state().shape
         tallies = Vector(flow.home.shape[0], flow.dtype)
         self._lowered.run(_arrays(self._plan, sources, {None: tallies}))
-        return laid_out(assembler, tallies.read().reshape(-1, *shape)[self._calls.by_point])
+        found: Ints = tallies.read().reshape(-1, *shape)[self._calls.by_point]
+        return found
+
+    def _filled(
+        self, assembler: Assembler, assembly: Assembly, sources: Sequence[Any]
+    ) -> tuple[Pattern, Vector]:
+        plan, lowered = self._filling(assembly)
+        outputs = {flow.name: Vector(flow.home.shape[0], flow.dtype) for flow in plan.writes}
+        lowered.run(_arrays(plan, sources, outputs))
+        return Pattern.of_built(assembler.forest, Built(assembly.sizes, outputs)), outputs[None]
+
+    def _merged(
+        self, assembler: Assembler, tallies: Ints, sources: Sequence[Any], like: SparseContents
+    ) -> tuple[Pattern, Vector]:
+        """The sum of the calls' lists, taken some steps at a time.
+
+        Every step may reach the whole result. So the lists that are held at once are no longer
+        than the result so far, or than the operands, which are sent again for each batch of steps.
+        """
+        result, step = SparseContents(like.forest, like.dtype, like.layout), self._calls.step
+        done = np.append(0, totals(step, tallies[:, POSITION, -1] + 1, 0).cumsum())
+        stored = sum(one.nnz for one in sources[1:] if isinstance(one, SparseContents))
+        first = 0
+        while done[first] < done[-1]:
+            room = max(result.nnz, stored, _LEAST_MERGED)
+            end = max(np.searchsorted(done, done[first] + room, "right") - 1, first + 1)
+            some = replace(
+                assembler, sequence=[n for n in assembler.sequence if first <= step[n] < end]
+            )
+            if done[end] > done[first]:
+                pattern, values = self._filled(some, laid_out(some, tallies), sources)
+                parts = pattern.own_entries(values)
+                del pattern, values  # the result may need their room
+                (result.update if result.nnz else result.take_parts)(parts)
+            first = int(end)
+        return result.pattern, result.values
 
     def _filling(self, assembly: Assembly) -> tuple[Plan, Lowered]:
         plan = sequel_of(self._plan, self._calls.filling(assembly))

@@ -1,8 +1,10 @@
 """The frame of a statement with sparse tensors, for the patterns that those have."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from distal_legate.planning.launches import Calls
 from distal_legate.planning.sparse import devices
 from distal_legate.planning.sparse.assembly import Assembler, Assembly, assembler_of, laid_out
 from distal_legate.planning.sparse.calls import TreeCall, calls_of, ranges_of
+from distal_legate.planning.sparse.chunking import chunked_forests, with_formats
+from distal_legate.planning.sparse.listing import Touch, listed
 from distal_legate.planning.sparse.restating import walk_of
 from distal_legate.planning.sparse.walk import Walk
 from distal_legate.scheduling.nest import Nest
@@ -95,7 +99,7 @@ class SparseFrame(Frame):
 
     def reads(self, calls: Iterations, in_one_memory: bool) -> Iterator[Read]:
         assert isinstance(calls, TreeIterations)
-        found: dict[Use, list[tuple[Ints, Boxes]]] = {}
+        found: dict[Use, list[tuple[Ints, Boxes, list[Use]]]] = {}
         for walk, term, _, rows in self._active(calls):
             sparse, indices = walk.stored_uses(term), self.statement.indices
             whole = narrow = calls.boxes((*indices, UNIT))[rows]
@@ -104,14 +108,17 @@ class SparseFrame(Frame):
             for use in (use for use in term.uses if use not in walk.temporaries):
                 columns = [indices.index(index) for index in use.indices] or [-1]
                 boxes = (whole if use in sparse else narrow)[:, columns]
-                is_used = (boxes.hi > boxes.lo).all(axis=1)
-                found.setdefault(use, []).append((rows[is_used], boxes[is_used]))
+                if (is_used := (boxes.hi > boxes.lo).all(axis=1)).any():
+                    found.setdefault(use, []).append((rows[is_used], boxes[is_used], sparse))
         for use, parts in found.items():
             rows, lo, hi = map(
-                np.concatenate, zip(*((r, b.lo, b.hi) for r, b in parts), strict=True)
+                np.concatenate, zip(*((r, b.lo, b.hi) for r, b, _ in parts), strict=True)
             )
-            if len(rows):
-                yield Read(use, *self.stored(use), rows, Boxes(lo, hi))
+            read = Read(use, *self.stored(use), rows, Boxes(lo, hi))
+            if not (in_one_memory or use.slot in self.patterns) and use.axes == use.indices:
+                touches = self._touches(use, calls, [(rows, sparse) for rows, _, sparse in parts])
+                read = read._replace(thinned=partial(listed, touches, calls))
+            yield read
 
     def writes(self, calls: Iterations) -> Iterator[Write]:
         assert isinstance(calls, TreeIterations)
@@ -225,6 +232,28 @@ class SparseFrame(Frame):
                 hi[:, at] = np.minimum(hi[:, at], stored.hi[:, depth])
         return Boxes(lo, hi)
 
+    def _touches(
+        self, dense: Use, calls: TreeIterations, terms: list[tuple[Ints, list[Use]]]
+    ) -> dict[int, list[Touch]]:
+        """By column, for the indices that a sparse factor compresses in every term that reads it.
+
+        Each term is given by its calls and its sparse factors.
+        """
+        found = defaultdict[int, list[Touch]](list)
+        for rows, sparse in terms:
+            levels = {
+                index: (use, depth)
+                for use in sparse
+                for depth, index in enumerate(self.statement.stored_axes(use))
+                if index in dense.axes and not self.patterns[use.slot].forest.levels[depth].is_full
+            }
+            for index, (use, depth) in levels.items():
+                spans = [calls.each[row].windows[use].spans[depth] for row in rows]
+                found[dense.axes.index(index)] += [
+                    Touch(self.patterns[use.slot], depth, rows, spans)
+                ]
+        return {column: some for column, some in found.items() if len(some) == len(terms)}
+
 
 def _entry_bytes(walk: Walk) -> int:
     """A value of its target, with a coordinate beside it if that is sparse."""
@@ -235,7 +264,12 @@ def _entry_bytes(walk: Walk) -> int:
 def sparse_frame(nest: Nest, patterns: Mapping[int, Summary]) -> SparseFrame:
     if nest.statement.others:
         raise ValueError(f"{nest.statement} has a sparse tensor, so it must have one target.")
-    walk, patterns = walk_of(nest.statement, patterns)
+    given = dict(patterns)
+    walk, patterns = walk_of(nest.statement, given)
+    if forests := chunked_forests(nest, walk):
+        given |= {slot: given[slot].repacked(forest) for slot, forest in forests.items()}
+        nest = with_formats(nest, forests)
+        walk, patterns = walk_of(nest.statement, given)
     restated = recounted(
         replace(nest, statement=walk.statement),
         lambda position: patterns[position.use.slot].sizes[len(position.indices) - 1],

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from distal_legate.notation.distribution import Layout
 from distal_legate.notation.dtypes import DType
-from distal_legate.notation.formats import Format
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import config, exchange
 from distal_legate.runtime.sparse import building, lending
@@ -119,9 +118,6 @@ class SparseContents:
     def entries(self) -> tuple[list[NDArray[Any]], NDArray[Any]]:
         """All of them, gathered. The arrays must not be changed."""
         return self.pattern.coordinates(), self.values.read()
-
-    def reformatted(self, format: Format) -> "SparseContents":
-        return self.in_forest(Forest.uncut(self.shape, format))
 
     def in_forest(self, forest: Forest) -> "SparseContents":
         """A copy that is kept until the values change. Its pattern is kept while this one stays."""
