@@ -41,7 +41,7 @@ def transposed_view(a):
     return dl.tensor(a.T.copy()).T
 
 
-SHAPES = [(1, 1), (5, 3), (2, 7), (70, 66), (35, 130), (3, 9, 4), (0, 3), (3, 0), (0, 2, 2)]
+SHAPES = [(1, 1), (5, 3), (2, 7), (133, 130), (67, 250), (3, 9, 4), (0, 3), (3, 0), (0, 2, 2)]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ Fortran, C's order is the transpose, so the transposed problem is solved where t
 from distal_legate.leaves.lapack.calls import INDEX, Calls, Work, indexed
 from distal_legate.leaves.lapack.matrices import LOWER, UPPER, Matrix
 
-#: Up to this many elements, QR is quicker a column at a time than by recursive panels.
-_UNBLOCKED = 64 * 64
+#: Up to this many elements, QR goes a column at a time, as LAPACK's own `geqrf` does.
+_UNBLOCKED = 128 * 128
 #: The least and the most columns of a panel of QR, and how many panels there are in between.
 _NARROW, _WIDE, _PANELS = 32, 128, 12
 #: The most reflectors that LAPACK applies at once.
