@@ -3,7 +3,7 @@
     python bench/linalg_ranks.py --scalapack PREFIX
 
 Both QRs form Q. ScaLAPACK works in place, on its best grid and block size. Our times include
-dealing the tiles out and collecting new results, with the default grid and block.
+dealing the tiles out and collecting new results.
 """
 
 import argparse
@@ -21,13 +21,13 @@ import distal_legate as dl
 ROUTINES = {"cholesky": 1 / 3, "lu_factor": 2 / 3, "qr": 8 / 3}
 
 
-def our_times(n):
+def our_times(n, machine, block):
     """On every rank."""
     A = dl.random((n, n), seed=0)
     operands = dict.fromkeys(ROUTINES, A) | {"cholesky": A + n * dl.eye(n)}
 
     def call(name):
-        getattr(dl.linalg, name)(operands[name])
+        getattr(dl.linalg, name)(operands[name], machine=machine, block=block)
         dl.wait()
 
     with dl.options(gather="raise", delegate_below=0):
@@ -38,12 +38,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="of the order, which is 4096")
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--grid", type=int, nargs="+", help="ours: rows, columns and layers")
+    parser.add_argument("--block", type=int, help="ours")
     parser.add_argument("--scalapack", metavar="PREFIX", help="such as a conda environment")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     n, ranks = max(int(4096 * options.scale), 1), options.ranks
     if options.as_rank:
-        times = our_times(n)
+        times = our_times(n, options.grid and dl.Machine(*options.grid), options.block)
         if dl.rank() == 0:
             print(json.dumps(times))
         return

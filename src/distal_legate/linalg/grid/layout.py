@@ -111,9 +111,9 @@ class Layers:
     def panel_bytes(self) -> int:
         """What tasks make for themselves, which stays with their thread once they are done.
 
-        That is a point's part of a panel twice to factor it, and twice as a product packs it.
+        That is a panel's rows twice to factor them, and both panels as a product packs them.
         """
-        return 4 * self.bytes_on(1, ["panel"])
+        return 2 * self.bytes_on(1, ["panel"]) + self.bytes_on(1, ["panel", "upper"])
 
 
 def below(order: Order, piece: Any, position: Any) -> Any:
