@@ -11,6 +11,7 @@ from distal_legate.einsum import credit
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.chain import contract_arrays, on_addresses
 from distal_legate.einsum.layout import allocate, result_strides
+from distal_legate.einsum.on_scipy import contract_in_place
 from distal_legate.einsum.on_tensors import contract_tensors
 from distal_legate.einsum.operands import OperandKind, check_writable, is_sparse
 from distal_legate.einsum.problem import Problem
@@ -39,7 +40,7 @@ def contract(
     """`out` itself if it is given, else a new result, which on the host may be a NumPy scalar."""
     check_writable(out)
     if kind is not OperandKind.HOST and any(map(is_sparse, (*operands, out))):
-        return _with_sparse(problem, kind, operands, out, machine)
+        return _with_sparse(problem, kind, operands, out, machine, order)
     if kind is not OperandKind.HOST:
         return _in_legate(problem, kind, operands, out, machine)
     evaluate = partial(contract_arrays, machine=machine)
@@ -98,10 +99,21 @@ def _in_legate(
 
 
 def _with_sparse(
-    problem: Problem, kind: OperandKind, operands: Sequence[Any], out: Any, machine: Machine | None
+    problem: Problem,
+    kind: OperandKind,
+    operands: Sequence[Any],
+    out: Any,
+    machine: Machine | None,
+    order: str,
 ) -> Any:
     if isinstance(out, Tensor):
         return contract_sparse(problem, operands, out, machine)
+    if kind is OperandKind.SPARSE and machine is None:
+        found = contract_in_place(problem, operands, is_dense=out is not None)
+        if isinstance(found, np.ndarray):
+            return delivered_on_host(np.asarray(found, order="C" if order == "C" else None), out)
+        if found is not None:
+            return _as_given(found, operands)
     dense = None if out is None and kind is not OperandKind.CUPYNUMERIC else result_shape(problem)
     into = None if dense is None else Tensor(dense, problem.dtype)
     result = contract_sparse(
@@ -111,9 +123,13 @@ def _with_sparse(
         return _delivered(result, kind, out)
     if not result.format:
         return result.numpy()[()]
+    return _as_given(result.scipy(), operands)
+
+
+def _as_given(array: Any, operands: Sequence[Any]) -> Any:
+    """A SciPy array, as a matrix if all the sparse operands were."""
     import scipy.sparse
 
-    array = result.scipy()
     if array.ndim == 2 and all(scipy.sparse.isspmatrix(x) for x in operands if is_sparse(x)):
         return getattr(scipy.sparse, f"{array.format}_matrix")(array)
     return array

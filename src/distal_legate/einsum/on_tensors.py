@@ -9,6 +9,7 @@ from distal_legate.compiler.graph.templates import Template
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.repeats import Shortcut, key_of
+from distal_legate.einsum.sparse import is_one_dense_product
 from distal_legate.einsum.steps import products_of, schedules_of, symmetry_of
 from distal_legate.leaves.elementwise.interpreted import quietly
 from distal_legate.notation.machine import Machine
@@ -25,13 +26,15 @@ _steps: dict[Hashable, _Steps] = {}
 def on_tensors(
     problem: Problem, work: float, tensors: Sequence[Any], by_numpy: Callable[[Any], Shortcut]
 ) -> Shortcut | None:
-    """For a new result from tensors like these, or None unless all are plain tensors.
+    """For a new result from tensors like these, or None unless their signatures settle the steps.
 
     `by_numpy` gives the same call on arrays.
     """
-    if not all(isinstance(x, Base) for x in tensors) or not _are_plain(tensors, None):
+    if not all(isinstance(x, Base) for x in tensors):
         return None
-    is_eager = is_tiny(work) and not any(x.signature.base.distribution for x in tensors)
+    if not (_are_plain(tensors, None) or is_one_dense_product(problem, tensors)):
+        return None
+    is_eager = is_tiny(work) and not any(x.signature.base.distribution or x.format for x in tensors)
     steps: _Steps = []
     on_numpy: Shortcut | None = None
 

@@ -31,6 +31,7 @@ class OperandKind(IntEnum):
     FOREIGN = 5
 
 
+_NEVER_FOREIGN_CSR = (np.ndarray, Tensor, int, float, type(None))
 IN_LEGATE = frozenset({OperandKind.CUPYNUMERIC, OperandKind.TENSOR})
 LEFT_TO_NUMPY = frozenset({OperandKind.WRAPPED, OperandKind.FOREIGN})
 
@@ -57,8 +58,8 @@ def gather(operands: Sequence[Any], out: Any, machine: object) -> tuple[OperandK
 
 def operand_kind(operand: Any) -> OperandKind:
     kind = _kind_of_type(operand.__class__)
-    is_plain = isinstance(operand, np.ndarray | Tensor | int | float)
-    return kind if is_plain or not is_csr_array(operand) else OperandKind.SPARSE
+    is_known = kind is OperandKind.SPARSE or isinstance(operand, _NEVER_FOREIGN_CSR)
+    return kind if is_known or not is_csr_array(operand) else OperandKind.SPARSE
 
 
 def is_taken_whole(operand: Any) -> bool:

@@ -88,6 +88,19 @@ def contract_sparse(
     return result  # type: ignore[no-any-return]
 
 
+def is_one_dense_product(problem: Problem, tensors: Sequence[Any]) -> bool:
+    """Whether a sparse tensor and a plain one make one dense statement, whatever the pattern."""
+    others = [x for x in tensors if not x.format]
+    if len(tensors) != 2 or len(problem.path) > 1 or len(others) != 1:
+        return False
+    emptiest = [
+        Factor(labels, 0, frozenset(labels), x.format) if x.format else Factor(labels, x.size)
+        for labels, x in zip(problem.inputs, tensors, strict=True)
+    ]
+    result = result_of(problem.sizes, emptiest, problem.output)[0]
+    return others[0].signature.is_plain and result.format is None
+
+
 def _factors(problem: Problem, tensors: Sequence[Any]) -> list[Factor]:
     factors = [
         Factor(labels, x.nnz, frozenset(labels if x.format else ()), x.format)

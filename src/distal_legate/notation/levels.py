@@ -23,7 +23,7 @@ class LevelArrays(NamedTuple):
 
 def coordinate_dtype(extent: int) -> np.dtype[Any]:
     """The largest value of the type is never a coordinate, so it can mark the end of a level."""
-    return np.dtype(np.int32 if extent <= np.iinfo(np.int32).max else np.int64)
+    return np.dtype(np.int32 if extent < 1 << 31 else np.int64)
 
 
 @dataclass(frozen=True, repr=False)

@@ -256,6 +256,11 @@ def sparse_steps(
     return steps[: totals.index(min(totals))]
 
 
+def cheapest_pair(sizes: Labels, output: Labels, factors: Sequence[Factor]) -> tuple[int, ...]:
+    """Among three or more factors."""
+    return min(_pairs(factors), key=lambda pair: paired(sizes, output, factors, pair)[1])
+
+
 def _pairs(factors: Sequence[Factor]) -> list[tuple[int, ...]]:
     pairs: list[tuple[int, ...]] = [*combinations(range(len(factors)), 2)] if factors[2:] else []
     if len(factors) <= _MOST_FOR_ALL_PAIRS:

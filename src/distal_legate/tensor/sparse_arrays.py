@@ -31,7 +31,7 @@ def is_sparse_array(value: object) -> bool:
 
 
 def natural_format(array: Any) -> Format:
-    if legate_sparse.is_csr_array(array):
+    if not is_sparse_type(type(array)) and legate_sparse.is_csr_array(array):
         return CSR
     name = getattr(array, "format", "") if len(array.shape) == 2 else ""
     return {"csr": CSR, "bsr": CSR, "lil": CSR, "csc": CSC}.get(name, COO)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from distal_legate.leaves.llvm.emitter import Emitter, InMemory, Int, Variable
+from distal_legate.leaves.llvm.emitter import Emitter, InMemory, Int, Variable, atomic
 from distal_legate.leaves.llvm.processor import Processor
 from distal_legate.leaves.llvm.tape import MAX_WORDS
 from distal_legate.notation.dtypes import DType
@@ -100,17 +100,10 @@ class _Shared(InMemory):
 
     def change(self, name: str, operation: str, value: Int | int) -> Int:
         """Gives the old value."""
-        return _atomic(self.address + 8 * self._fields.index(name), operation, value)
+        return atomic(self.address + 8 * self._fields.index(name), operation, value)
 
     def _at(self, name: str) -> Any:
         return (self.address + 8 * self._fields.index(name)).pointer
-
-
-def _atomic(address: Int, operation: str, value: Int | int) -> Int:
-    code = address.code
-    operand = (code.constant(0) + value).value
-    pointer = code.builder.inttoptr(address.value, ir.PointerType(operand.type))
-    return Int(code, code.builder.atomic_rmw(operation, pointer, operand, "seq_cst"))
 
 
 class _Thread:
@@ -195,7 +188,7 @@ class _Thread:
             own = (seat.number * count + job.seats - 1) // job.seats
             with code.loop(0, count) as turn:
                 item = first + (own + turn) % count
-                with code.when(_atomic(job.claims + item * 8, "xchg", 1).equals(0)):
+                with code.when(atomic(job.claims + item * 8, "xchg", 1).equals(0)):
                     with code.when(job.tapes.word(item).equals(0)):
                         seat.set(state=item)
                         code.builder.ret_void()

@@ -114,6 +114,14 @@ def raw(value: Any) -> Any:
     return value.value if isinstance(value, Int) else value
 
 
+def atomic(address: Int, operation: str, value: Operand) -> Int:
+    """Change a word that other threads use, and give its old value."""
+    code = address.code
+    operand = (code.constant(0) + value).value
+    pointer = code.builder.inttoptr(address.value, ir.PointerType(operand.type))
+    return Int(code, code.builder.atomic_rmw(operation, pointer, operand, "seq_cst"))
+
+
 class Variable:
     """A value that loops may change. LLVM keeps it in a register."""
 

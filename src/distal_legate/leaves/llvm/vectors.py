@@ -96,6 +96,13 @@ class Vectors:
         by_parts = self.builder.fmul(self.broadcast_part(factor), value)
         return self.builder.select(is_real, by_parts, product)
 
+    def is_nonzero(self, value: Any) -> Int:
+        """Whether any element is."""
+        builder, lanes = self.builder, ir.IntType(self.width)
+        compare = builder.fcmp_unordered if self.is_float else builder.icmp_unsigned
+        bits = builder.bitcast(compare("!=", value, self.zero), lanes)
+        return Int(self.code, builder.icmp_unsigned("!=", bits, lanes(0)))
+
     def times_i(self, value: Any) -> Any:
         swapped = self.shuffle(value, value, [lane ^ 1 for lane in range(self.width)])
         picks = [lane + self.width * (lane % 2) for lane in range(self.width)]

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distal_legate.leaves.accuracy import drifts
 from distal_legate.leaves.dense.conversion import converted
@@ -21,13 +23,12 @@ from distal_legate.leaves.sparse.structure import (
     ProductRecord,
     Space,
 )
-from distal_legate.notation.dtypes import working_dtype
+from distal_legate.notation.dtypes import DType, working_dtype
 from distal_legate.notation.index import Index
 from distal_legate.notation.levels import coordinate_dtype
 from distal_legate.notation.statement import Factor, Term, Use
 from distal_legate.planning.sparse.calls import TreeCall
 from distal_legate.planning.sparse.walk import Walk
-from distal_legate.storage.sparse.trees import Window
 
 #: A row is taken in one pass if it fits in this many vectors and bytes.
 _MOST_UNROLLED, _MOST_UNROLLED_BYTES = 8, 256
@@ -36,10 +37,27 @@ _GATHERS = ((8, 12), (4, 3))
 _SAMPLE = 4096
 
 
-def _gathers(window: Window) -> int:
+def gathers_for(parents: int, values: int) -> int:
     """Wider runs end fewer loops unforeseen, and waste more on short rows."""
-    parents, values = (len(range(*span)) for span in window.spans[-2:])
     return next((n for n, least in _GATHERS if values >= least * max(parents, 1)), 1)
+
+
+def unroll_for(extent: int, dtype: DType) -> int:
+    """How many vectors of a row are taken at a time."""
+    most, unroll = min(_MOST_UNROLLED, _MOST_UNROLLED_BYTES // host().vector_bytes), 1
+    while unroll < most and unroll * host().lanes(dtype) < extent:
+        unroll *= 2
+    return unroll
+
+
+def are_scattered(crd: NDArray[Any], extent: int, item: int) -> bool:
+    """Whether coordinates pick elements from all over a vector that no cache holds.
+
+    It is judged by one run of them.
+    """
+    if extent * item <= 2 * host().l3 or len(crd) < 2 * _SAMPLE:
+        return False
+    return len(np.unique(crd[len(crd) // 2 :][:_SAMPLE] // (LINE // item))) > _SAMPLE // 2
 
 
 class Operands:
@@ -86,7 +104,7 @@ class Operands:
         term, loops = self.statement.terms[number], self.walk.ordering.terms[number]
         coefficient = address(self._coefficients) + number * self.dtype.itemsize
         words, arrays = list(ProductRecord(is_active, coefficient)), []
-        order, vector, unroll = loops.order, loops.vector, 1
+        order, vector = loops.order, loops.vector
         for factor in term.factors:
             use, block = factor.source, self._converted(factor)
             assert isinstance(use, Use)
@@ -98,15 +116,12 @@ class Operands:
                 order, vector = (*order, vector), None
         if vector is not None and call.ranges[vector].step > 1:
             order, vector = (*order, vector), None
-        while vector and unroll < min(_MOST_UNROLLED, _MOST_UNROLLED_BYTES // host().vector_bytes):
-            if unroll * host().lanes(self.dtype) >= self.statement.extents[vector]:
-                break
-            unroll *= 2
+        unroll = unroll_for(self.statement.extents[vector], self.dtype) if vector else 1
         along = None if vector is None else self.numbers[vector]
         is_scaled = term.coefficient != 1 or bool(term.scales)
         product = Product(tuple(arrays), self.numbered(order), along, unroll, is_scaled)
         if not vector and (summed := self._summed_last(call, term, order)):
-            gathers = _gathers(call.windows[summed])
+            gathers = gathers_for(*(hi - lo for lo, hi in call.windows[summed].spans[-2:]))
             is_scattered = self._is_scattered(call, term, summed)
             product = product._replace(gathers=gathers, is_scattered=is_scattered)
         if is_active and drifts(self.dtype):
@@ -140,15 +155,13 @@ class Operands:
         return None if forest.levels[-1].is_full or is_cut else use
 
     def _is_scattered(self, call: TreeCall, term: Term, use: Use) -> bool:
-        """Judged by a run of coordinates. Asking ahead for what is in the cache only costs."""
+        """Asking ahead for what is in the cache only costs."""
         last, (lo, hi) = self.statement.stored_axes(use)[-1], call.windows[use].spans[-1]
         is_picked = any(f.source != use and last in f.source.indices for f in term.factors)
-        size = len(call.ranges[last]) * self.dtype.itemsize
-        if not is_picked or size <= 2 * host().l3 or hi - lo < 2 * _SAMPLE:
+        if not is_picked or lo >= hi:
             return False
-        middle = range((lo + hi) // 2, (lo + hi) // 2 + _SAMPLE)
-        crd = self.blocks[use, (len(use.axes) - 1, "crd")].at([middle])
-        return len(np.unique(crd // (LINE // self.dtype.itemsize))) > _SAMPLE // 2
+        crd = self.blocks[use, (len(use.axes) - 1, "crd")].at([range(lo, hi)])
+        return are_scattered(crd, len(call.ranges[last]), self.dtype.itemsize)
 
     def _tree_words(self, call: TreeCall, use: Use) -> list[int]:
         forest, window = self.walk.forests[use.slot], call.windows[use]

@@ -87,7 +87,7 @@ class ScatterLeaf:
             covers, where = call.windows[mask].is_exact, [out.flat_origin]
         else:
             covers, where = (
-                _covers(product, target),
+                covers_target(product, target),
                 [out.origin, *out.array.strides[: len(target)]],
             )
         replaces = covers and beta == 0
@@ -106,7 +106,7 @@ class ScatterLeaf:
         return replaces, partial(entry, words(*ranges, *factors, *where))
 
 
-def _covers(product: Product, target: tuple[int, ...]) -> bool:
+def covers_target(product: Product, target: tuple[int, ...]) -> bool:
     """Whether the loops reach every element of a dense target, once."""
     outer = {index for index in target if index != product.vector}
     stored = (zip(factor.axes, factor.levels, strict=False) for factor in product.factors)

@@ -22,6 +22,9 @@ class Array(NamedTuple):
     is_cut: tuple[bool, ...] = ()
     #: For each axis of a dense array, its stride if that is one element, and else 0.
     unit_strides: tuple[int, ...] = ()
+    #: Whether its entries may come in any order, repeat, or lie outside it. They are checked as
+    #: they are read, and its root is followed by the address of a word that a bad one sets.
+    is_loose: bool = False
 
 
 class Product(NamedTuple):
@@ -38,6 +41,8 @@ class Product(NamedTuple):
     #: As in `chains.LongSums`. A dense target to which long sums scatter is in double precision.
     gathers_long: bool = False
     scatters_long: bool = False
+    #: Whether the rows that one factor picks from another are asked for ahead. All must be there.
+    fetches_rows: bool = False
 
 
 class Space(NamedTuple):
@@ -45,6 +50,7 @@ class Space(NamedTuple):
 
     bits: tuple[int, ...]
     is_strided: tuple[bool, ...]
+    position_bits: int = 64
 
 
 class Scatter(NamedTuple):

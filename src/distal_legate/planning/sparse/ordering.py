@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+import numpy as np
+
+from distal_legate.notation.formats import COO, fitted
 from distal_legate.notation.index import Index, distinct
 from distal_legate.notation.levels import last_sharing
-from distal_legate.notation.statement import TARGET, Factor, Statement, Term, Use
+from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
 
 Order = tuple[Index, ...]
 
@@ -53,6 +56,32 @@ def ordering_of(statement: Statement, may_keep_pattern: bool = True) -> Ordering
     merged = min((_walkable(statement, term, stored) for term in statement.terms), default=0)
     terms = tuple(_loops(statement, term, stored[:merged], False) for term in statement.terms)
     return Ordering(terms, None, merged)
+
+
+@lru_cache(maxsize=1024)
+def loops_over(
+    sparse: tuple[int, ...],
+    dense: tuple[tuple[int, ...], ...],
+    output: tuple[int, ...],
+    long: frozenset[int],
+    keeps_pattern: bool,
+) -> tuple[tuple[int, ...], int | None]:
+    """The loops and the vector index of a product with one sparse factor, given by its labels.
+
+    Each factor's are in the order of its storage. Only those in `long` have an extent above 1.
+    """
+    indices = {n: Index(f"i{n}") for labels in (output, sparse, *dense) for n in labels}
+    dtype, terms = np.dtype(float), (output, sparse, *dense)
+    target, *uses = (Use(slot, tuple(indices[n] for n in x)) for slot, x in enumerate(terms))
+    operands = [Operand("", (), dtype) for _ in terms]
+    operands[1] = Operand("", (), dtype, format=fitted(COO, sparse))
+    term = Term(1, tuple(map(Factor, uses)))
+    sizes = tuple((index, 2 if label in long else 1) for label, index in indices.items())
+    statement = Statement(tuple(operands), target, 0, (term,), sizes, dtype)
+    loops = _loops(statement, term, target.axes if keeps_pattern else (), not keeps_pattern)
+    labels = {index: label for label, index in indices.items()}
+    vector = None if loops.vector is None else labels[loops.vector]
+    return tuple(labels[index] for index in loops.order), vector
 
 
 def _mask(statement: Statement) -> Use | None:

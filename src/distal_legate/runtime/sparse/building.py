@@ -12,6 +12,7 @@ import numpy as np
 
 from distal_legate.notation.distribution import Layout
 from distal_legate.notation.dtypes import Array, DType, working_dtype
+from distal_legate.notation.formats import CSR
 from distal_legate.notation.levels import coordinate_dtype
 from distal_legate.planning import placement
 from distal_legate.planning.launches import Mode
@@ -19,7 +20,7 @@ from distal_legate.runtime import collectives, config, exchange, execution, pool
 from distal_legate.runtime.contents import host_limit
 from distal_legate.runtime.sparse import lending, pages
 from distal_legate.runtime.sparse.exchanging import exchanged
-from distal_legate.runtime.sparse.sorting import OutsideError, sorted_entries
+from distal_legate.runtime.sparse.sorting import OutsideError, row_starts, sorted_entries
 from distal_legate.runtime.sparse.vectors import Vector, in_turns
 from distal_legate.storage.homes import Home
 from distal_legate.storage.sparse import packing
@@ -92,6 +93,8 @@ def from_all(wanted: Blueprint, parts: list[EntryList]) -> Built:
         entries = _sorted(wanted, parts)
     except OutsideError as error:
         raise _outside(forest, (x.columns[forest.roots > 1 :] for x in parts)) or error from None
+    if forest.roots == 1 and forest.levels == CSR.levels:
+        return _in_rows(forest, entries)
     end = packing.counted(forest, entries, start := Progress.at_start(forest))
     spans = _checked(packing.spans_of(forest, start, end, is_last=True))
     shares = packing.packed(forest, entries, start, spans, zeros)
@@ -126,6 +129,15 @@ def _sorted(wanted: Blueprint, parts: list[EntryList]) -> EntryList:
     entries = sorted_entries(parts, extents, working_dtype(dtype), keeps_last=wanted.keeps_last)
     with np.errstate(over="ignore"):
         return EntryList(entries.columns, entries.values.astype(dtype, copy=False))
+
+
+def _in_rows(forest: Forest, entries: EntryList) -> Built:
+    """Compressed rows, all of whose arrays but one the sort has made."""
+    (rows, crd), extent = entries.columns, forest.extents[0]
+    _checked({(1, "pos"): (0, extent + 1)})
+    pos = row_starts(rows, extent, forest.dtype_of((1, "pos")))
+    arrays: dict[Name, Array] = {(1, "pos"): pos, (1, "crd"): crd, None: entries.values}
+    return Built([extent, len(crd)], {name: Vector.of(one) for name, one in arrays.items()})
 
 
 def _own_shares(wanted: Blueprint, received: list[EntryList]) -> dict[Name, Share]:

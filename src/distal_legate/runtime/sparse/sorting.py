@@ -17,10 +17,12 @@ from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.llvm.tape import Entry, Recorder
 from distal_legate.leaves.sparse import sorting
 from distal_legate.leaves.sparse.sorting import Findings, Sort, Step
+from distal_legate.leaves.sparse.whole.structure import StartsRecord
 from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.levels import coordinate_dtype
 from distal_legate.runtime import config
 from distal_legate.runtime.sparse import pages
+from distal_legate.runtime.sparse.cores import cores_for, kernel_for
 from distal_legate.runtime.team import Phases
 from distal_legate.storage.boxes import Ints
 from distal_legate.storage.sparse.entries import EntryList
@@ -50,6 +52,18 @@ def sorted_entries(
     if sum(map(len, parts)) <= _FEW:
         return _few_sorted(parts, extents, dtype, keeps_last)
     return _Sorter(extents, dtype, keeps_last).sorted(parts)
+
+
+def row_starts(rows: Array, extent: int, dtype: DType) -> Array:
+    """Where each row begins and the last ends, given the entries' rows, which are in order."""
+    if len(rows) + extent <= _FEW:
+        return np.searchsorted(rows, np.arange(extent + 1)).astype(dtype)
+    rows, pos = np.ascontiguousarray(rows), np.empty(extent + 1, dtype)
+    pos[0] = 0
+    cores = cores_for((len(rows) + extent) / 2) if config.runtime_exists() else 1
+    record = StartsRecord(address(rows), len(rows), extent, address(pos))
+    kernel_for("starts", rows.dtype, 8 * dtype.itemsize).run(cores, record)
+    return pos
 
 
 def _few_sorted(

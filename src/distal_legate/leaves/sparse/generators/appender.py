@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from llvmlite import ir
-
 from distal_legate.leaves.llvm.emitter import Int, Variable
 from distal_legate.leaves.llvm.vectors import Vectors
 from distal_legate.leaves.sparse.generators.memory import Integers, Words
@@ -31,7 +29,7 @@ class Appender:
 
     def append(self, coordinates: Sequence[Int], value: Any) -> None:
         code, kernel, position = self.code, self.kernel, self.position[-1]
-        with code.when(self._is_nonzero(value) if kernel.drops_zeros else None):
+        with code.when(self.scalars.is_nonzero(value) if kernel.drops_zeros else None):
             if kernel.writes_values and not (kernel.writes_pattern or self.levels[-1].is_full):
                 position.set(position.get() + 1)  # the pattern is known, and has no gaps
             else:
@@ -88,10 +86,3 @@ class Appender:
             with self.code.loop(self.position[column].get() + 1, position + 1) as parent:
                 pos[parent] = free
         self.position[column].set(position)
-
-    def _is_nonzero(self, value: Any) -> Int:
-        builder, scalars = self.code.builder, self.scalars
-        compare = builder.fcmp_unordered if scalars.is_float else builder.icmp_unsigned
-        lanes = ir.IntType(scalars.width)
-        bits = builder.bitcast(compare("!=", value, scalars.zero), lanes)
-        return Int(self.code, builder.icmp_unsigned("!=", bits, lanes(0)))

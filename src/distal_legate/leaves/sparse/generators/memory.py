@@ -1,5 +1,7 @@
 """Arrays of integers in generated code: a kernel's arguments, positions and coordinates."""
 
+from typing import Any
+
 from llvmlite import ir
 
 from distal_legate.leaves.llvm.emitter import WORD, Int, Operand, Record, Variable, raw
@@ -19,6 +21,11 @@ class Words:
         return kind._make([self.next() for _ in kind._fields])
 
 
+def is_below(a: Int, b: Int) -> Int:
+    """With no sign, so that a negative number is above all others."""
+    return Int(a.code, a.code.builder.icmp_unsigned("<", a.value, b.value))
+
+
 class Integers:
     def __init__(self, address: Int, bits: int = 64) -> None:
         self.code, self.address, self.type = address.code, address, ir.IntType(bits)
@@ -33,6 +40,20 @@ class Integers:
             builder.trunc(raw(value), self.type), (self.address + position * self.size).pointer
         )
 
+    def run(self, position: Int, count: int) -> Any:
+        """This many elements, as a vector."""
+        address, kind = self.address + position * self.size, ir.VectorType(self.type, count)
+        return self.code.builder.load(address.pointer, typ=kind, align=1)
+
+    def has_outside(self, position: Int, count: int, extent: Int) -> Int:
+        """Whether any of this many elements is negative, or not below an extent of their type."""
+        builder, kind = self.code.builder, ir.VectorType(self.type, count)
+        one = builder.insert_element(kind(None), builder.trunc(extent.value, self.type), WORD(0))
+        limits = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), count)(None))
+        outside = builder.icmp_unsigned(">=", self.run(position, count), limits)
+        bits = builder.bitcast(outside, ir.IntType(count))
+        return Int(self.code, builder.icmp_unsigned("!=", bits, bits.type(0)))
+
     def head(self, position: Int, stop: Int) -> Int:
         """The element at a position, or `end` at the stop, with no branch."""
         end = self.code.constant_address(self.type(self.end))
@@ -45,17 +66,17 @@ class Integers:
         with code.repeat() as go_on:
             probe = lo.get() + step.get() - 1
             go_on(probe < stop)
-            is_below = self[probe] < value
-            hi.set(is_below.choose(stop, probe))
-            go_on(is_below)
+            is_less = self[probe] < value
+            hi.set(is_less.choose(stop, probe))
+            go_on(is_less)
             lo.set(probe + 1)
             step.set(step.get() * 2)
         with code.repeat() as go_on:
             go_on(lo.get() < hi.get())
             middle = (lo.get() + hi.get()) >> 1
-            is_below = self[middle] < value
-            lo.set(is_below.pick(middle + 1, lo.get()))
-            hi.set(is_below.pick(hi.get(), middle))
+            is_less = self[middle] < value
+            lo.set(is_less.pick(middle + 1, lo.get()))
+            hi.set(is_less.pick(hi.get(), middle))
         found: Int = lo.get()
         return found
 

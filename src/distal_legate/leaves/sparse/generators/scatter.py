@@ -21,29 +21,33 @@ def build(dtype: DType, processor: Processor, kernel: Scatter) -> Any:
         words = Words(code.arguments[0])
         walk = Walk(code, words, kernel.product, Ranges(words, kernel.space), dtype.itemsize)
         out = Factor(words, Array(kernel.target if kernel.mask is None else ()), kernel.space)
-        sums = Sums(walk, dtype, processor.lanes(dtype))
-        for place, total in sums.totals(walk.start, kernel.target):
-            if kernel.mask is None:
-                address = offset(out, place.coordinates)
-            else:
-                position = place.paths[kernel.mask][len(kernel.target)][0]
-                address = out.address + position * dtype.itemsize
-            values, chunk, scalar = sums.scaled(total), total.chunk, sums.scalar
-            if kernel.product.scatters_long:
-                chunk, scalar = (x._replace(vectors=widened(x.vectors)) for x in (chunk, scalar))
-                values = [cast(value, chunk.vectors) for value in values]
-            with code.when(None if kernel.replaces else total.is_found):
-                if chunk.length is None:
-                    _store(kernel, chunk, values, address)
-                elif kernel.is_contiguous:
-                    sums.prefetch(out, place)
-                    _store(kernel, chunk, values, address)
-                else:
-                    stride = out.strides[kernel.target.index(kernel.product.vector)]
-                    _store_apart(kernel, chunk, scalar, values, address, stride)
-        if kernel.streams:
-            code.builder.fence("seq_cst")
+        scatter(Sums(walk, dtype, processor.lanes(dtype)), kernel, out)
     return module
+
+
+def scatter(sums: Sums, kernel: Scatter, out: Factor) -> None:
+    code, walk = sums.code, sums.walk
+    for place, total in sums.totals(walk.start, kernel.target):
+        if kernel.mask is None:
+            address = offset(out, place.coordinates)
+        else:
+            position = place.paths[kernel.mask][len(kernel.target)][0]
+            address = out.address + position * walk.item
+        values, chunk, scalar = sums.scaled(total), total.chunk, sums.scalar
+        if kernel.product.scatters_long:
+            chunk, scalar = (x._replace(vectors=widened(x.vectors)) for x in (chunk, scalar))
+            values = [cast(value, chunk.vectors) for value in values]
+        with code.when(None if kernel.replaces else total.is_found):
+            if chunk.length is None:
+                _store(kernel, chunk, values, address)
+            elif kernel.is_contiguous:
+                sums.prefetch(out, place)
+                _store(kernel, chunk, values, address)
+            else:
+                stride = out.strides[kernel.target.index(kernel.product.vector)]
+                _store_apart(kernel, chunk, scalar, values, address, stride)
+    if kernel.streams:
+        code.builder.fence("seq_cst")
 
 
 def _store(kernel: Scatter, chunk: Chunk, values: list[Any], address: Int) -> None:

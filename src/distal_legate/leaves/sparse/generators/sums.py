@@ -108,6 +108,9 @@ class Sums:
             sums = self._total(Chunk(runs, [None]))
             with code.loop(lo, hi, runs.lanes) as start:
                 walk.prefetch_stream(factor, start, runs.bytes)
+                if factor.fault:
+                    crd, extent = walk.crd(place, number), factor.records[-1].extent
+                    factor.give_up_if(crd.has_outside(start, runs.lanes, extent))
                 product = runs.load(factor.address + start * runs.item)
                 lanes = [walk.crd(place, number)[start + lane] for lane in range(runs.lanes)]
                 soon = (start + walk.look_ahead).at_most(factor.records[-1].hi - runs.lanes)

@@ -7,7 +7,7 @@ from functools import reduce
 
 from distal_legate.leaves.llvm.emitter import Emitter, Int, Variable
 from distal_legate.leaves.llvm.processor import LINE
-from distal_legate.leaves.sparse.generators.memory import Integers, Words
+from distal_legate.leaves.sparse.generators.memory import Integers, Words, is_below
 from distal_legate.leaves.sparse.structure import (
     Array,
     IndexRecord,
@@ -41,11 +41,24 @@ class Factor:
             )
         self.is_cut = array.is_cut
         self.root = words.next() if self.levels else self.address.code.constant(0)
+        self.fault = words.next() if array.is_loose else None
         self.records = [words.record(LevelRecord) for _ in self.levels]
         self.arrays = [
-            LevelArrays(record.extent, Integers(record.pos), Integers(record.crd, space.bits[axis]))
+            LevelArrays(
+                record.extent,
+                Integers(record.pos, space.position_bits),
+                Integers(record.crd, space.bits[axis]),
+            )
             for record, axis in zip(self.records, self.axes, strict=False)
         ]
+
+    def give_up_if(self, is_bad: Int) -> None:
+        """A loose factor's fault ends the kernel, before anything is reached through it."""
+        assert self.fault is not None
+        builder = is_bad.code.builder
+        with builder.if_then(is_bad.value, likely=False):
+            self.fault.set_word(0, 1)
+            builder.ret_void()
 
 
 #: A node's positions: one, unless its level repeats a coordinate.
@@ -99,10 +112,16 @@ class Walk:
             factor, depth = self.factors[number], len(place.paths[number]) - 1
             level, arrays = factor.levels[depth], factor.arrays[depth]
             lo, hi = self.children(place, number)
-            if 0 < depth == len(factor.levels) - 1:
+            if self.product.fetches_rows and place.ahead and place.ahead[0] == factor.axes[0]:
+                self.prefetch_stream(factor, arrays.pos[place.ahead[1]], 2 * LINE, ahead=0)
+            elif 0 < depth == len(factor.levels) - 1 and not (
+                factor.fault and level.shares_positions
+            ):
                 self.prefetch_stream(factor, lo, 2 * LINE)
             with self.code.loop(lo, hi) as position:
                 coordinate = level.coordinate(arrays, position)
+                if factor.fault:
+                    factor.give_up_if(~is_below(coordinate, arrays.extent))
                 inside = place.below(number, (position, position + 1))
                 inside = inside.given(self.ranges.includes(index, coordinate))
                 soon = (position + self.look_ahead).at_most(factor.records[depth].hi - 1)
@@ -135,8 +154,9 @@ class Walk:
         ]
 
     def repeats(self, place: Place, number: int) -> bool:
-        depth = len(place.paths[number]) - 1
-        return last_sharing(self.factors[number].levels, depth) > depth
+        """Whether a coordinate's positions make one node. In a loose list each is its own."""
+        factor, depth = self.factors[number], len(place.paths[number]) - 1
+        return not factor.fault and last_sharing(factor.levels, depth) > depth
 
     def crd(self, place: Place, number: int) -> Integers:
         crd: Integers = self.factors[number].arrays[len(place.paths[number]) - 1].crd
@@ -149,6 +169,9 @@ class Walk:
         record, arrays = factor.records[depth], factor.arrays[depth]
         with code.when(place.is_live):
             first, end = factor.levels[depth].children(arrays, *path[-1])
+            if factor.fault and "pos" in factor.levels[depth].arrays:
+                factor.give_up_if(is_below(record.hi, end))
+                factor.give_up_if(is_below(end, first))
             lo.set(first)
             hi.set(end)
             if factor.is_cut[depth]:
@@ -157,12 +180,14 @@ class Walk:
                 hi.set(arrays.crd.seek(lo.get(), end, wanted.hi))
         return lo.get(), hi.get()
 
-    def prefetch_stream(self, factor: Factor, position: Int, size: int) -> None:
+    def prefetch_stream(
+        self, factor: Factor, position: Int, size: int, ahead: int = _STREAM_AHEAD
+    ) -> None:
         """A last level's coordinates, and `size` bytes of values, some way past a position.
 
         The processor's own prefetching falls behind when short loops end unforeseen.
         """
-        crd, soon = factor.arrays[-1].crd, position + _STREAM_AHEAD
+        crd, soon = factor.arrays[-1].crd, position + ahead
         (crd.address + soon * crd.size).prefetch(level=1)
         for start in range(0, size * bool(self.item), LINE):
             (factor.address + soon * self.item + start).prefetch(level=1)

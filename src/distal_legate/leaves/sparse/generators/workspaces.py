@@ -17,7 +17,7 @@ from distal_legate.leaves.sparse.structure import MOST_DENSE_SLOTS, AssembleReco
 
 #: Each bit of a tier of marks stands for a word of the tier before. These are their first words.
 _TIERS = (0, MOST_DENSE_SLOTS >> 6, (MOST_DENSE_SLOTS >> 6) + (MOST_DENSE_SLOTS >> 12))
-_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
 
 class _Workspace:
@@ -75,7 +75,7 @@ class HashedWorkspace(_Workspace):
 
     def add(self, key: Sequence[Int], value: Any) -> None:
         code, last = self.code, self.record.capacity * 2 - 1
-        mixed = reduce(lambda total, part: (total + part) * _GOLDEN, key, code.constant(0))
+        mixed = reduce(lambda total, part: (total + part) * GOLDEN, key, code.constant(0))
         bucket = Variable(code, (mixed ^ mixed >> 32) & last)
         with code.repeat() as go_on:
             entry = self.marks[bucket.get()]
