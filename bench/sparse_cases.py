@@ -1,5 +1,6 @@
 """The sparse benchmark's inputs, and its six kernels in index notation and in each peer."""
 
+import importlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -82,12 +83,30 @@ def _dense(*shape, seed=0):
 
 
 def _like(pattern, values):
-    return csr_array((values, pattern.indices, pattern.indptr), shape=pattern.shape)
+    return csr_array((np.asarray(values), pattern.indices, pattern.indptr), shape=pattern.shape)
 
 
-class SciPy:
-    """A peer converts operands at once, and returns calls that do only the arithmetic."""
+def is_usable(module):
+    """MKL's wrapper may be installed and yet not find MKL."""
+    try:
+        importlib.import_module(module)
+    except ImportError:
+        return False
+    return True
 
+
+class Peer:
+    """It converts operands at once, and returns calls that do only the arithmetic."""
+
+    def as_numpy(self, a):
+        return np.asarray(a)
+
+    def summed(self, terms):
+        b, c, d = map(self.sparse, terms)
+        return lambda: b + c + d
+
+
+class SciPy(Peer):
     def sparse(self, b):
         return b
 
@@ -135,7 +154,7 @@ class PyData(SciPy):
         raise NotImplementedError("it would form the dense product")
 
 
-class Torch:
+class Torch(Peer):
     def __init__(self):
         import torch
 
@@ -175,8 +194,70 @@ class Torch:
         return call
 
 
+class MKL(SciPy):
+    def __init__(self):
+        from sparse_dot_mkl import dot_product_mkl
+
+        self.multiply = dot_product_mkl
+
+    def product(self, b, x):
+        out = np.zeros(b.shape[:1] + x.shape[1:])
+        return lambda x=x: self.multiply(b, x, out=out, out_scalar=0.0)
+
+    def summed(self, terms):
+        raise NotImplementedError("sparse-dot-mkl has no sum")
+
+    def sampled(self, b, c, d):
+        raise NotImplementedError("it would form the dense product")
+
+
+class GraphBLAS(Peer):
+    def __init__(self):
+        import graphblas
+
+        self.gb, self.sparse = graphblas, graphblas.io.from_scipy_sparse
+        self.as_scipy = graphblas.io.to_scipy_sparse
+
+    def as_numpy(self, a):
+        return a.to_dense(0)
+
+    def dense(self, x):
+        return (self.gb.Vector if x.ndim == 1 else self.gb.Matrix).from_dense(x)
+
+    def product(self, b, x):
+        b, x = self.sparse(b), self.dense(x)
+        return lambda x=x: (b @ x).new()
+
+    def summed(self, terms):
+        b, c, d = map(self.sparse, terms)
+        return lambda: b.ewise_add(c, "plus").new().ewise_add(d, "plus").new()
+
+    def scaled_by_rows(self, c, rows):
+        c, rows = self.dense(c), rows.astype(np.uint64)
+        return lambda t: t.ewise_mult(c[rows, :].new(), "times").new()
+
+    def sampled(self, b, c, d):
+        b, c, d = self.sparse(b), self.dense(c), self.dense(d)
+        return lambda: Entries(b.ewise_mult((c @ d.T).new(mask=b.S), "times").new())
+
+
+class Entries(NamedTuple):
+    """A GraphBLAS matrix, whose values are wanted as an array."""
+
+    matrix: object
+
+    def __array__(self, dtype=None, copy=None):
+        return self.matrix.to_csr()[2]
+
+
 #: By the name of the module.
-PEERS = {"scipy": SciPy, "torch": Torch, "sparse": PyData}
+PEERS = {
+    "scipy": SciPy,
+    "torch": Torch,
+    "sparse": PyData,
+    "sparse_dot_mkl": MKL,
+    "graphblas": GraphBLAS,
+}
 
 
 class Case(NamedTuple):
@@ -211,7 +292,7 @@ def spmv(pattern, nonzeros):
         y = dl.zeros(b.shape[0])
         return y, y[i], _csr(b)[i, j] * dl.tensor(x)[j]
 
-    return Case(statement, lambda peer: (peer.product(b, x), np.asarray))
+    return Case(statement, lambda peer: (peer.product(b, x), peer.as_numpy))
 
 
 def spmm(pattern, nonzeros):
@@ -222,7 +303,7 @@ def spmm(pattern, nonzeros):
         A = dl.zeros((b.shape[0], RANK))
         return A, A[i, k], _csr(b)[i, j] * dl.tensor(c)[j, k]
 
-    return Case(statement, lambda peer: (peer.product(b, c), np.asarray))
+    return Case(statement, lambda peer: (peer.product(b, c), peer.as_numpy))
 
 
 def spadd3(pattern, nonzeros):
@@ -232,11 +313,7 @@ def spadd3(pattern, nonzeros):
         A, (B, C, D) = dl.zeros(terms[0].shape, format=dl.CSR), map(_csr, terms)
         return A, A[i, j], B[i, j] + C[i, j] + D[i, j]
 
-    def in_peer(peer):
-        b, c, d = map(peer.sparse, terms)
-        return lambda: b + c + d, peer.as_scipy
-
-    return Case(statement, in_peer)
+    return Case(statement, lambda peer: (peer.summed(terms), peer.as_scipy))
 
 
 def sddmm(pattern, nonzeros):
@@ -258,7 +335,10 @@ def spttv(pattern, nonzeros):
         A = dl.zeros(b.places.shape, format=dl.CSR)
         return A, A[i, j], b.tensor()[i, j, k] * dl.tensor(c)[k]
 
-    return Case(statement, lambda peer: (peer.product(b.entries, c), lambda v: _like(b.places, v)))
+    def in_peer(peer):
+        return peer.product(b.entries, c), lambda values: _like(b.places, peer.as_numpy(values))
+
+    return Case(statement, in_peer)
 
 
 def spmttkrp(pattern, nonzeros):
@@ -274,7 +354,7 @@ def spmttkrp(pattern, nonzeros):
         owners = csr_array((np.ones(count), np.arange(count, dtype=np.int32), b.places.indptr))
         over_k, times_c = peer.product(b.entries, d), peer.scaled_by_rows(c, b.places.indices)
         over_j = peer.product(owners, np.empty((count, RANK)))
-        return lambda: over_j(times_c(over_k())), np.asarray
+        return lambda: over_j(times_c(over_k())), peer.as_numpy
 
     return Case(statement, in_peer)
 

@@ -1,14 +1,16 @@
-"""Times six sparse kernels beside SciPy, torch and pydata sparse, and checks every result."""
+"""Times six sparse kernels beside SciPy, torch, pydata sparse, MKL and GraphBLAS.
+
+It checks every result.
+"""
 
 import argparse
 import os
 import sys
 import warnings
-from importlib.util import find_spec
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
-from sparse_cases import KERNELS, PATTERNS, PEERS, waited, with_heavy_row
+from sparse_cases import KERNELS, PATTERNS, PEERS, is_usable, waited, with_heavy_row
 from timing import geometric_mean, interleaved, seconds
 
 import distal_legate as dl
@@ -71,7 +73,12 @@ def measure(kernel, pattern, peers, options):
 def compare(options):
     peers = {name: PEERS[name]() for name in dict.fromkeys(["scipy", *options.peers])}
     print(f"{options.nonzeros:,} non-zeros. Times in ms, and the best peer's time over ours.")
-    print(f"{'':20}" + "".join(f"{column:>10}" for column in ("ours", *peers, "ratio")))
+    print(
+        f"{'':20}"
+        + "".join(
+            f"{column.removeprefix('sparse_dot_'):>10}" for column in ("ours", *peers, "ratio")
+        )
+    )
     ratios = []
     for kernel in options.kernels:
         left_out = probe(kernel, peers, options.nonzeros)
@@ -135,7 +142,7 @@ def heavy_row(pattern, options):
 
 def main():
     parts = {"peers": compare, "assembling": assembling, "heavy-row": heavy_rows}
-    installed = [name for name in PEERS if find_spec(name)]
+    installed = [name for name in PEERS if is_usable(name)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nonzeros", type=int, default=16_000_000)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
