@@ -276,6 +276,7 @@ def main():
     modules = {"mkl": "sparse_dot_mkl", "graphblas": "graphblas"}
     peers = {name: __import__(module) for name, module in modules.items() if is_usable(module)}
     names, ratios = ("ours", "scipy", *peers), []
+    dl.start()  # which a program's first short calls would do without
     print("Times in ms, and the best peer's time over ours.")
     print(f"{'':24}" + "".join(f"{column:>10}" for column in (*names, "ratio")))
     for title in options.calls:

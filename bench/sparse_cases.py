@@ -271,6 +271,11 @@ class Case(NamedTuple):
         target, left, right = self.statement()
         return target, waited(dl.automatic(dl.schedule(left, right)).compile())
 
+    def assigned(self):
+        """The same by an assignment, which in one process needs no launch."""
+        target, left, right = self.statement()
+        return target, waited(lambda: target.__setitem__(left.indices, right))
+
 
 def waited(kernel):
     def call():

@@ -59,7 +59,7 @@ def probe(kernel, peers, nonzeros):
 
 def measure(kernel, pattern, peers, options):
     case = KERNELS[kernel](pattern, options.nonzeros)
-    target, ours = case.compiled()
+    target, ours = case.assigned() if options.assigned else case.compiled()
     ours()
     calls, result = {"ours": ours}, target.numpy() if target.format is None else target.scipy()
     for name, peer in peers.items():
@@ -150,6 +150,9 @@ def main():
     parser.add_argument("--patterns", nargs="+", choices=PATTERNS, default=PATTERNS)
     parser.add_argument(
         "--peers", nargs="+", choices=installed, default=installed, help="SciPy is always one"
+    )
+    parser.add_argument(
+        "--assigned", action="store_true", help="race assignments, and not compiled schedules"
     )
     parser.add_argument("--pieces", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)

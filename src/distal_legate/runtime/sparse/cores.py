@@ -16,6 +16,8 @@ from distal_legate.runtime.team import Phases
 
 #: The least work for a core, in steps that each take about as long as a stored value's product.
 WORTH_A_CORE = 1 << 16
+#: This much starts the runtime for its cores. Less has them once that runs or has long been missed.
+_WORTH_A_START = 1 << 28
 #: Where pieces cost nothing, each core has this many, so that one that is early takes more.
 _PIECES_PER_CORE = 4
 
@@ -27,26 +29,28 @@ class UnsuitedError(Exception):
 class Kernel:
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
-        self._phases: dict[int, Phases] = {}
+        self._phases: dict[tuple[int, bool], Phases] = {}
 
-    def run(self, pieces: int, values: Sequence[int]) -> None:
+    def run(self, pieces: int, values: Sequence[int], work: float = 0) -> None:
         """Blocks. Its words are the piece, the pieces, and these."""
         if pieces == 1:
             self._entry(words(0, 1, *values))
             return
-        if (phases := self._phases.get(pieces)) is None:
+        if (phases := self._phases.get(key := (pieces, work >= _WORTH_A_START))) is None:
             tapes = [Recorder() for _ in range(pieces)]
             for piece, tape in enumerate(tapes):
                 tape.call(self._entry, [piece, pieces, *map(argument, range(len(values)))])
             phase = [tape.finish() for tape in tapes]
-            phases = self._phases[pieces] = Phases([phase], len(values), may_start=True)
+            phases = self._phases[key] = Phases([phase], len(values), may_start=key[1])
         phases.run(values)
 
-    def run_checked(self, pieces: int, values: Sequence[int], coefficient: int = 0) -> None:
+    def run_checked(
+        self, pieces: int, values: Sequence[int], work: float = 0, coefficient: int = 0
+    ) -> None:
         """For a kernel whose words begin with a `Head`."""
         fault = _fault
         fault.word[0] = 0
-        self.run(pieces, [fault.address, coefficient, *values])
+        self.run(pieces, [fault.address, coefficient, *values], work)
         if fault.word[0]:
             raise UnsuitedError
 

@@ -60,7 +60,7 @@ def row_starts(rows: Array, extent: int, dtype: DType) -> Array:
         return np.searchsorted(rows, np.arange(extent + 1)).astype(dtype)
     rows, pos = np.ascontiguousarray(rows), np.empty(extent + 1, dtype)
     pos[0] = 0
-    cores = cores_for((len(rows) + extent) / 2) if config.runtime_exists() else 1
+    cores = cores_for((len(rows) + extent) / 2)
     record = StartsRecord(address(rows), len(rows), extent, address(pos))
     kernel_for("starts", rows.dtype, 8 * dtype.itemsize).run(cores, record)
     return pos

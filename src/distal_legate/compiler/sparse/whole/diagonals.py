@@ -15,7 +15,7 @@ _TRIES_PER_VALUE = 8
 
 
 def from_diagonals(shape: tuple[int, ...], offsets: Array, data: Array) -> Entries:
-    """`data[n, j]` is at column j and row `j - offsets[n]`. It is contiguous. Zeros are left out."""
+    """`data[n, j]` is at column j and row `j - offsets[n]`. Its rows are contiguous."""
     rows, columns, order = shape[0], min(shape[1], data.shape[1]), np.argsort(offsets)
     offsets = offsets[order].astype(np.int64).clip(-rows, columns)
     most = int(((offsets + rows).clip(0, columns) - offsets.clip(0)).sum())

@@ -166,7 +166,7 @@ class Gathering:
                 *(scratch, step, *offsets, _ROOM, _MOST_HASHED, address_of(_libc().sched_yield)),
             )
         )
-        kernel_for("rows", dtype, structure).run_checked(cores, [*self._words, *record])
+        kernel_for("rows", dtype, structure).run_checked(cores, [*self._words, *record], work)
         counts = states[chunks:-1]
         return int(counts[counts > 0].sum()), crd, values
 

@@ -94,7 +94,7 @@ class Scattering:
         if self._must_clear:
             self._combine(out, 0, keeps=False)
         values += own, *self._out_strides, *CopiesRecord(second, self._step, self._size)
-        self._kernel.run_checked(self._pieces, values, coefficient)
+        self._kernel.run_checked(self._pieces, values, self._work, coefficient)
         if self._copies:
             self._combine(out, first, keeps=self._is_first_in_place or self._form.adds)
 
@@ -156,7 +156,7 @@ class Scattering:
         """How the work is cut, and so who writes where."""
         form, vector, item = self._form, product.vector, self._form.dtype.itemsize
         rows = form.sizes[form.inputs[0][0]] if form.bits[1] else 0
-        work = (form.stored + rows) * (1 + (self._width - 1) * _DENSE_WORK)
+        self._work = work = (form.stored + rows) * (1 + (self._width - 1) * _DENSE_WORK)
         is_apart = form.keeps_pattern or (bool(rows) and form.inputs[0][0] in form.output)
         self._is_wide, cores = product.scatters_long, cores_for(work)
         extent = 0 if vector is None else form.sizes[vector]
