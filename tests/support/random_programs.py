@@ -8,6 +8,7 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from random_cases import random_distribution
 from spread_cases import random_storage
 from symmetric_cases import random_groups, random_home, with_symmetry
@@ -27,10 +28,6 @@ MOST_VALUE, MOST_ELEMENTS = 2**11, 150_000
 class Pair:
     tensor: dl.Tensor
     array: np.ndarray
-
-    @property
-    def is_plain(self):
-        return self.tensor.signature.is_plain
 
     def check(self):
         np.testing.assert_array_equal(self.tensor.numpy(), self.array, strict=True)
@@ -181,13 +178,14 @@ class Program:
             return self.rng.choice([*parts, *([self.rng.randrange(n)] if n else [])])
 
         key = list(map(part, shape))
+        if len(set(shape)) == 1 and self.rng.random() < 0.4:  # which keeps a symmetry
+            key = key[:1] * len(shape)
         if len(key) < 3 and self.rng.random() < 0.15:
             key.insert(self.rng.randint(0, len(key)), None)
         return (*key, ...)
 
     def view(self):
-        if not (x := self.pick(lambda x: x.is_plain)):
-            return
+        x = self.pick()
         shape = x.array.shape
         key = self.key(shape)
         options = [lambda a: a[key], lambda a: a[key], lambda a: a.T, lambda a: a.real]
@@ -195,18 +193,26 @@ class Program:
             options.append(lambda a: np.einsum("ii->i", a))
         if x.array.dtype.kind == "c":
             options.append(lambda a: a.imag)
-        if x.array.flags.c_contiguous and x.tensor.signature.view is None:
+        if x.array.flags.c_contiguous and not (x.tensor.signature.view or x.tensor.is_indirect):
             options += [lambda a: a.reshape(shape[::-1]), lambda a: a.reshape(-1)[1:]]
         change = self.rng.choice(options)
-        self.keep(change(x.tensor), change(x.array))
+        view = self.keep(change(x.tensor), change(x.array))
+        if is_read_only(view.tensor):
+            view.array.flags.writeable = False
         self.used_up(x)
 
     def set_slice(self):
-        if not (x := self.pick(lambda x: x.is_plain and x.array.flags.writeable)):
+        if not (x := self.pick(lambda x: x.array.flags.writeable)):
             return
         key = self.key(x.array.shape)
         shape, other = x.array[key].shape, self.key(x.array.shape)
-        if x.array[other].shape == shape:  # it may overlap
+        if is_read_only(x.tensor[key]):
+            with pytest.raises(ValueError, match="read-only"):
+                x.tensor[key] = 3
+        elif x.tensor.symmetry:
+            x.tensor[key] *= -1
+            x.array[key] *= -1
+        elif x.array[other].shape == shape:  # it may overlap
             x.tensor[key] = x.tensor[other] + x.tensor[key]
             x.array[key] = x.array[other] + x.array[key]
         elif self.rng.random() < 0.3:
@@ -293,6 +299,14 @@ class Program:
 
 def is_dense(pair):
     return not pair.tensor.format
+
+
+def is_read_only(tensor):
+    try:
+        tensor.check_writable()
+    except ValueError:
+        return True
+    return False
 
 
 def is_unconstrained(pair):

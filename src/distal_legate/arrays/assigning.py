@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.arrays.keys import Key, check_mask, is_mask, parts_of
-from distal_legate.arrays.operands import DeclinedError, check_dense, plain
+from distal_legate.arrays.operands import DeclinedError, plain
 from distal_legate.arrays.selecting import Places
 from distal_legate.arrays.shapes import broadcast_to
 from distal_legate.compiler.graph.recording import values_of
@@ -16,20 +16,22 @@ from distal_legate.leaves.elementwise.interpreted import quietly
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.launches import Mode
 from distal_legate.runtime import threads
-from distal_legate.runtime.contents import Contents, is_one_memory
+from distal_legate.runtime.contents import is_one_memory
 from distal_legate.tensor.base import gathered, whole_of
 from distal_legate.tensor.creation import zeros
 from distal_legate.tensor.operators import OVERRIDES
+from distal_legate.tensor.sparse import check_dense
+from distal_legate.tensor.stored import is_all_here
 from distal_legate.tensor.tensor import Tensor
 
 
 def assign(x: Any, key: Any, value: Any, *, adds: bool = False) -> None:
     """`x[key] = value`, or `np.add.at`, for a key that holds arrays. All is checked first."""
-    x.check_writable()
+    if not x.is_writable:
+        x.write_through(lambda twin: assign(twin, key, value, adds=adds))
+        return
     values = _apart_from(x, value)
-    given = tuple(
-        p.copy() if getattr(p, "variable", None) is x.variable else p for p in parts_of(key)
-    )
+    given = tuple(p.copy() if _may_follow(p, x) else p for p in parts_of(key))
     if len(given) == 1 and is_mask(mask := given[0]) and values.size == 1 and not adds:
         check_mask(mask, x.shape, 0)
         mask = plain(mask)[(..., *[None] * (x.ndim - mask.ndim))]
@@ -50,11 +52,16 @@ def assign(x: Any, key: Any, value: Any, *, adds: bool = False) -> None:
 def _apart_from(x: Any, value: Any) -> Any:
     """As a dense tensor of the type of `x`, which writing to `x` does not change."""
     is_ready = isinstance(value, Tensor) and value.signature.is_plain and value.dtype == x.dtype
-    if is_ready and value.variable is not x.variable:
+    if is_ready and not _may_follow(value, x):
         return value
     values = zeros(np.shape(value), x.dtype)
     values[...] = value
     return values
+
+
+def _may_follow(part: Any, x: Any) -> bool:
+    """Whether a write to `x` may change this value or part of a key."""
+    return isinstance(part, Tensor) and (part.is_indirect or part.variable is x.variable)
 
 
 def _scatter(x: Any, given: tuple[Any, ...], values: Any, *, adds: bool) -> None:
@@ -64,7 +71,7 @@ def _scatter(x: Any, given: tuple[Any, ...], values: Any, *, adds: bool) -> None
     if not math.prod(key.shape):
         return
     whole, view = whole_of(x), x.signature.view
-    if x.signature.is_plain and _is_all_here(whole.contents):
+    if x.signature.is_plain and is_all_here(whole.contents):
         parts, read = _on_host(given), _reader(values)
         with threads.lock:
             memory = whole.contents.array(Mode.UPDATE)
@@ -90,10 +97,6 @@ def _reader(values: Any) -> Callable[[], Array]:
 
     read()  # any room that they need is taken now
     return read
-
-
-def _is_all_here(contents: Contents) -> bool:
-    return (contents.stays_on_host or is_one_memory()) and not contents.is_shared
 
 
 def _on_host(parts: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from distal_legate.arrays.datatypes import astype
 from distal_legate.arrays.dispatch import Function, array_function
 from distal_legate.arrays.joining import concatenate
-from distal_legate.arrays.operands import as_tensor, check_dense, held_type, plain, tensors_of
+from distal_legate.arrays.operands import as_tensor, held_type, plain, tensors_of
 from distal_legate.arrays.positions import BLOCK, of_positions, positions
 from distal_legate.arrays.shapes import broadcast_arrays, diagonal, ravel, rearranged
 from distal_legate.notation.distribution import Distribution
@@ -20,6 +20,7 @@ from distal_legate.notation.symmetry import Groups
 from distal_legate.tensor import statements
 from distal_legate.tensor.base import check_device, new_tensor
 from distal_legate.tensor.creation import as_shape, tensor, zeros
+from distal_legate.tensor.sparse import check_dense
 from distal_legate.tensor.tensor import Tensor
 
 empty = zeros

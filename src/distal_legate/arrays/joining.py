@@ -15,13 +15,13 @@ from distal_legate.arrays.operands import (
     along,
     as_tensor,
     blank,
-    check_dense,
     held_type,
     plain,
 )
 from distal_legate.arrays.shapes import atleast_1d, atleast_2d, broadcast_to, expand_dims, ravel
 from distal_legate.tensor import statements, views
 from distal_legate.tensor.creation import as_shape, zeros
+from distal_legate.tensor.sparse import check_dense
 
 
 def _put(result: Any, key: tuple[Any, ...], source: Any) -> None:

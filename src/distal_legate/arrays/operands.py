@@ -1,6 +1,5 @@
 """Turns the arguments of array functions into tensors, and makes their results."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,9 @@ from distal_legate.runtime import interop
 from distal_legate.tensor.base import holding, new_tensor
 from distal_legate.tensor.creation import tensor
 from distal_legate.tensor.operators import has_own_meaning
+from distal_legate.tensor.sparse import check_dense
 from distal_legate.tensor.sparse_arrays import is_sparse_array
 from distal_legate.tensor.tensor import Tensor
-
-#: From sparse operands comes a dense tensor of up to this many elements, or this many for each
-#: stored value.
-_ALWAYS_DENSIFIED, _ELEMENTS_PER_VALUE = 1 << 22, 16
 
 
 class DeclinedError(Exception):
@@ -59,18 +55,6 @@ def dense(x: Any) -> Any:
     if isinstance(x, int | float | complex | np.number | np.bool_):
         return x
     return plain(x) if (x := as_tensor(x)).format else x
-
-
-def check_dense(shape: tuple[int, ...], *sources: Any) -> None:
-    """Refuse a dense result that would be huge beside the sparse tensors that it comes from."""
-    size, sparse = math.prod(shape), [x for x in sources if x.format]
-    if not sparse or size <= _ALWAYS_DENSIFIED:
-        return
-    if size > _ELEMENTS_PER_VALUE * sum(x.nnz for x in sources):
-        raise TypeError(
-            f"This would make a dense tensor of {size:,} elements from the sparse {sparse[0]}. "
-            "If that is meant, use its .dense()."
-        )
 
 
 def blank(shape: tuple[int, ...], dtype: DType, like: Any = None) -> Any:

@@ -9,10 +9,11 @@ from numpy.typing import DTypeLike
 
 from distal_legate.arrays.dispatch import array_function
 from distal_legate.arrays.joining import paired
-from distal_legate.arrays.operands import as_tensor, check_dense, plain
+from distal_legate.arrays.operands import as_tensor, plain
 from distal_legate.arrays.shapes import diagonal, moveaxis, ravel, reshape
 from distal_legate.arrays.statistics import reduced, total_type
 from distal_legate.einsum import einsum, tensordot
+from distal_legate.tensor.sparse import check_dense
 
 
 def _conjugate(x: Any) -> Any:

@@ -17,7 +17,6 @@ from distal_legate.arrays.operands import (
     along,
     as_tensor,
     blank,
-    check_dense,
     plain,
     tensors_of,
 )
@@ -36,6 +35,7 @@ from distal_legate.tensor.base import gathered, whole_of
 from distal_legate.tensor.creation import zeros
 from distal_legate.tensor.elementwise import broadcast_shape
 from distal_legate.tensor.operators import OVERRIDES, on_the_host
+from distal_legate.tensor.sparse import check_dense
 from distal_legate.tensor.sparse_creation import from_coordinates
 from distal_legate.tensor.tensor import Tensor
 

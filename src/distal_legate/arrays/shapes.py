@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from distal_legate.arrays.dispatch import Function, array_function
-from distal_legate.arrays.operands import DeclinedError, along, as_tensor, plain
+from distal_legate.arrays.operands import DeclinedError, along, as_tensor
 from distal_legate.einsum import transpose
 from distal_legate.notation.dtypes import Array
 from distal_legate.tensor import views
@@ -16,11 +16,7 @@ from distal_legate.tensor.elementwise import broadcast_shape
 
 def rearranged(x: Any, change: Callable[[Array], Array]) -> Any:
     """The view that this function would give of an array."""
-    if (x := as_tensor(x)).signature.is_plain:
-        return views.viewed(x, change)
-    result = views.viewed(plain(x), change)
-    result.is_writable = False  # it is a view of a copy, so a write would be lost
-    return result
+    return views.viewed(as_tensor(x), change)
 
 
 def _view(original: Any) -> Function:
@@ -69,9 +65,9 @@ def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
         return reshape(x.T, np.atleast_1d(shape)[::-1].tolist(), copy=copy).T
     if order not in ("C", None):
         raise DeclinedError
-    if not x.signature.is_plain and copy is not False:
-        return rearranged(x, lambda array: array.reshape(shape))
     result = views.reshaped(x, shape)
+    if result.is_indirect or not result.signature.is_plain:
+        return result.copy() if copy else result
     is_view = result.variable is x.variable
     if copy is False and not is_view:
         raise ValueError(f"{x} cannot take the shape {result.shape} without a copy.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from distal_legate.compiler.compilation import kernel_of
@@ -35,11 +36,13 @@ class Compiled:
             self._compile(nest, hardware)
         if callable(nest.method):
             agreement.check_same_function("The kernel of your own", nest.method)
-        target = self._tensors[TARGET]
-        target.check_writable()
-        copies = {id(x): x.copy() for x in self._tensors if self._needs_copy(x)}
-        tensors = [copies.get(id(x), x) for x in self._tensors]
         is_new = nest.statement.overwrites and nest.statement.snapshot is None
+        self._tensors[TARGET].write_through(partial(self._launch, is_new=is_new), is_new=is_new)
+
+    def _launch(self, target: Any, *, is_new: bool) -> None:
+        given = [target if x is self._tensors[TARGET] else x for x in self._tensors]
+        copies = {id(x): x.copy() for x in given if self._needs_copy(x, target)}
+        tensors = [copies.get(id(x), x) for x in given]
         read = [self._numbers.get(n) or x.operand() for n, x in enumerate(tensors) if n != TARGET]
         with failures.reporting():
             self._run(tensors[TARGET].operand(is_written=True, is_new=is_new), *read)
@@ -54,11 +57,10 @@ class Compiled:
         self._run = kernel_of(nest, hardware, self._tune)
         self._nest, self._hardware = nest, hardware
 
-    def _needs_copy(self, x: Any) -> bool:
+    def _needs_copy(self, x: Any, target: Any) -> bool:
         """A plan knows only the target itself as what the right side may share values with."""
         if type(x) is Number:
             return False
-        target = self._tensors[TARGET]
         is_foreign = self._nest.method == CUPYNUMERIC and x.signature.view is not None
         return is_foreign or (x is not target and x.variable is target.variable)
 

@@ -104,10 +104,8 @@ def matmul(
 
 
 def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> Any:
-    """Permute axes, as `numpy.transpose` does. It gives a view, unless the tensor is sparse,
-    packed or cyclic.
-    """
-    if axes is None and machine is None and isinstance(a, Tensor) and a.signature.is_plain:
+    """Permute axes, as `numpy.transpose` does. Of a tensor, it gives a view."""
+    if axes is None and machine is None and isinstance(a, Tensor):
         return viewed(a, np.ndarray.transpose)
     kind, _ = gather((a,), None, machine)
     if kind not in (OperandKind.SPARSE, *IN_LEGATE):
@@ -118,7 +116,7 @@ def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> An
     order = normalize_axis_tuple(order, a.ndim, "axes")
     if kind is OperandKind.CUPYNUMERIC:
         return a.transpose(order)
-    if kind is OperandKind.TENSOR and a.signature.is_plain and machine is None:
+    if kind is OperandKind.TENSOR and machine is None:
         return relabelled(a, [order.index(axis) for axis in range(a.ndim)])
     names = _axis_names(a.ndim)
     equation = Equation((names,), tuple(names[axis] for axis in order))

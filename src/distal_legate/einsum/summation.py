@@ -91,8 +91,7 @@ def einsum(
     problem = call.problem
     if call.is_view and kind is OperandKind.CUPYNUMERIC and len(problem.output) == operands[0].ndim:
         return operands[0].transpose([problem.inputs[0].index(n) for n in problem.output])
-    is_new_view = call.is_view and kind is OperandKind.TENSOR and machine is None
-    if is_new_view and operands[0].signature.is_plain:
+    if call.is_view and kind is OperandKind.TENSOR and machine is None:
         return relabelled(operands[0], problem.inputs[0])
     if call.is_view and kind is OperandKind.HOST:
         result = _on_numpy(call, operands, None, keywords)

@@ -1,5 +1,6 @@
 """What every tensor is: a variable, the signature under which it sees that, and a name."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from distal_legate.runtime import gathering
 from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.viewed import Viewed
 
-#: The classes of "dense" and "sparse" tensors and of a "view". Their modules fill this in.
+#: The classes of "dense" and "sparse" tensors, of a "view" and of an "indirect" one. Their modules
+#: fill this in.
 CLASSES: dict[str, Any] = {}
 #: The one device of the array API. Where a tensor's parts lie is its distribution's to say.
 DEVICE = "legate"
@@ -25,8 +27,10 @@ class Base:
     variable: Variable
     signature: Signature
     name: str | None = None
-    #: False if several of its elements are one in memory, as after broadcasting.
+    #: Whether its variable may be written. If not, a write takes `write_through`.
     is_writable = True
+    #: Whether it is a view of a sparse, packed or cyclic tensor. Its variable is then a copy's.
+    is_indirect = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,6 +64,14 @@ class Base:
     def check_writable(self) -> None:
         if not self.is_writable:
             raise ValueError(f"{self} is a read-only view. Write to its .copy().")
+
+    def write_through(self, write: Callable[[Any], object], *, is_new: bool = False) -> None:
+        """Call `write` with a writable tensor that stands for this one, or raise if none does.
+
+        If it `is_new`, the old values are not needed.
+        """
+        self.check_writable()
+        write(self)
 
     def operand(self, *, is_written: bool = False, is_new: bool = False) -> Any:
         """Its contents as a kernel takes them. Those that `is_new` are about to be overwritten."""

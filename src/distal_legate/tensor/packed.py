@@ -1,6 +1,6 @@
 """Between a dense NumPy array and the values of a packed or cyclic store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -26,21 +26,31 @@ def unpacked(values: Array, stored: Arrangement, shape: tuple[int, ...]) -> Arra
 def expanded(values: Array, stored: Arrangement, box: tuple[slice, ...]) -> Array:
     """One box of the dense array."""
     dense = np.zeros([along.stop - along.start for along in box], values.dtype)
-    _transfer(EXPAND, dense, tuple(along.start for along in box), values, stored)
+    _transfer(EXPAND, dense, [range(along.start, along.stop) for along in box], values, stored)
     return dense
+
+
+def unpack_into(block: Array, ranges: Sequence[range], values: Array, stored: Arrangement) -> None:
+    """Give a dense block the elements that have these coordinates, which may descend."""
+    if any(order.sign < 0 for order in stored.orders):
+        block[...] = 0
+    flips = tuple(slice(None, None, 1 if along.step > 0 else -1) for along in ranges)
+    ascending = [along[flip] for along, flip in zip(ranges, flips, strict=True)]
+    _transfer(EXPAND, block[flips], ascending, values, stored)
 
 
 def packed(dense: Array, stored: Arrangement, groups: Symmetry, tolerance: float) -> Array:
     """Raises unless the array is what the result unpacks to."""
     values, origin = np.empty(stored.shape, dense.dtype), (0,) * dense.ndim
-    _transfer(PUT, dense, origin, values, stored)
+    _transfer(PUT, dense, _ranges(dense, origin), values, stored)
 
     def dense_slabs() -> Iterator[Slab]:
         return (_located(*part) for part in slabs(dense, origin, _SLAB))
 
     def walk(compare: Compare) -> None:
         for slab, lo in slabs(dense, origin, _SLAB):
-            _transfer(EXPAND, image := np.zeros(slab.shape, slab.dtype), lo, values, stored)
+            image = np.zeros(slab.shape, slab.dtype)
+            _transfer(EXPAND, image, _ranges(slab, lo), values, stored)
             compare(_located(slab, lo), image, None)
 
     if groups and dense.size:
@@ -51,16 +61,19 @@ def packed(dense: Array, stored: Arrangement, groups: Symmetry, tolerance: float
 
 
 def _located(slab: Array, lo: tuple[int, ...]) -> Slab:
-    ranges = [np.arange(at, at + extent) for at, extent in zip(lo, slab.shape, strict=True)]
-    return Slab(slab, lambda: np.ix_(*ranges))
+    return Slab(slab, lambda: np.ix_(*(np.arange(x.start, x.stop) for x in _ranges(slab, lo))))
+
+
+def _ranges(slab: Array, lo: tuple[int, ...]) -> list[range]:
+    return [range(at, at + extent) for at, extent in zip(lo, slab.shape, strict=True)]
 
 
 def _transfer(
-    mode: int, block: Array, lo: tuple[int, ...], values: Array, stored: Arrangement
+    mode: int, block: Array, ranges: Sequence[range], values: Array, stored: Arrangement
 ) -> None:
     if not values.size:
         return
-    box = {Index(str(axis)): range(at, at + block.shape[axis]) for axis, at in enumerate(lo)}
+    box = {Index(str(axis)): along for axis, along in enumerate(ranges)}
     indices, lookups = list(box), []
     orders: dict[Index, Order] = {}
     for axes, order in zip(stored.axes, stored.orders, strict=True):

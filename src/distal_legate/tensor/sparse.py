@@ -1,5 +1,6 @@
 """Tensors that store only some of their elements."""
 
+import math
 import sys
 from typing import Any
 
@@ -19,7 +20,7 @@ from distal_legate.tensor.statements import copy_into
 from distal_legate.tensor.tensor import Tensor, check_description
 
 _MAX_EXTENT = 2**60
-#: `np.asarray` makes a dense form of up to this many elements, or this many for each stored one.
+#: A dense form is made unasked of up to this many elements, or this many for each stored one.
 _ALWAYS_DENSIFIED, _ELEMENTS_PER_VALUE = 1 << 22, 16
 
 
@@ -66,7 +67,7 @@ class SparseTensor(Tensor):
         if self.distribution is None:
             return np.array([self.nnz])
         layout = self.distribution.layout
-        spans = np.array([one.spans[-1] for one in self.contents.pattern.summary().owned(layout)])
+        spans = np.array([one.spans[-1] for one in self.operand().pattern.summary().owned(layout)])
         return np.diff(spans).reshape(layout.grid)
 
     def redistribute(self, distribution: Distribution) -> "Tensor":
@@ -82,7 +83,7 @@ class SparseTensor(Tensor):
 
     def numpy(self) -> NDArray[Any]:
         pool.check_result(self.size * self.dtype.itemsize, f"The dense form of {self}")
-        result, (coordinates, values) = np.zeros(self.shape, self.dtype), self.contents.entries()
+        result, (coordinates, values) = np.zeros(self.shape, self.dtype), self.operand().entries()
         result[tuple(coordinates)] = values
         return result
 
@@ -96,11 +97,12 @@ class SparseTensor(Tensor):
         return super().__array__(dtype, copy)
 
     def coordinates(self) -> tuple[list[NDArray[Any]], NDArray[Any]]:
-        coordinates = [column.astype(np.int64) for column in self.contents.pattern.coordinates()]
-        return coordinates, self.contents.values.download()
+        contents = self.operand()
+        coordinates = [column.astype(np.int64) for column in contents.pattern.coordinates()]
+        return coordinates, contents.values.download()
 
     def scipy(self) -> Any:
-        return sparse_arrays.to_scipy(self.contents)
+        return sparse_arrays.to_scipy(self.operand())
 
     def dense(self) -> Tensor:
         result = Tensor(self.shape, self.dtype, None, self.name)
@@ -171,6 +173,18 @@ class SparseTensor(Tensor):
 
     def _on_a_copy(self, function: Any, args: Any, keywords: Any) -> Any:
         raise sparse_functions.unsupported(function)
+
+
+def check_dense(shape: tuple[int, ...], *sources: Any) -> None:
+    """Refuse a dense result that would be huge beside the sparse tensors that it comes from."""
+    size, sparse = math.prod(shape), [x for x in sources if x.format]
+    if not sparse or size <= _ALWAYS_DENSIFIED:
+        return
+    if size > _ELEMENTS_PER_VALUE * sum(x.nnz for x in sources):
+        raise TypeError(
+            f"This would make a dense tensor of {size:,} elements from the sparse {sparse[0]}. "
+            "If that is meant, use its .dense()."
+        )
 
 
 CLASSES["sparse"] = SparseTensor

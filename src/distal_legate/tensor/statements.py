@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from distal_legate.compiler.graph.eager import FLOPS_PER_ELEMENT, is_tiny
@@ -70,8 +70,9 @@ def template_for(
 
 def run(template: Template, operands: Sequence[Any], target: Any) -> None:
     if not target.is_writable:
-        target.check_writable()
-    if not (is_tiny(template.work) and _ran_at_once(template, operands, target)):
+        write = partial(run, template, operands)
+        target.write_through(write, is_new=not template.is_partial)
+    elif not (is_tiny(template.work) and _ran_at_once(template, operands, target)):
         record(template, operands, target.variable)
 
 

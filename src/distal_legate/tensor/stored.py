@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from distal_legate.runtime.contents import Contents
+from distal_legate.runtime.contents import Contents, is_one_memory
 from distal_legate.storage.homes import Home
 from distal_legate.storage.sparse.homes import array_home
 
@@ -14,6 +14,11 @@ def stored_values(tensor: Any) -> Contents:
     if values.nbytes and not values.is_stored:
         values.store(sparse_home(tensor))
     return values
+
+
+def is_all_here(contents: Contents) -> bool:
+    """Whether this process can work on the whole array, with no gathering."""
+    return (contents.stays_on_host or is_one_memory()) and not contents.is_shared
 
 
 def sparse_home(tensor: Any) -> Home:

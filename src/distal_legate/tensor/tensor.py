@@ -124,11 +124,11 @@ class Tensor(Methods):
 
     @property
     def T(self) -> "Tensor":  # noqa: N802
-        """With the axes reversed: a view, unless it is sparse, packed or cyclic."""
+        """With the axes reversed, as a view."""
         return self.transpose()
 
     def transpose(self, *axes: Any) -> "Tensor":
-        """With the axes in this order: a view, unless it is sparse, packed or cyclic."""
+        """With the axes in this order, as a view."""
         result: Tensor = OVERRIDES[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
         return result
 
@@ -236,7 +236,7 @@ class Tensor(Methods):
 
     def __getitem__(self, key: Any) -> Any:
         if self._is_statement(key):
-            return Access(self, key)
+            return self._access(key)
         if _is_whole(key):
             return self
         if not views.is_basic(parts := key if type(key) is tuple else (key,)):
@@ -247,7 +247,7 @@ class Tensor(Methods):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._is_statement(key) and (key != () or not isinstance(value, Tensor)):
-            statements.assign(Access(self, key), as_expression(value))
+            statements.assign(self._access(key), as_expression(value))
         elif isinstance(value, Expression):
             if not value.is_scalar:
                 raise TypeError(f"Give the left side indices, as in A[i, j] = {value}.")
@@ -258,6 +258,9 @@ class Tensor(Methods):
             OVERRIDES[operator.setitem](self, key, value)
         else:
             (views.indexed(self, parts) if parts else self)._set(value)
+
+    def _access(self, key: Any) -> Access:
+        return Access(self, key)
 
     def _is_statement(self, key: Any) -> bool:
         """Any key that is not one of NumPy's is taken for one, which then says what is wrong."""

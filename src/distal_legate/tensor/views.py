@@ -1,4 +1,7 @@
-"""Views of dense tensors. NumPy works out their strides, on an array whose elements are empty."""
+"""Makes views. NumPy works out their strides, on an array whose elements are empty.
+
+Those of sparse, packed and cyclic tensors are left to `indirect`.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -18,6 +21,8 @@ _BASIC = (slice, int, np.integer, type(None), type(Ellipsis))
 
 def viewed(tensor: Base, change: Callable[[Array], Array]) -> Any:
     """The view that this function would give of an array."""
+    if tensor.is_indirect or not tensor.signature.is_plain:
+        return CLASSES["indirect"].viewed(tensor, change)
     own, stand_in, start = _stand_in(tensor.signature)
     new = change(stand_in)
     if not new.size:
@@ -50,6 +55,8 @@ def relabelled(tensor: Base, columns: Sequence[int]) -> Any:
 
 def reshaped(tensor: Any, shape: Any) -> Any:
     """A view if NumPy's would be one, and else a view of a copy."""
+    if tensor.is_indirect or not tensor.signature.is_plain:
+        return CLASSES["indirect"].reshaped(tensor, shape)
     stand_in = _stand_in(tensor.signature)[1]
     shape = stand_in.reshape(shape).shape
     try:
@@ -61,6 +68,8 @@ def reshaped(tensor: Any, shape: Any) -> Any:
 
 def part_of(tensor: Base, *, is_imaginary: bool) -> Any:
     """The real or the imaginary part of complex values."""
+    if tensor.is_indirect or not tensor.signature.is_plain:
+        return CLASSES["indirect"].part_of(tensor, is_imaginary=is_imaginary)
     own, half = _stand_in(tensor.signature)[0], np.finfo(tensor.dtype).dtype
     offset = own.offset + half.itemsize if is_imaginary and own.size else own.offset
     return _with(tensor, own._replace(offset=offset, dtype=half))
@@ -68,8 +77,6 @@ def part_of(tensor: Base, *, is_imaginary: bool) -> Any:
 
 @lru_cache(maxsize=1024)
 def _stand_in(signature: Signature) -> tuple[View, Array, int]:
-    if not signature.is_plain:
-        raise TypeError("A sparse, packed or cyclic tensor has no views. Use its .dense().")
     own = signature.view or View.whole(signature.shape, signature.dtype)
     array = np.lib.stride_tricks.as_strided(_NOTHING, own.shape, own.strides)
     return own, array, address(array)

@@ -58,7 +58,7 @@ def record(template: Template, operands: Sequence[Any], target: Variable) -> Non
         old, graph.nbytes = target.contents, graph.nbytes + template.result.nbytes
         graph.operations += 1
         graph.link(target, (tuple(entry), None, weakref.ref(target)))
-        target.contents = target.failure = None
+        target.contents = target.failure = target.stamp = None
         if graph.has_pinned or template.may_raise or (has_values and _is_tight(graph)):
             _run_now(target, old)
 
@@ -83,6 +83,7 @@ def contents_of(variable: Variable, *, overwritten: bool = False) -> Any:
     """Its contents, which the caller may change."""
     if is_recorded(variable) or _is_in_the_way(variable):
         flush()
+    variable.stamp = None
     if overwritten and variable.contents is None:
         variable.contents, variable.failure = variable.signature.new_contents(), None
     return values_of(variable)
@@ -98,6 +99,7 @@ def upload(variable: Variable, values: Array) -> None:
         contents = variable.contents if is_free else variable.signature.new_contents()
         contents.upload(values)
         variable.contents, variable.graph, variable.failure = contents, None, None
+        variable.stamp = None
 
 
 def flush(reading: Reading | None = None) -> None:

@@ -18,6 +18,8 @@ class Variable:
     is_pinned = False
     #: Its kind, while it may turn out to have been stored in vain.
     kind: Hashable = None
+    #: What copies of its values were marked with. Whatever may write it makes this None.
+    stamp: object = None
 
     def __init__(self, signature: Signature, contents: Any = None) -> None:
         self.signature = signature

@@ -41,7 +41,10 @@ class Arrangement:
 
     def coordinates(self, lo: tuple[int, ...], shape: tuple[int, ...]) -> list[Ints]:
         """For each dimension, the coordinates of a box of the store. They broadcast to the box."""
-        positions = np.ix_(*(np.arange(at, at + n) for at, n in zip(lo, shape, strict=True)))
+        return self.at(np.ix_(*(np.arange(at, at + n) for at, n in zip(lo, shape, strict=True))))
+
+    def at(self, positions: Sequence[Ints]) -> list[Ints]:
+        """For each dimension, the coordinates of the values at these places on the stored axes."""
         found: dict[int, Ints] = {}
         for axes, order, along in zip(self.axes, self.orders, positions, strict=False):
             found.update(zip(axes, order.coordinates(along), strict=True))
@@ -58,12 +61,15 @@ class Arrangement:
 
     def positions(self, coordinates: Sequence[Ints]) -> tuple[list[Ints], NDArray[np.int8]]:
         """Where elements lie on each stored axis, and their signs: 0 if they are not stored."""
-        found, signs = [], np.ones(len(coordinates[0]), np.int8)
+        found, signs = [], np.ones(coordinates[0].shape, np.int8)
         for axes, order in zip(self.axes, self.orders, strict=True):
-            members = [coordinates[axis] for axis in axes]
+            members = list(np.broadcast_arrays(*(coordinates[axis] for axis in axes)))
             for a, b in itertools.combinations(members, 2) if order.sign < 0 else ():
-                signs *= np.sign(a - b)
-            found.append(order.positions(list(np.sort(members, axis=0)[::-1])))
+                signs = signs * np.sign(a - b).astype(np.int8)
+            for first, second in itertools.combinations(range(len(axes)), 2):  # a selection sort
+                a, b = members[first], members[second]
+                members[first], members[second] = np.maximum(a, b), np.minimum(a, b)
+            found.append(order.positions(members))
         return found, signs
 
 

@@ -1,5 +1,6 @@
 """Runs of a sparse tensor's entries, as the rank that has them reads them."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,9 @@ from distal_legate.storage.boxes import Ints
 from distal_legate.storage.sparse.entries import BATCH, EntryList
 from distal_legate.storage.sparse.shares import Share, bisected
 from distal_legate.storage.sparse.trees import PositionSpan, Trees
+
+#: Fewer entries are read sooner than a range of them is found.
+_WORTH_A_SEARCH = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +42,25 @@ class Piece:
 
         With no values, each is True.
         """
+        return self._batches(self.start, self.stop, size)
+
+    def batches_around(self, lo: int, hi: int) -> Iterator[EntryList]:
+        """Batches that have all its entries whose coordinate on the first level is in a range."""
+        (first, end), positions = self.spans[0], range(self.start, self.stop)
+        if end - first > 1 or len(positions) <= _WORTH_A_SEARCH:  # each root is sorted by itself
+            return self.batches()
+        start, stop = (
+            self.start + bisect_left(positions, at, key=self._first_coordinate) for at in (lo, hi)
+        )
+        return self._batches(start, stop, BATCH)
+
+    def _first_coordinate(self, position: int) -> int:
+        return int(self.trees.coordinates(position, position + 1)[0][0])
+
+    def _batches(self, start: int, stop: int, size: int) -> Iterator[EntryList]:
         order = self.trees.forest.format.order
-        for lo in range(self.start, self.stop, size):
-            levels = self.trees.coordinates(lo, hi := min(lo + size, self.stop))
+        for lo in range(start, stop, size):
+            levels = self.trees.coordinates(lo, hi := min(lo + size, stop))
             values = self.values[lo:hi] if self.values else np.broadcast_to(True, hi - lo)
             yield EntryList([levels[order.index(axis)] for axis in range(len(order))], values)
 
