@@ -1,23 +1,29 @@
-"""The peak memory of sparse work on the fullest of 1, 2 and 4 ranks.
+"""The peak memory of sparse work and of files on the fullest of 1, 2 and 4 ranks.
 
 Each case runs in a job of its own. Growth is counted from a process that has already done the same
 work on a small tensor, and includes building the operands. The total has the interpreter, Legate
-and the compiled leaves too. Needs the cluster extra.
+and the compiled leaves too. The files that are read are made by another process. Needs the cluster
+extra.
 """
 
 import argparse
 import ctypes
 import json
+import math
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
+from scipy.io import mmwrite
+from scipy.sparse import coo_array
 
 import distal_legate as dl
+from distal_legate.runtime import startup
 from distal_legate.runtime.execution import gather
 
-PER_ROW, FACTORS = 10, 16
+PER_ROW, FACTORS, WARM_UP = 10, 16, 400_000
 i, j, k, r = dl.indices("i j k r")
 
 
@@ -72,7 +78,56 @@ def mttkrp(entries):
     return X
 
 
-CASES = {f.__name__: f for f in (write_pairs, from_coordinates, transpose, plus_transpose, mttkrp)}
+def read_mtx(entries):
+    return dl.read(f"{entries}.mtx", format=dl.CSR)
+
+
+def read_tns(entries):
+    return dl.read(f"{entries}.tns", format=dl.CSR)
+
+
+def write_packed(entries):
+    """It has 3.6 values for each entry of the other cases."""
+    n = math.isqrt(entries * 72 // 10)
+    P = dl.random((n, n), symmetry=dl.Symmetric(0, 1))
+    dl.write("packed.npy", P)
+    return P
+
+
+def checkpoint_packed(entries):
+    n = math.isqrt(entries * 72 // 10)
+    dl.write("packed.zarr", dl.random((n, n), symmetry=dl.Symmetric(0, 1)))
+    return dl.read("packed.zarr")
+
+
+def restart(entries):
+    """Read a matrix, add its transpose, save that, restore it and multiply by it."""
+    A = read_mtx(entries)
+    A = A + A.T
+    dl.write("sum.zarr", A)
+    del A
+    A = dl.read("sum.zarr")
+    float((A @ dl.ones(A.shape[1])).sum())
+    return A
+
+
+SPARSE = write_pairs, from_coordinates, transpose, plus_transpose, mttkrp
+FILES = read_mtx, read_tns, write_packed, checkpoint_packed, restart
+CASES = {f.__name__: f for f in (*SPARSE, *FILES)}
+INPUTS = {"read_mtx": "mtx", "read_tns": "tns", "restart": "mtx"}
+
+
+def make_inputs(name, entries, folder):
+    """In no order, which is the harder case."""
+    for count in (min(WARM_UP, entries // 2), entries) if name in INPUTS else ():
+        if (path := Path(folder, f"{count}.{INPUTS[name]}")).exists():
+            continue
+        rows, numbers = count // PER_ROW, np.random.default_rng(0)
+        where = numbers.integers(rows, size=(2, count), dtype=np.int32)
+        with path.open("wb") as file:
+            mmwrite(file, coo_array((numbers.random(count), where), (rows, rows)))
+        if path.suffix == ".tns":  # the same lines, without the banner and the size
+            path.write_bytes(path.read_bytes().split(b"\n", 3)[3])
 
 
 def resident_bytes(field):
@@ -81,9 +136,9 @@ def resident_bytes(field):
 
 
 def measure(name, entries):
-    dl.random((2048, 512)).sum()  # the runtime starts
+    startup.start()
     with dl.options(gather="raise"):
-        CASES[name](400_000)
+        CASES[name](min(WARM_UP, entries // 2))
         dl.wait()
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
@@ -95,16 +150,19 @@ def measure(name, entries):
         print(json.dumps([size / 2**20 for size in found]))
 
 
-def on_ranks(ranks, name, entries):
+def on_ranks(ranks, name, entries, folder):
     launcher = ["-m", "distal_legate", "run", "--ranks", str(ranks), "--cpus", "1"]
-    arguments = [__file__, name, "--entries", str(entries), "--here"]
+    arguments = [Path(__file__).resolve(), name, "--entries", str(entries), "--here"]
     command = [sys.executable, *(launcher if ranks > 1 else ()), *arguments]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return json.loads(subprocess.check_output(command, cwd=folder))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    default = [case.__name__ for case in SPARSE]
+    parser.add_argument("cases", nargs="*", default=default, help=", ".join(CASES))
+    parser.add_argument("--files", action="store_true", help="the cases that use files")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the entries")
     parser.add_argument("--entries", type=int, default=10**7)
     parser.add_argument("--here", action="store_true", help="measure the first case in this job")
     options = parser.parse_args()
@@ -113,10 +171,17 @@ def main():
         return
     titles = ["stored", "growth 1", "2", "4", "4 over 1", "total 1", "2", "4", "4 over 1"]
     print(f"{'MiB':18}" + "".join(f"{title:>10}" for title in titles), flush=True)
-    for name in options.cases:
-        stored, *rows = zip(*(on_ranks(n, name, options.entries) for n in (1, 2, 4)), strict=True)
-        cells = ("".join(f"{x:10.0f}" for x in row) + f"{row[2] / row[0]:10.2f}" for row in rows)
-        print(f"{name:18}{stored[0]:10.0f}{''.join(cells)}", flush=True)
+    entries = int(options.entries * options.scale)
+    with tempfile.TemporaryDirectory() as folder:
+        for name in [case.__name__ for case in FILES] if options.files else options.cases:
+            make_inputs(name, entries, folder)
+            stored, *rows = zip(
+                *(on_ranks(n, name, entries, folder) for n in (1, 2, 4)), strict=True
+            )
+            cells = (
+                "".join(f"{x:10.0f}" for x in row) + f"{row[2] / row[0]:10.2f}" for row in rows
+            )
+            print(f"{name:18}{stored[0]:10.0f}{''.join(cells)}", flush=True)
 
 
 if __name__ == "__main__":

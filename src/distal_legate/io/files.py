@@ -15,6 +15,7 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format
 from distal_legate.notation.symmetry import Groups
 from distal_legate.runtime import agreement, config, execution, gpus, interop
+from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.storage.sparse.entries import EntryList
 from distal_legate.tensor.creation import as_shape
 from distal_legate.tensor.creation import tensor as from_array
@@ -71,6 +72,7 @@ def read(
         return from_array(found, format=format, distribution=distribution, name=name)
 
 
+@one_at_a_time
 def write(path: str | os.PathLike[str], tensor: Tensor) -> None:
     """Save a tensor, or a cuPyNumeric array, as `read` takes it.
 

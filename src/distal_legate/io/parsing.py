@@ -6,14 +6,13 @@ without a word.
 
 from collections.abc import Iterator, Sequence
 from decimal import Decimal, InvalidOperation
-from resource import RLIM_INFINITY, RLIMIT_AS, getrlimit
 
 import numpy as np
 
 from distal_legate.io.lines import COMMENT, LineError, lines_of
 from distal_legate.notation.dtypes import Array, DType
 
-#: Arrow's threads share a block out in pieces of this many bytes.
+#: Arrow takes a block in pieces of this many bytes, which stay in the cache.
 _PIECE = 1 << 18
 _MINUS = "\N{MINUS SIGN}"
 _REAL = np.dtype(np.float64)
@@ -65,16 +64,14 @@ def _by_arrow(text: bytes, separator: str, dtypes: Sequence[DType]) -> list[Arra
         str(at): pa.string() if dtype.kind == "c" else pa.from_numpy_dtype(dtype)
         for at, dtype in enumerate(dtypes)
     }
-    # Arrow's threads let go of their input late, and must not need the interpreter for that.
+    # Arrow's reading thread lets go of its input late, and must not need the interpreter for that.
     pool = pa.system_memory_pool()
     owned = pa.allocate_buffer(len(text), pool)
     memoryview(owned).cast("B")[:] = text
-    # Arrow aborts if a limit on address space keeps a thread from starting.
-    in_threads = len(text) > _PIECE and getrlimit(RLIMIT_AS)[0] == RLIM_INFINITY
     try:
         table = csv.read_csv(
             owned,
-            csv.ReadOptions(column_names=list(types), block_size=_PIECE, use_threads=in_threads),
+            csv.ReadOptions(column_names=list(types), block_size=_PIECE, use_threads=False),
             csv.ParseOptions(delimiter=separator),
             csv.ConvertOptions(column_types=types, null_values=[]),
             memory_pool=pool,

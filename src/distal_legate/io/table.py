@@ -8,6 +8,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from distal_legate.io import overlap
 from distal_legate.io.entries import narrowed
 from distal_legate.io.lines import LineError, blocks
 from distal_legate.io.parsing import columns_of, rows_of
@@ -63,17 +64,23 @@ class Table:
         after_block: Callable[[], object] = lambda: None,
     ) -> Part:
         """The entries whose lines begin in this range of bytes. Ranges that abut share none."""
-        order, dtypes = len(self.extents), [*[_WIDE] * len(self.extents), *self.dtypes]
-        kept, census = [], Census(0, (0,) * order, has_zero=False, is_ended=True)
-        for offset, block in blocks(stream, max(start, self.start), stop):
-            found = columns_of(offset, block, self.separator, dtypes)
-            census = Census.of_all([census, own := self._census(found, offset, block)])
-            kinds = (_NARROW if largest < 2**31 else _WIDE for largest in own.largest)
-            values = (narrowed(column, self.noted) for column in found[order:])
+        kept, census = [], Census(0, (0,) * len(self.extents), has_zero=False, is_ended=True)
+        for block, own in overlap.mapped(
+            self._parsed, blocks(stream, max(start, self.start), stop)
+        ):
+            census = Census.of_all([census, own])
             if own.entries:
-                kept.append([*map(_paged, found[:order], kinds), *map(_paged, values)])
+                kept.append(block)
             after_block()
         return Part(kept, census)
+
+    def _parsed(self, lines: tuple[int, bytes]) -> tuple[list[Array], Census]:
+        (offset, block), order = lines, len(self.extents)
+        found = columns_of(offset, block, self.separator, [*[_WIDE] * order, *self.dtypes])
+        census = self._census(found, offset, block)
+        kinds = (_NARROW if largest < 2**31 else _WIDE for largest in census.largest)
+        values = (narrowed(column, self.noted) for column in found[order:])
+        return [*map(_paged, found[:order], kinds), *map(_paged, values)], census
 
     def _census(self, columns: list[Array], offset: int, block: bytes) -> Census:
         ranges = [
