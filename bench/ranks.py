@@ -69,15 +69,14 @@ def gradients(scale):
     return median_seconds(iterate, ITERATIONS), float(rr)
 
 
-def moved_by(result):
-    """The bytes that `cost()` gives for a pending tensor, and those that are counted."""
-    cost = dl.explain(result).cost()
-    gather(0)
+def counted(compute):
+    """The bytes that cross while a tensor is computed."""
+    dl.wait()
     before = loopback_bytes()
     gather(0)  # no rank may start before rank 0 has read the count
+    _held = compute()
     dl.wait()
-    gather(0)
-    return cost.bytes_moved, loopback_bytes() - before
+    return loopback_bytes() - before
 
 
 def chain(scale):
@@ -96,7 +95,7 @@ def chain(scale):
     before = resident_bytes("VmRSS:")
     T = dl.random((n, n, n))
     dl.wait()
-    traffic = moved_by(links(T))
+    traffic = dl.explain(links(T)).cost().bytes_moved, counted(lambda: links(T))
     return traffic, max(gather(resident_bytes("VmHWM:") - before)) / (T.nbytes / 2)
 
 
@@ -104,11 +103,14 @@ def products(scale, is_periodic):
     """The traffic of one of the products of a power iteration."""
     A = dl.tensor(poisson_matrix(side_of(scale), is_periodic))
     x, count = dl.random(A.shape[0]), 20
-    for _ in range(3):  # the first rounds make the plans and the stores
+
+    def powers():
+        nonlocal x
         for _ in range(count):
             x = A @ x
-        traffic = moved_by(x)
-    return [size / count for size in traffic]
+
+    sizes = [counted(powers) for _ in range(3)]  # the first rounds make the plans and the stores
+    return dl.explain(A @ x).cost().bytes_moved, sizes[-1] / count
 
 
 def counts(scale):
@@ -159,8 +161,8 @@ def print_times(options):
 
 def print_counts(options):
     traffic, peak = run(counts, options.scale, variables=OVER_TCP)
-    for name, (cost, counted) in traffic.items():
-        print(f"{name:36}{counted / MIB:9.3f} MiB sent, {counted / cost:5.2f} of cost()")
+    for name, (cost, sent) in traffic.items():
+        print(f"{name:36}{sent / MIB:9.3f} MiB sent, {sent / cost:5.2f} of cost()")
     print(f"{'the peak of the chain':36}{peak:9.2f} shares of one tensor")
 
 

@@ -44,7 +44,7 @@ class Phases:
     def __init__(
         self, phases: Sequence[Sequence[Tape]], addresses: int, *, may_start: bool
     ) -> None:
-        """Unless it `may_start` the runtime, it has helpers once that runs or has long been missed."""
+        """Unless it `may_start` the runtime, it has helpers once that runs or is long overdue."""
         self.may_start = may_start
         self.phases = phases = [phase for phase in phases if phase]
         self.items = [tape for phase in phases for tape in phase]

@@ -11,6 +11,7 @@ from distal_legate.compiler.graph.batches import Batch
 from distal_legate.compiler.graph.compiling import Executable, executable_of
 from distal_legate.compiler.graph.graph import Graph, Spared
 from distal_legate.compiler.graph.signatures import Signature
+from distal_legate.compiler.graph.steps import Step
 from distal_legate.notation.distribution import Layout
 from distal_legate.runtime import access, config, failures, sites, team
 from distal_legate.runtime.contents import Contents, host_limit, is_one_memory
@@ -85,7 +86,7 @@ class Run:
             owners = (owner and owner() for _, _, owner in graph.rows)
             pinned = tuple(number for number, one in enumerate(owners) if one and one.is_pinned)
         hardware, limit = setting_for(graph)
-        lying = lying_of(graph, hardware)
+        lying = lying_of(graph, hardware) if hardware.ranks > 1 else ()
         executable = executable_of(entries, tuple(live), pinned, hardware, limit, lying)
         self._values = self._inputs() + [None] * executable.added
         if hardware.ranks > 1:
@@ -103,7 +104,9 @@ class Run:
             if interruptions.noted:
                 return
             if (batch := self._batches.get(self._done)) and not self._failure and batch.run(values):
-                self._note_done(batch.length)
+                self._done += batch.length
+                if self._doubtful is not None:
+                    _trust(steps[self._done - batch.length : self._done], values, self._doubtful)
                 continue
             step = steps[self._done]
             read = (values[value] for value in step.reads)
@@ -119,22 +122,10 @@ class Run:
                 values[output.value] = lost
             for value in step.frees:
                 values[value] = None
-            self._note_done(1)
+            self._done += 1
+            if self._doubtful is not None:
+                _trust([step], values, self._doubtful)
         self._done = -1
-
-    def _note_done(self, count: int) -> None:
-        """What each rank computes from values that all have, all have: that needs no comparing."""
-        first, self._done = self._done, self._done + count
-        if self._doubtful is None or self._executable is None:
-            return
-        for step in self._executable.steps[first : self._done]:
-            made = [output.value for output in step.outputs]
-            if not self._doubtful.isdisjoint(step.reads):
-                self._doubtful.update(made)
-                continue
-            for contents in (self._values[value] for value in made):
-                if isinstance(contents, Contents) and step.hardware.is_one_memory:
-                    contents.trust()
 
     def _deliver(self, following: Graph) -> None:
         graph, values = self._graph, self._values
@@ -178,6 +169,18 @@ class Run:
                 following.link(variable, (entry, None, weakref.ref(variable)))
                 following.spared[at] = self._spared[number]
         following.carried = len(following.rows)
+
+
+def _trust(steps: list[Step], values: list[Any], doubtful: set[int]) -> None:
+    """What each rank computes from values that all have, all have: that needs no comparing."""
+    for step in steps:
+        made = [output.value for output in step.outputs]
+        if not doubtful.isdisjoint(step.reads):
+            doubtful.update(made)
+            continue
+        for contents in (values[value] for value in made):
+            if isinstance(contents, Contents) and step.hardware.is_one_memory:
+                contents.trust()
 
 
 @contextmanager
