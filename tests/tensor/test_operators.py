@@ -76,6 +76,15 @@ def test_other_elementwise_functions():
     assert_array_equal((-dl.tensor(np.full(9, complex(np.inf, 1)))).numpy(), complex(-np.inf, -1))
 
 
+@pytest.mark.parametrize("storage", [{}, {"format": dl.CSR}, {"symmetry": dl.Symmetric(0, 1)}])
+def test_logical_functions_take_any_number(storage):
+    x = np.diag([0.0, 2, -1])
+    with dl.options(delegate_below=1):
+        for number in (2, -0.5, np.float32(3), 0):
+            found = np.logical_and(dl.tensor(x, **storage), number)
+            assert_array_equal(found.numpy(), np.logical_and(x, number), strict=True)
+
+
 def test_copies_are_independent():
     T = dl.tensor(a, distribution=dl.Distribution("xy->x", dl.Machine(2)), name="T")
     copies = [copy.copy(T), copy.deepcopy(T), pickle.loads(pickle.dumps(T)), dl.tensor(T)]

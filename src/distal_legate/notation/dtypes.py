@@ -39,8 +39,6 @@ def element(number: complex, dtype: DType) -> Array:
         return np.array(number, dtype)
     if dtype.kind in "iu" and isinstance(number, int):
         return np.array(number % 2**64, np.uint64).astype(dtype)
-    if dtype.kind == "b" and number not in (0, 1):
-        raise TypeError(f"A statement of booleans cannot take the number {number}.")
     with np.errstate(all="ignore"):
         return np.array(number, dtype)
 
