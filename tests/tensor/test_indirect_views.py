@@ -70,6 +70,15 @@ def test_statements_write_through_transposes_and_diagonals(pair):
     assert_array_equal(T.numpy(), x)
 
 
+def test_views_of_one_element(pair):
+    T, x = pair
+    one = T[2, 2, ...].reshape(1, 1)
+    assert_array_equal(one.numpy(), x[2:3, 2:3], strict=True)
+    one += 5
+    x[2, 2] += 5
+    assert_array_equal(T.numpy(), x)
+
+
 def test_a_view_follows_its_tensor(pair):
     T, x = pair
     changes = [lambda a: a[1:, :4], lambda a: a.T, lambda a: a.reshape(4, 9)[1:], np.diagonal]
@@ -188,7 +197,7 @@ def test_views_on_two_ranks():
         import distal_legate as dl
         from view_cases import check_random_views
 
-        for seed, storage in enumerate(["shares", "antisymmetric", "cyclic"]):
+        for seed, storage in enumerate(["shares", "packed and cyclic"]):
             with dl.options(delegate_below=0):
                 check_random_views(storage, seed)
     """

@@ -66,9 +66,10 @@ def _read_entries(base: Any, selection: Selection, part: Any) -> None:
             is_shown, columns = selection.in_view(batch.columns)
             if is_shown.any():
                 found.append(pages.copy_of(EntryList(columns, batch.values[is_shown]), part.shape))
-    if part.ndim:
+    if part.format:
         part.contents.take_parts(found)
         return
+    # A dense part is one element.
     for values in exchange.all_gather([one.values for one in found], "reading an element"):
         if values:
             part[...] = values[0][0]
@@ -82,7 +83,7 @@ def _write_entries(base: Any, selection: Selection, part: Any) -> None:
     def outside(entries: EntryList) -> EntryList:
         return entries[~selection.in_view(entries.columns)[0]]
 
-    if part.ndim:
+    if part.format:
         new = part.operand().own_entries(in_base)
     else:
         value = part.numpy().ravel()
