@@ -53,7 +53,10 @@ def as_scipy(result: Labelled, output: Labels, format: Format) -> Any:
     shape = tuple(entries.shape[axis] for axis in axes)
     if format not in (CSR, CSC):
         coordinates = entries.coordinates()
-        return scipy.sparse.coo_array((entries.values, tuple(coordinates[n] for n in axes)), shape)
+        listed = scipy.sparse.coo_array(shape, dtype=entries.dtype)  # given them, it reads them all
+        listed.coords, listed.data = tuple(coordinates[n] for n in axes), entries.values
+        listed.has_canonical_format = len(shape) == 1
+        return listed
     rows, columns = (output[axis] for axis in format.order)
     entries = in_rows(result, (rows,), (columns,))
     kind = scipy.sparse.csr_array if format == CSR else scipy.sparse.csc_array

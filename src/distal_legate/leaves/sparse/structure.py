@@ -41,8 +41,9 @@ class Product(NamedTuple):
     #: As in `chains.LongSums`. A dense target to which long sums scatter is in double precision.
     gathers_long: bool = False
     scatters_long: bool = False
-    #: Whether the rows that one factor picks from another are asked for ahead. All must be there.
-    fetches_rows: bool = False
+    #: Whether the rows that one factor picks from another are asked for ahead. None if some may
+    #: not be there, and so the rows that follow in memory are.
+    fetches_rows: bool | None = None
 
 
 class Space(NamedTuple):

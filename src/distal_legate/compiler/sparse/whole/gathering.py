@@ -67,7 +67,7 @@ class Gathering:
         arrays = [_structure(one, order) for one in given]
         self._dtype, self.shape = given[0].array.dtype, (sizes[order[0]], sizes[column])
         loops = tuple(range(len(order)))
-        product = Product(tuple(arrays[: len(factors)]), loops, None, 1, False)
+        product = Product(tuple(arrays[: len(factors)]), loops, None, 1, False, fetches_rows=False)
         alone = Product((arrays[-1],), arrays[-1].axes, None, 1, False) if mask else None
         self._kernel = Rows(space_of(len(order), bits), product, order.index(column), alone)
         self._given = given

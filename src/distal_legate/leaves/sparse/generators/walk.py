@@ -112,12 +112,7 @@ class Walk:
             factor, depth = self.factors[number], len(place.paths[number]) - 1
             level, arrays = factor.levels[depth], factor.arrays[depth]
             lo, hi = self.children(place, number)
-            if self.product.fetches_rows and place.ahead and place.ahead[0] == factor.axes[0]:
-                self.prefetch_stream(factor, arrays.pos[place.ahead[1]], 2 * LINE, ahead=0)
-            elif 0 < depth == len(factor.levels) - 1 and not (
-                factor.fault and level.shares_positions
-            ):
-                self.prefetch_stream(factor, lo, 2 * LINE)
+            self._prefetch_children(place, number, lo)
             with self.code.loop(lo, hi) as position:
                 coordinate = level.coordinate(arrays, position)
                 if factor.fault:
@@ -191,6 +186,17 @@ class Walk:
         (crd.address + soon * crd.size).prefetch(level=1)
         for start in range(0, size * bool(self.item), LINE):
             (factor.address + soon * self.item + start).prefetch(level=1)
+
+    def _prefetch_children(self, place: Place, number: int, first: Int) -> None:
+        """Those of a later node of the last level but one."""
+        factor, depth = self.factors[number], len(place.paths[number]) - 1
+        is_listed = factor.fault and factor.levels[depth].shares_positions
+        if is_listed or not 0 < depth == len(factor.levels) - 1:
+            return
+        if self.product.fetches_rows is None or not place.ahead or place.ahead[0] != factor.axes[0]:
+            self.prefetch_stream(factor, first, 2 * LINE)
+        elif self.product.fetches_rows:
+            self.prefetch_stream(factor, factor.arrays[1].pos[place.ahead[1]], 2 * LINE, ahead=0)
 
     def _located(self, place: Place, number: int, depth: int, coordinate: Int) -> Place:
         factor = self.factors[number]
