@@ -240,9 +240,9 @@ def test_long_sums_of_singles_stay_accurate(unplanned):
 
 @pytest.mark.parametrize("format", ["csr", "csc"])
 def test_tensors_use_the_same_kernels(format, monkeypatch):
-    ran, run = [], resident.ResidentProduct.run
+    ran, run = [], resident.ResidentSum.run
     monkeypatch.setattr(
-        resident.ResidentProduct, "run", lambda *given: ran.append(run(*given)) or ran[-1]
+        resident.ResidentSum, "run", lambda *given: ran.append(run(*given)) or ran[-1]
     )
     numbers, (i, j, k) = np.random.default_rng(0), dl.indices("i j k")
     x, y = (numbers.integers(-2, 3, (60, 20)).astype(float) for _ in range(2))
@@ -253,4 +253,7 @@ def test_tensors_use_the_same_kernels(format, monkeypatch):
         Y[i, k] += (seed + 2.0) * A[i, j] * X[j, k]
         y += (seed + 2.0) * (a @ x)
         assert np.array_equal(Y.numpy(), y)
-    assert ran == [True] * 4
+        Y[i, k] = X[i, k] - A[i, j] * X[j, k] + 3 * A[j, i] * X[j, k]
+        y = x - a @ x + 3 * a.T @ x
+        assert np.array_equal(Y.numpy(), y)
+    assert ran == [True] * 6

@@ -8,10 +8,12 @@ import sparse_cases
 from numpy.testing import assert_allclose, assert_array_equal
 
 import distal_legate as dl
+from distal_legate.compiler.sparse.whole import scattering
 from distal_legate.leaves.dense import product
 from distal_legate.leaves.dense.product import Labelled, multiply
 from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.sparse import chains, operands
+from distal_legate.runtime.sparse import cores
 
 #: Added one by one, this many tenths are wrong in the third digit.
 N = 2**18 + 5
@@ -75,18 +77,27 @@ def found(monkeypatch):
         seen.add(answer := chains.long_sums(*arguments))
         return answer
 
+    def kernel_for(generator, dtype, structure):
+        if generator == "shared":
+            loops = structure.scatter.product
+            seen.add((loops.gathers_long, loops.scatters_long))
+        return cores.kernel_for(generator, dtype, structure)
+
     monkeypatch.setattr(operands, "long_sums", long_sums)
+    monkeypatch.setattr(scattering, "kernel_for", kernel_for)
+    scattering._scattering.cache_clear()
     return seen
 
 
+@pytest.mark.parametrize("format", [dl.CSR, dl.DCSR])  # only the second is planned
 @pytest.mark.parametrize("has_full_column", [False, True])
-def test_only_a_pattern_with_a_long_sum_pays_for_it(found, has_full_column):
+def test_only_a_pattern_with_a_long_sum_pays_for_it(found, has_full_column, format):
     n, (i, j) = 2**15, dl.indices("i j")
     rows = np.arange(n).repeat(4)
     columns = (rows + np.tile([0, 1, 2, 3], n)) % (n - 1)
     if has_full_column:
         columns[3::4] = n - 1
-    B = dl.from_coordinates([rows, columns], tenths(4 * n), (n, n), format=dl.CSR)
+    B = dl.from_coordinates([rows, columns], tenths(4 * n), (n, n), format=format)
     for kept, summed, coordinates in ((i, j, rows), (j, i, columns)):
         y, x = dl.tensor(np.ones(n, "float32")), dl.tensor(np.ones(n, "float32"))
         y[kept] = 2 * y[kept] + B[i, j] * x[summed]

@@ -11,7 +11,7 @@ from distal_legate.einsum import credit
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.chain import contract_arrays, on_addresses
 from distal_legate.einsum.layout import allocate, result_strides
-from distal_legate.einsum.on_scipy import contract_in_place
+from distal_legate.einsum.on_scipy import contract_in_place, in_order
 from distal_legate.einsum.on_tensors import contract_tensors
 from distal_legate.einsum.operands import OperandKind, check_writable, is_sparse
 from distal_legate.einsum.problem import Problem
@@ -111,7 +111,7 @@ def _with_sparse(
     if kind is OperandKind.SPARSE and machine is None:
         found = contract_in_place(problem, operands, is_dense=out is not None)
         if isinstance(found, np.ndarray):
-            return delivered_on_host(np.asarray(found, order="C" if order == "C" else None), out)
+            return delivered_on_host(in_order(found, order), out)
         if found is not None:
             return _as_given(found, operands)
     dense = None if out is None and kind is not OperandKind.CUPYNUMERIC else result_shape(problem)

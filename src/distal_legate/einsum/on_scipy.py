@@ -11,7 +11,9 @@ from distal_legate.compiler.sparse.whole.products import chain_of, contracted, m
 from distal_legate.compiler.sparse.whole.regrouping import in_rows
 from distal_legate.compiler.sparse.whole.scattering import scattered
 from distal_legate.einsum.problem import Problem
+from distal_legate.einsum.repeats import Shortcut
 from distal_legate.einsum.scipy_arrays import as_scipy, entries_of
+from distal_legate.einsum.sparse import is_one_dense_product
 from distal_legate.leaves.dense.conversion import unbroadcast
 from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.formats import CSC, Format, economical
@@ -29,12 +31,42 @@ def contract_in_place(problem: Problem, operands: Sequence[Any], *, is_dense: bo
 
     So is one with a bad index, which is named there.
     """
-    if settings().delegate_below == 0 or not is_one_memory() or not _is_plain(problem):
+    if not _is_possible(problem):
         return None
     try:
         return _Contraction(problem, operands).result(is_dense)
     except UnsuitedError:
         return None
+
+
+def in_place(
+    problem: Problem, operands: Sequence[Any], order: str, in_general: Shortcut
+) -> Shortcut | None:
+    """For a sparse operand and a dense one like these, if their product is surely dense."""
+    formats = [None if isinstance(x, np.ndarray) else natural_format(x) for x in operands]
+    if not (_is_possible(problem) and is_one_dense_product(problem, formats)):
+        return None
+    at, output, dtype = int(formats[0] is None), problem.output, problem.dtype
+    labels, others = problem.inputs[at][:: -1 if formats[at] is CSC else 1], problem.inputs[1 - at]
+
+    def shortcut(*given: Any) -> Any:
+        try:
+            sparse = Labelled(labels, entries_of(given[at], dtype))
+            dense = Labelled(others, _converted(given[1 - at], dtype))
+            result = scattered(sparse, [dense], output, problem.sizes)
+        except UnsuitedError:
+            return in_general(*given)
+        return in_order(result, order) if output else result[()]
+
+    return shortcut
+
+
+def in_order(result: Array, order: str) -> Array:
+    return np.asarray(result, order="C") if order == "C" else result
+
+
+def _is_possible(problem: Problem) -> bool:
+    return settings().delegate_below != 0 and is_one_memory() and _is_plain(problem)
 
 
 @lru_cache(maxsize=1024)

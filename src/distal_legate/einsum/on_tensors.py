@@ -32,7 +32,8 @@ def on_tensors(
     """
     if not all(isinstance(x, Base) for x in tensors):
         return None
-    if not (_are_plain(tensors, None) or is_one_dense_product(problem, tensors)):
+    is_settled = is_one_dense_product(problem, [x.format for x in tensors])
+    if not _are_plain([x for x in tensors if not (is_settled and x.format)], None):
         return None
     is_eager = is_tiny(work) and not any(x.signature.base.distribution or x.format for x in tensors)
     steps: _Steps = []

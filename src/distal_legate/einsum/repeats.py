@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from distal_legate.options import settings
 from distal_legate.tensor.base import Base
+from distal_legate.tensor.sparse_arrays import is_sparse_type
 from distal_legate.tensor.statements import remember
 
 #: Gives a call's result from its operands.
@@ -16,13 +17,15 @@ _shortcuts: dict[Hashable, Shortcut] = {}
 
 
 def key_of(name: Hashable, operands: Sequence[Any]) -> tuple[Any, ...] | None:
-    """`name` says all but the operands. None unless those are plain arrays and tensors."""
-    key = [name]
+    """`name` says all but the operands. None unless those are arrays and tensors."""
+    key: list[Any] = [name]
     for x in operands:
         if type(x) is ndarray:
             key += x.shape, x.strides, x.dtype
         elif isinstance(x, Base):
             key += x.signature, x.name
+        elif is_sparse_type(type(x)):
+            key += type(x), x.shape, x.dtype
         else:
             return None
     return tuple(key)

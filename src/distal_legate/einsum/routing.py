@@ -1,11 +1,13 @@
 """Runs a checked call that has no `out` or `machine`, and keeps the way for the next like it."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from distal_legate.einsum.compiled import contract, on_leaves
 from distal_legate.einsum.delegation import is_delegated, is_middling, is_small
 from distal_legate.einsum.network import in_pairs
+from distal_legate.einsum.on_scipy import in_place
 from distal_legate.einsum.on_tensors import on_tensors
 from distal_legate.einsum.operands import OperandKind
 from distal_legate.einsum.problem import Problem
@@ -33,6 +35,8 @@ def result_of(request: Request, kind: OperandKind, operands: Sequence[Any]) -> A
         return shortcut(*operands)
     if kind is OperandKind.TENSOR:
         shortcut = on_tensors(problem, work, operands, by_numpy)
+    elif kind is OperandKind.SPARSE:
+        shortcut = in_place(problem, operands, order, partial(_in_general, request, kind))
     elif kind is OperandKind.HOST:
         if is_small(problem, work, operands, None):
             shortcut = by_numpy(operands)
@@ -43,6 +47,10 @@ def result_of(request: Request, kind: OperandKind, operands: Sequence[Any]) -> A
         if not shortcut and is_middling(work):
             shortcut = on_leaves(problem, work, operands, order, core_axes)
     if not shortcut:
-        return contract(problem, kind, operands, None, None, order, core_axes)
+        return _in_general(request, kind, *operands)
     keep_shortcut(name, operands, shortcut)
     return shortcut(*operands)
+
+
+def _in_general(request: Request, kind: OperandKind, *operands: Any) -> Any:
+    return contract(request.problem, kind, operands, None, None, request.order, request.core_axes)

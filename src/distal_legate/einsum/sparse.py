@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from distal_legate.compiler.graph.recording import values_of
+from distal_legate.einsum.binding import volume
 from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.steps import Product, access_of, in_steps, product_of
+from distal_legate.notation.formats import Format
 from distal_legate.notation.machine import Machine
 from distal_legate.runtime import config, tasks
 from distal_legate.runtime.sparse import Borrowed
@@ -88,17 +90,17 @@ def contract_sparse(
     return result  # type: ignore[no-any-return]
 
 
-def is_one_dense_product(problem: Problem, tensors: Sequence[Any]) -> bool:
-    """Whether a sparse tensor and a plain one make one dense statement, whatever the pattern."""
-    others = [x for x in tensors if not x.format]
-    if len(tensors) != 2 or len(problem.path) > 1 or len(others) != 1:
+def is_one_dense_product(problem: Problem, formats: Sequence[Format | None]) -> bool:
+    """Whether a sparse operand and a dense one make one dense statement, whatever the pattern."""
+    if len(problem.path) > 1 or sorted(map(bool, formats)) != [False, True]:
         return False
     emptiest = [
-        Factor(labels, 0, frozenset(labels), x.format) if x.format else Factor(labels, x.size)
-        for labels, x in zip(problem.inputs, tensors, strict=True)
+        Factor(labels, 0, frozenset(labels), format)
+        if format
+        else Factor(labels, volume(problem, labels))
+        for labels, format in zip(problem.inputs, formats, strict=True)
     ]
-    result = result_of(problem.sizes, emptiest, problem.output)[0]
-    return others[0].signature.is_plain and result.format is None
+    return result_of(problem.sizes, emptiest, problem.output)[0].format is None
 
 
 def _factors(problem: Problem, tensors: Sequence[Any]) -> list[Factor]:

@@ -19,7 +19,7 @@ from distal_legate.compiler.graph.whereabouts import Lying
 from distal_legate.compiler.kernel import FixedKernel
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.compiler.sparse.patterns import sparse_slots
-from distal_legate.compiler.sparse.whole.resident import ResidentProduct
+from distal_legate.compiler.sparse.whole.resident import ResidentSum
 from distal_legate.leaves.fused import Fused
 from distal_legate.notation.calls import all_uses
 from distal_legate.notation.statement import Factor, Operand, Statement, Term
@@ -135,10 +135,10 @@ class Step:
         if not self.nest.statement.is_sparse:
             return kernel_of(self.schedule((), lying).nest, self.hardware)
         slots, last = sparse_slots(self.nest.statement), list[Any]([None, None])
-        product = self._resident_product()
+        unplanned = self._resident_sum()
 
         def run(*contents: Any) -> None:
-            if product and not timeline.is_on() and product.run(contents):
+            if unplanned and not timeline.is_on() and unplanned.run(contents):
                 return
             patterns = [weakref.ref(contents[slot].pattern) for slot in slots]
             if patterns != last[0]:
@@ -147,12 +147,12 @@ class Step:
 
         return run
 
-    def _resident_product(self) -> ResidentProduct | None:
+    def _resident_sum(self) -> ResidentSum | None:
         is_usual = self.hardware.is_one_memory and self.nest.method is None
         if not (is_usual and all(x.is_plain or x.format for x in self.signatures)):
             return None
         given = self.nest.statement, self.layouts
-        return ResidentProduct(*given) if ResidentProduct.suits(*given) else None
+        return ResidentSum(*given, self.hardware) if ResidentSum.suits(*given) else None
 
 
 def _operand(held: Any, part: View | None) -> Any:

@@ -11,7 +11,7 @@ from distal_legate.leaves.llvm.jit import native
 from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.llvm.tape import Entry, Recorder, argument
 from distal_legate.notation.dtypes import DType
-from distal_legate.runtime import access, config
+from distal_legate.runtime import config, threads
 from distal_legate.runtime.team import Phases
 
 #: The least work for a core, in steps that each take about as long as a stored value's product.
@@ -70,7 +70,7 @@ def kernel_for(generator: str, dtype: DType, *structure: Hashable) -> Kernel:
 
 
 def cores_for(work: float) -> int:
-    if work < 2 * WORTH_A_CORE or not access.available():
+    if work < 2 * WORTH_A_CORE or not threads.is_main():
         return 1
     return min(config.hardware().direct.processors, int(work // WORTH_A_CORE))
 

@@ -18,7 +18,7 @@ from distal_legate.leaves.sparse.structure import Product, Scatter
 from distal_legate.leaves.sparse.whole.structure import Combine, CombineRecord, CopiesRecord, Shared
 from distal_legate.notation.dtypes import Array, DType
 from distal_legate.planning.sparse.ordering import loops_over
-from distal_legate.runtime import access, pool, recycling
+from distal_legate.runtime import pool, recycling, threads
 from distal_legate.runtime.sparse.cores import cores_for, kernel_for, pieces_for
 from distal_legate.scheduling.paths import Labels
 from distal_legate.storage.views import c_strides
@@ -51,6 +51,8 @@ class Form(NamedTuple):
     #: Whether the target's old values are added to, and the product has a coefficient.
     adds: bool = False
     is_scaled: bool = False
+    #: The most entries in a row and in a column, if those are known.
+    fullest: tuple[int, int] | None = None
 
 
 class Scattering:
@@ -146,10 +148,12 @@ class Scattering:
         depth = max((at + 1 for at, label in enumerate(order) if label in form.output), default=0)
         inner = {*order[depth:], vector} - {*form.output, None}
         chain = math.prod(form.sizes[n] for n in inner if n is not None and n not in own)
+        row, column = form.fullest or (form.stored, form.stored)
+        chain *= form.stored if own[0] in inner else row if inner & {*own} else 1
         may_meet = (is_listed or not {*order[:depth]} <= {*form.output}) and depth > 0
         return product._replace(
-            gathers_long=chain * (form.stored if inner & {*own} else 1) > LONGEST_CHAIN,
-            scatters_long=may_meet and not form.keeps_pattern and form.stored > LONGEST_CHAIN,
+            gathers_long=chain > LONGEST_CHAIN,
+            scatters_long=may_meet and not form.keeps_pattern and column > LONGEST_CHAIN,
         )
 
     def _choose(self, product: Product) -> None:
@@ -201,7 +205,7 @@ def _scattering(form: Form, has_cores: bool) -> Scattering:
 
 
 def scattering_of(form: Form) -> Scattering:
-    return _scattering(form, access.available())
+    return _scattering(form, threads.is_main())
 
 
 def scattered(
