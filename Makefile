@@ -9,7 +9,7 @@ WITH_JUPYTER := $(VENV)/.with-jupyter
 # These variables pin NumPy's BLAS to older kernels, which would flatter every comparison.
 MEASURE := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
-.PHONY: demo test test-gpu lint bench bench-gpu notebooks docs setup clean
+.PHONY: demo test test-gpu lint bench bench-gpu gpu-report notebooks docs setup clean
 
 demo: setup
 	$(MEASURE) bench/demo.py
@@ -33,6 +33,9 @@ bench: setup
 
 bench-gpu: $(WITH_CUPY)
 	$(MEASURE) bench/gpu.py $(BENCH_ARGS)
+
+gpu-report: $(WITH_CUPY)
+	$(BIN)/python bench/report.py $(BENCH_ARGS)
 
 notebooks: $(WITH_JUPYTER)
 	OPENBLAS_THREAD_TIMEOUT=20 $(BIN)/jupyter lab notebooks $(JUPYTER_ARGS)

@@ -1,9 +1,10 @@
-"""On one GPU, with resident data: beside plain cuBLAS, cupy.einsum and cuSPARSE."""
+"""On one GPU, with resident data: beside cuBLAS, CuPy's and PyTorch's einsum, and cuSPARSE."""
 
 import argparse
 import os
 import sys
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import scipy.sparse
@@ -15,6 +16,8 @@ import distal_legate as dl
 from distal_legate.compiler.processors import described
 from distal_legate.runtime import driver
 from distal_legate.runtime.config import hardware
+
+PARTS = ["product", "contractions", "sparse"]
 
 
 class CuPy(SciPy):
@@ -39,22 +42,33 @@ class CuPy(SciPy):
         return lambda: values * (c[rows] * d[columns]).sum(axis=1)
 
 
-def both(cupy, ours, theirs):
-    stream = cupy.cuda.get_current_stream()
-    times = interleaved({"ours": waited(ours), "theirs": lambda: (theirs(), stream.synchronize())})
-    return times["ours"], times["theirs"]
+def both(cupy, ours, *theirs):
+    """Our seconds, and the best peer's."""
+    device = cupy.cuda.Device()
+    calls = {call: lambda call=call: (call(), device.synchronize()) for call in theirs}
+    times = interleaved({"ours": waited(ours), **calls}, rounds=2, budget=0.03, settle=0)
+    return times.pop("ours"), min(times.values())
 
 
-def compare(cupy, subscripts, sizes, dtype, theirs):
-    """Our seconds, and those of `theirs(*operands)` on CuPy's arrays. The results must agree."""
-    inputs, output = subscripts.split("->")
-    shapes = [tuple(sizes[letter] for letter in term) for term in inputs.split(",")]
+def einsums(cupy, subscripts):
+    yield partial(cupy.einsum, subscripts, optimize=True)
+    if find_spec("torch"):
+        import torch
+
+        yield lambda *arrays: torch.einsum(subscripts, *map(torch.from_dlpack, arrays))
+
+
+def compare(cupy, subscripts, sizes, dtype, peers):
+    """Each peer is called on CuPy's arrays. The first one's result must agree with ours."""
+    terms = subscripts.split("->")[0].split(",")
+    shapes = [tuple(sizes[letter] for letter in term) for term in terms]
     tensors = [dl.random(shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes)]
     arrays = [cupy.asarray(tensor.numpy()) for tensor in tensors]
-    out = dl.zeros(tuple(sizes[letter] for letter in output), dtype)
-    times = both(cupy, partial(dl.einsum, subscripts, *tensors, out=out), partial(theirs, *arrays))
-    np.testing.assert_allclose(out.numpy(), theirs(*arrays).get(), np.finfo(dtype).eps ** 0.5)
-    return times
+    found, tolerance = dl.einsum(subscripts, *tensors).numpy(), np.finfo(dtype).eps ** 0.5
+    if not cupy.allclose(cupy.asarray(found), peers[0](*arrays), tolerance):
+        sys.exit(f"{subscripts}: the result differs from the peer's.")
+    theirs = (partial(peer, *arrays) for peer in peers)
+    return both(cupy, partial(dl.einsum, subscripts, *tensors), *theirs)
 
 
 def compare_sparse(cupy, case):
@@ -74,11 +88,12 @@ def compare_sparse(cupy, case):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-n", type=int, default=16384, help="the extent of the GEMM")
+    parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
     parser.add_argument("--dtype", default="float64", choices=["float32", "float64"])
-    parser.add_argument("--nonzeros", type=int, default=16_000_000, help="of the sparse inputs")
-    parser.add_argument("cases", nargs="*", help="contractions or sparse kernels; by default all")
+    parser.add_argument("--scale", type=float, default=1, help="of every extent")
     options = parser.parse_args()
+    if find_spec("cutensor"):
+        os.environ.setdefault("CUPY_ACCELERATORS", "cutensor,cub")
     if driver.device_count():  # CuPy's own arrays need the other half
         half = driver.device_memory(0)[0] // 2 >> 20
         os.environ.setdefault("LEGATE_CONFIG", f"--gpus 1 --fbmem {half}")
@@ -95,29 +110,26 @@ def main():
         print(f"{name:20}{ours * 1e3:10.2f}{theirs * 1e3:12.2f}{theirs / ours:8.2f}", flush=True)
         return theirs / ours
 
-    def dense(name, subscripts, sizes, theirs):
-        return row(name, *compare(cupy, subscripts, sizes, options.dtype, theirs))
+    def dense(name, subscripts, sizes, peers):
+        sizes = {letter: max(round(n * options.scale), 2) for letter, n in sizes.items()}
+        return row(name, *compare(cupy, subscripts, sizes, options.dtype, list(peers)))
 
     def summary(speeds, peer):
-        if speeds:
-            print(f"{geometric_mean(speeds):.2f} times {peer}, by geometric mean of {len(speeds)}")
+        print(f"{geometric_mean(speeds):.2f} times {peer}, by geometric mean of {len(speeds)}")
 
-    plain = partial(gemm, "N", "N", out=cupy.empty((options.n, options.n), options.dtype))
-    dense("cuBLAS", "ik,kj->ij", dict.fromkeys("ijk", options.n), plain)
-    speeds = [
-        dense(name, text, case.sizes, partial(cupy.einsum, text, optimize=True))
-        for case in CASES
-        for name, text in [case[:2]]
-        if not options.cases or name in options.cases
-    ]
-    summary(speeds, "cupy.einsum")
-    speeds = [
-        row(f"{name} {pattern}", *compare_sparse(cupy, case(pattern, options.nonzeros)))
-        for name, case in KERNELS.items()
-        for pattern in PATTERNS
-        if not options.cases or name in options.cases
-    ]
-    summary(speeds, "CuPy's sparse arrays, in float64")
+    if "product" in options.parts:
+        dense("cuBLAS", "ik,kj->ij", dict.fromkeys("ijk", 16384), [partial(gemm, "N", "N")])
+    if "contractions" in options.parts:
+        speeds = [dense(x.name, x.subscripts, x.sizes, einsums(cupy, x.subscripts)) for x in CASES]
+        summary(speeds, "the better einsum")
+    if "sparse" in options.parts:
+        nonzeros = round(16_000_000 * options.scale)
+        speeds = [
+            row(f"{name} {pattern}", *compare_sparse(cupy, case(pattern, nonzeros)))
+            for name, case in KERNELS.items()
+            for pattern in PATTERNS
+        ]
+        summary(speeds, "CuPy's sparse arrays, in float64")
 
 
 if __name__ == "__main__":

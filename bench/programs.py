@@ -43,12 +43,27 @@ def on_jax(case):
     return Loop(jax.jit(partial(case.step, jax.numpy), donate_argnums=donated), convert, case)
 
 
+def on_cupy(case):
+    import cupy
+    from cupyx.scipy.sparse import csr_matrix
+
+    def convert(x):
+        return csr_matrix(x) if scipy.sparse.issparse(x) else cupy.array(x)
+
+    return Loop(partial(case.step, cupy), convert, case)
+
+
+def on_numpy(case):
+    return Loop(partial(case.step, np), lambda x: x.copy(), case)
+
+
+PEERS = {"NumPy": on_numpy, "JAX": on_jax, "CuPy": on_cupy}
+
+
 def compare(name, case, options):
     """Prints and returns each peer's time over ours."""
-    step = partial(case.step, np)
-    loops = {"ours": Loop(step, dl.tensor, case), "NumPy": Loop(step, lambda x: x.copy(), case)}
-    if not options.without_jax:
-        loops["JAX"] = on_jax(case)
+    loops = {"ours": Loop(partial(case.step, np), dl.tensor, case)}
+    loops |= {peer: PEERS[peer](case) for peer in options.peers}
     for loop in loops.values():
         loop()
         np.testing.assert_allclose(loop.scalars, loops["ours"].scalars, rtol=1e-4)
@@ -107,7 +122,8 @@ def main():
     parser.add_argument("names", nargs="*", help="run the programs whose names hold one of these")
     parser.add_argument("--scale", type=float, default=1, help="the work, over the usual")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--without-jax", action="store_true")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=["NumPy", "JAX"])
+    parser.add_argument("--only-large", action="store_true", help="leave out the small operations")
     options = parser.parse_args()
 
     def is_wanted(name):
@@ -121,6 +137,8 @@ def main():
     for group in (program_cases.STATEMENTS, program_cases.WITH_VIEWS):
         if results := [run(make) for make in group if is_wanted(make.__name__)]:
             summarise(results)
+    if options.only_large:
+        return
     for bond in (96, 12) if is_wanted("lanczos") else ():
         run(program_cases.lanczos, f"lanczos, bond {bond}", bond=bond)
     if is_wanted("small"):

@@ -13,7 +13,7 @@ def seconds(call):
     return time.perf_counter() - start
 
 
-def interleaved(calls, rounds=3, budget=0.25):
+def interleaved(calls, rounds=3, budget=0.25, settle=None):
     """The best time of each call. In a round, each is repeated for about `budget` seconds.
 
     One that takes over a second, and three times as long as the fastest, gets only two rounds.
@@ -23,7 +23,7 @@ def interleaved(calls, rounds=3, budget=0.25):
         for name, call in calls.items():
             if done > 1 and best[name] > max(3 * min(best.values()), 4 * budget):
                 continue
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(SETTLE_SECONDS if settle is None else settle)
             times = [seconds(call)]
             while sum(times) < budget and len(times) < 50:
                 times.append(seconds(call))

@@ -28,7 +28,7 @@ def test_tensorly_gives_numpys_result_with_no_copy_on_the_host(name, monkeypatch
     tl = pytest.importorskip("tensorly", reason="the examples extra has it")
     from tensorly.decomposition import parafac, tensor_train, tucker
 
-    from distal_legate.integrations.tensorly_backend import TensorBackend
+    import distal_legate.integrations.tensorly  # noqa: F401
 
     call = {
         "parafac": lambda x: parafac(x, 2, n_iter_max=2, random_state=0).to_tensor(),
@@ -39,6 +39,6 @@ def test_tensorly_gives_numpys_result_with_no_copy_on_the_host(name, monkeypatch
     }[name]
     expected, tensor = call(X), dl.tensor(X)
     monkeypatch.setattr(dl.Tensor, "__array__", lambda *_, **__: pytest.fail("it was copied"))
-    with tl.backend_context(TensorBackend()):
+    with tl.backend_context("distal_legate"):
         found = call(tensor)
     np.testing.assert_allclose(found.numpy(), expected, atol=1e-10)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.special
+from array_cases import special_values
 from numpy.testing import assert_allclose, assert_array_equal
 
 import distal_legate as dl
@@ -14,22 +15,6 @@ UFUNCS = sorted(
     {f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nout == 1 and not f.signature},
     key=lambda function: function.__name__,
 )
-SPECIAL = [
-    0.0,
-    -0.0,
-    1.0,
-    -1.0,
-    0.5,
-    2.5,
-    -3.5,
-    1e-40,
-    -1e-310,
-    1e30,
-    1e300,
-    np.inf,
-    -np.inf,
-    np.nan,
-]
 
 
 @pytest.fixture(autouse=True)
@@ -38,19 +23,9 @@ def nothing_left_to_numpy():
         yield
 
 
-def samples(dtype):
-    dtype = np.dtype(dtype)
-    if dtype.kind == "c":
-        pairs = itertools.product([0.0, 1.0, -2.5, 1e-30, 1e30], repeat=2)
-        return np.array([complex(*pair) for pair in pairs], dtype)
-    if dtype.kind in "iu":
-        return np.array([0, 1, 2, 3, 7, np.iinfo(dtype).max], dtype)
-    return np.array(SPECIAL).astype(dtype)
-
-
 @pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "c16", "i8", "u1", "?"])
 def test_every_ufunc_on_every_pair_of_special_values(dtype):
-    values = samples(dtype)
+    values = special_values(dtype)
     cases = []
     for function in UFUNCS:
         inputs = (values[:, None], values)[-function.nin :]

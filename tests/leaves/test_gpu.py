@@ -2,6 +2,7 @@
 
 import os
 import random
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from array_cases import DTYPES, PRODUCTS, WIDE, check_contraction
 from gpu_cases import random_gpu_case
 from programs import under_python
 from random_cases import check_automatic_schedule, check_random_schedule
+from random_programs import LARGE, Program
 from sparse_cases import check_named_kernels, check_random_sparse_statement, named_kernels
 
 import distal_legate as dl
@@ -21,6 +23,7 @@ pytestmark = pytest.mark.skipif(
     not HARDWARE.has_cupy and not os.environ.get("DISTAL_REQUIRE_GPU"),
     reason="CuPy is not installed" if HARDWARE.gpus else "this process has no GPU",
 )
+LEAVES = [None, "cupynumeric"] if find_spec("cupynumeric") else [None]
 GPUS = dl.Machine(2, kind="gpu")
 i, j, k, io, ii = dl.indices("i j k io ii")
 
@@ -30,17 +33,28 @@ def _has_gpus():
     assert HARDWARE.has_cupy, "these tests need a GPU and CuPy"
 
 
-@pytest.mark.parametrize("leaf", [None, "cupynumeric"])
+@pytest.mark.parametrize("leaf", LEAVES)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_type_and_many_axes(dtype, leaf):
     for number, subscripts in enumerate(PRODUCTS + WIDE):
         check_contraction(subscripts, dtype, leaf, adds=number % 2 and dtype != "?", machine=GPUS)
 
 
+def test_random_programs():
+    for seed in range(30):
+        with dl.options(delegate_below=(None, 0)[seed % 2]):
+            Program(seed, LARGE).run(40)
+
+
+def test_subnormal_singles_survive():
+    x = np.full(1 << 20, 1e-40, np.float32)
+    np.testing.assert_array_equal((2 * dl.tensor(x)).numpy(), 2 * x)
+
+
 def test_random_schedules():
     for seed in range(100):
-        check_random_schedule(random.Random(seed), most_calls=12)
-        check_random_schedule(random.Random(seed), "cupynumeric", most_calls=4)
+        for leaf in LEAVES:
+            check_random_schedule(random.Random(seed), leaf, most_calls=4 if leaf else 12)
         check_automatic_schedule(random.Random(seed))
 
 

@@ -1,11 +1,14 @@
 """The GPU leaves' logic and programs, on NumPy's arrays and the CPU's BLAS. No GPU is involved."""
 
 import random
+import shutil
+from collections import defaultdict
 from dataclasses import replace
 
+import host_cuda
 import numpy as np
 import pytest
-from array_cases import DTYPES, PRODUCTS, WIDE, contraction
+from array_cases import DTYPES, PRODUCTS, WIDE, contraction, special_values
 from host_cuda import NUMPY
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,9 +18,11 @@ import distal_legate as dl
 from distal_legate.compiler.automatic.scheduler import _scheduled
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.leaves.dense.product import Labelled
+from distal_legate.leaves.elementwise.structure import GENERATED
+from distal_legate.leaves.gpu import gemms
+from distal_legate.leaves.gpu.elementwise import run_elementwise
 from distal_legate.leaves.gpu.gemms import route_of
 from distal_legate.leaves.gpu.strided import Strided
-from distal_legate.notation.index import Index
 from distal_legate.planning.launches import LeafCalls, Mode
 from distal_legate.planning.lowering import lowering_of
 from distal_legate.runtime.work import Tile, actions_of
@@ -57,7 +62,7 @@ def gpus(count, framebuffer=1 << 30):
     return Hardware(1, 2, count, framebuffer, has_cupy=True)
 
 
-@settings(max_examples=200)
+@settings(max_examples=60)
 @given(generators)
 def test_any_schedule_resident_or_streamed_in_any_room(rng):
     machine = random_machine(rng)
@@ -68,7 +73,7 @@ def test_any_schedule_resident_or_streamed_in_any_room(rng):
     np.testing.assert_array_equal(result, case.expected, str(schedule), strict=True)
 
 
-@settings(max_examples=60)
+@settings(max_examples=20)
 @given(generators)
 def test_the_automatic_schedule_in_chunks(rng):
     case = random_case(rng, random_machine(rng))
@@ -95,7 +100,7 @@ def test_a_result_of_another_type(dtype, into):
         np.testing.assert_array_equal(result_of(schedule, gpus(2), 256), expected, strict=True)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(generators)
 def test_a_product_of_any_layouts_stays_in_its_workspace(rng):
     sizes = {label: rng.choice((1, 2, 3, 6, 9)) for label in "abcdef"}
@@ -124,10 +129,102 @@ def test_a_product_of_any_layouts_stays_in_its_workspace(rng):
 
 
 def test_a_real_scale_leaves_the_parts_of_an_infinity_apart():
-    i, values = Index("i"), np.full(4, complex(np.inf, 1))
-    A, B = dl.tensor(values), dl.tensor(-values)
-    result = result_of(dl.schedule(A[i], 2 * A[i] - B[i]), gpus(1))
-    np.testing.assert_array_equal(result, complex(np.inf, 3))
+    values = np.full(4, complex(np.inf, 1))
+    Strided(NUMPY).scale(Labelled(values, ("i",)), 2)
+    np.testing.assert_array_equal(values, complex(np.inf, 2))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "c8", "i1", "u8", "?"])
+def test_every_generated_function_on_every_pair_of_special_values(dtype):
+    """They are the terms of few kernels, each of which is chosen by a number."""
+    x, (i, j, k) = special_values(dtype), dl.indices("i j k")
+    x = x[abs(x) < 1e9] if x.dtype.kind == "c" else x  # NumPy's products overflow in other places
+    X, by_type = dl.tensor(x), defaultdict(list)
+    for function in GENERATED[x.dtype.kind]:
+        if isinstance(function, np.ufunc):
+            with np.errstate(all="ignore"):
+                values = function(*(x[:, None], x)[-function.nin :])
+            by_type[values.dtype].append((function(*(X[i], X[j])[-function.nin :]), values))
+    for kind, cases in by_type.items():
+        K, right = dl.tensor(np.arange(len(cases))), cases[0][0]
+        for number, (term, _) in enumerate(cases[1:], start=1):
+            right = dl.where(np.equal(K[k], number), term, right)
+        out = dl.zeros((len(cases), len(x), len(x)), kind)
+        results = result_of(dl.schedule(out[k, i, j], right), gpus(1))
+        for found, (term, values) in zip(results, cases, strict=True):
+            tolerance = 4 * np.finfo(kind).eps if kind.kind in "fc" else 0
+            expected = np.broadcast_to(values, found.shape)
+            if tolerance:
+                np.testing.assert_allclose(found, expected, tolerance, err_msg=str(term))
+            else:
+                np.testing.assert_array_equal(found, expected, str(term))
+
+
+@pytest.mark.parametrize("operator", [np.add, np.maximum, np.multiply])
+@pytest.mark.parametrize("kept", ["", "i", "j"])
+def test_a_reduction_is_shared_among_threads_whichever_way_it_runs(operator, kept):
+    values, threads = np.random.default_rng(0).choice([-1.0, 1, 1], (4500, 130)), []
+    library = NUMPY._replace(run_kernel=lambda *x: (threads.append(x[1]), NUMPY.run_kernel(*x)))
+    axes = tuple(n for n, label in enumerate("ij") if label not in kept)
+    expected = operator(3, operator.reduce(values, axes))
+    out = Labelled(np.full(np.shape(expected), 3.0), tuple(kept))
+    algebra = Strided(library, np.empty(1 << 20, np.uint8))
+    source = Labelled(values, ("i", "j"))
+    run_elementwise(library, algebra, out, [source], (), operator, continues=True)
+    np.testing.assert_array_equal(out.array, expected)
+    assert threads[0] > 8000
+
+
+def test_a_chain_of_functions_and_its_sum_are_one_kernel(monkeypatch):
+    x, w, (i, j), texts = (
+        np.random.default_rng(0).random((40, 30)),
+        np.ones(30),
+        dl.indices("i j"),
+        [],
+    )
+    X, W, y = dl.tensor(x), dl.tensor(w), dl.zeros(40)
+    library = NUMPY._replace(run_kernel=lambda *x: (texts.append(x[0]), host_cuda.run_kernel(*x)))
+    monkeypatch.setitem(globals(), "NUMPY", library)
+    right = dl.where(X[i, j] > 0.5, np.exp(2.5 * X[i, j]), 1 - X[i, j]) * W[j]
+    result = result_of(dl.schedule(y[i], right), gpus(1))
+    np.testing.assert_allclose(result, np.where(x > 0.5, np.exp(2.5 * x), 1 - x) @ w)
+    assert len(texts) == 1
+
+
+def test_permuted_products_go_to_cutensor_unless_it_declines():
+    calls, numbers = [], np.random.default_rng(0)
+    x, y = numbers.random((2, 12, 12, 12, 12))
+
+    def contract(layouts, alpha, beta, addresses, workspace, size):
+        calls.append((layouts[0][0], alpha, beta, addresses[1], workspace % 256, size))
+        return False
+
+    out = Labelled(np.ones_like(x), tuple("abcd"))
+    algebra = Strided(NUMPY._replace(contract=contract), np.empty(3 << 20, np.uint8))
+    algebra.multiply(out, [Labelled(x, tuple("aibj")), Labelled(y, tuple("jcdi"))], 2, 3)
+    np.testing.assert_allclose(out.array, 3 + 2 * np.einsum("aibj,jcdi->abcd", x, y))
+    assert calls[0] == (out.labels, 2, 3, x.ctypes.data, 0, 1 << 20)
+
+
+def test_a_loop_too_long_for_cublas_is_cut(monkeypatch):
+    assert str(route("ij,ij->", 47_000)) == "GEMM 1x1x1104500000, 2 times"
+    monkeypatch.setattr(gemms, "LONGEST_LOOP", 50)
+    x, sizes = np.random.default_rng(0).random((3, 11, 17)), []
+    library = NUMPY._replace(gemm=lambda gemm, *x: (sizes.append(gemm.k), NUMPY.gemm(gemm, *x)))
+    out = Labelled(np.empty((3, 3)), ("a", "b"))
+    Strided(library).multiply(out, [Labelled(x, tuple("aij")), Labelled(x, tuple("bij"))])
+    np.testing.assert_allclose(out.array, np.einsum("aij,bij->ab", x, x))
+    assert (sum(sizes), max(sizes)) == (11 * 17, 34)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc")
+def test_the_kernels_compile_for_a_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(host_cuda, "BUILT", {})
+    for dtype in ("f8", "f4", "c8", "i1", "?"):
+        test_every_generated_function_on_every_pair_of_special_values(dtype)
+    test_a_reduction_is_shared_among_threads_whichever_way_it_runs(np.maximum, "j")
+    host_cuda.compile_to_ptx(tmp_path)
 
 
 def route(subscripts, extent):

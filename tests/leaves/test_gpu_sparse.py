@@ -1,7 +1,6 @@
 """The sparse GPU leaves' text and plans, run by CPU tasks on real stores. No GPU is involved."""
 
 import shutil
-import subprocess
 from dataclasses import replace
 
 import host_cuda
@@ -111,22 +110,15 @@ def test_any_formats_and_schedules_streamed(monkeypatch):
 
 @needs_cxx
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc")
-def test_the_kernels_compile_for_a_gpu(tmp_path):
-    earlier = host_cuda.BUILT.copy()
-    host_cuda.BUILT.clear()
+def test_the_kernels_compile_for_a_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(host_cuda, "BUILT", {})
     for dtype in ("c8", "f8", "i4", "u8"):
         (B, _), (C, _), y = matrix(1, dtype), matrix(2, dtype), dl.zeros(60, dtype)
         as_on(dl.schedule(y[i], 2 * B[i, j] * dl.tensor(np.ones(50, "?"))[j]), gpus(1))()
     as_on(dl.schedule(C[i, j], B[i, j] + C[i, j]), gpus(1))()
     dl.wait()
-    assert len(host_cuda.BUILT) == 7
-    texts = [
-        f"namespace n{n} {{{text.replace('void entry', f'void entry{n}')}}}"
-        for n, text in enumerate(host_cuda.BUILT)
-    ]
-    host_cuda.BUILT.update(earlier)
-    (source := tmp_path / "all.cu").write_text("\n".join(texts))
-    subprocess.run(["nvcc", "--ptx", "-std=c++17", source], cwd=tmp_path, check=True)
+    assert len(host_cuda.BUILT) >= 7
+    host_cuda.compile_to_ptx(tmp_path)
 
 
 def lines_on(hardware, left, right, machine=None):

@@ -93,10 +93,32 @@ def test_a_statement_of_scalars_stays_on_cpus():
     assert not launch.on_gpus
 
 
-def test_a_machine_of_gpus_needs_cupy():
-    nest = product(64).distribute([i], [io], [ii], dl.Machine(2, kind="gpu")).nest
+def test_without_cupy_the_default_leaf_is_cupynumerics():
+    hardware, rows = gpus(2, GIB, has_cupy=False), dl.Machine(2, kind="gpu")
+    by_hand = lowered(product(64).distribute([i], [io], [ii], rows).nest, hardware).program
+    for program in (by_hand, automatic_program(product(2048), hardware)):
+        assert any(x.on_gpus and x.is_issued_to_cupynumeric for x in program.launches)
+    on_cpus = automatic_program(product(2048), hardware, dl.Machine(2, kind="cpu"))
+    assert not any(launch.on_gpus or launch.is_issued_to_cupynumeric for launch in on_cpus.launches)
+
+
+def test_other_leaves_on_a_machine_of_gpus_need_cupy():
+    rows = product(64).distribute([i], [io], [ii], dl.Machine(2, kind="gpu"))
     with pytest.raises(RuntimeError, match="need CuPy"):
-        lowered(nest, gpus(2, GIB, has_cupy=False))
+        lowered(rows.substitute([ii, j, k], "blas").nest, gpus(2, GIB, has_cupy=False))
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "processors"),
+    [("ik,kj->ij", "GPUs"), ("ij,j->i", "CPUs"), ("ij,ji->ij", "CPUs")],
+)
+def test_a_call_on_arrays_goes_to_gpus_only_if_that_repays_the_transfers(
+    subscripts, processors, monkeypatch
+):
+    monkeypatch.setattr(config, "hardware", lambda: gpus(1, 8 * GIB))
+    terms = subscripts.split("->")[0].split(",")
+    arrays = [np.broadcast_to(1.0, (8000,) * len(term)) for term in terms]
+    assert f"processors: {processors}" in str(dl.explain(subscripts, *arrays))
 
 
 def test_the_automatic_schedule_uses_the_gpus_that_the_work_is_worth():

@@ -1,5 +1,7 @@
 """Statements that take each route through an array library's leaf, with NumPy's answers."""
 
+import itertools
+
 import numpy as np
 
 import distal_legate as dl
@@ -42,3 +44,18 @@ def check_contraction(subscripts, dtype, leaf=None, **options):
         schedule = schedule.substitute(schedule.loops[1:], leaf)
     schedule.compile()()
     np.testing.assert_array_equal(target.numpy(), expected, f"{subscripts} {dtype}", strict=True)
+
+
+_SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.5, 1e-40, -1e-310, 1e30, 1e300]
+_SPECIAL += [np.inf, -np.inf, np.nan]
+
+
+def special_values(dtype):
+    dtype = np.dtype(dtype)
+    if dtype.kind == "c":
+        pairs = itertools.product([0.0, 1.0, -2.5, 1e-30, 1e30], repeat=2)
+        return np.array([complex(*pair) for pair in pairs], dtype)
+    if dtype.kind in "iu":
+        return np.array([0, 1, 2, 3, 7, np.iinfo(dtype).max], dtype)
+    with np.errstate(all="ignore"):
+        return np.array(_SPECIAL).astype(dtype)

@@ -10,14 +10,15 @@ import numpy as np
 
 from distal_legate.leaves.dense.fortran import PREFIX, routine_address
 from distal_legate.leaves.dense.records import address
-from distal_legate.leaves.gpu.strided import Library
+from distal_legate.leaves.gpu.functions import MATHEMATICS
+from distal_legate.leaves.gpu.library import Library
 
 BEFORE = """
 #define __device__
 #define __global__
 static thread_local struct { unsigned x; } blockIdx, threadIdx, blockDim, gridDim;
 template <class R> void atomicAdd(R* into, R value) { *into += value; }
-"""
+""" + "".join(f"#define {f}{end} __builtin_{f}{end}\n" for f in MATHEMATICS for end in ("", "f"))
 #: Backwards, so that a thread cannot rely on those before it.
 AFTER = """
 extern "C" int run(const Arguments* arguments, unsigned blocks, unsigned threads) {
@@ -57,6 +58,16 @@ def run_kernel(text, threads, arguments):
     assert arguments.size == 1
     size = BUILT[text].run(ctypes.c_void_p(address(arguments)), min(-(-threads // 8), 3), 8)
     assert size == arguments.nbytes <= 4096
+
+
+def compile_to_ptx(folder):
+    """Every kernel that has run."""
+    texts = [
+        f"namespace n{n} {{{text.replace('void entry', f'void entry{n}')}}}"
+        for n, text in enumerate(BUILT)
+    ]
+    (source := folder / "all.cu").write_text("\n".join(texts))
+    subprocess.run(["nvcc", "--ptx", "-std=c++17", source], cwd=folder, check=True)
 
 
 NUMPY = Library(np, address, fortran_gemm, nullcontext, run_kernel)

@@ -12,7 +12,7 @@ from distal_legate.compiler.sparse.patterns import summaries_for
 from distal_legate.compiler.unpacking import Unpacked, unpacked
 from distal_legate.notation.statement import TARGET
 from distal_legate.planning.cost import Cost, cost_of, in_sequence
-from distal_legate.planning.devices import kind_of
+from distal_legate.planning.devices import kind_of, with_default_leaf
 from distal_legate.planning.network import Network
 from distal_legate.planning.plan import lower
 from distal_legate.runtime import config, gpus
@@ -41,7 +41,8 @@ def nest_cost(nest: Nest, patterns: Mapping[int, Summary], network: Network) -> 
 
 def kernel_of(nest: Nest, hardware: Hardware, tune: int = 0) -> Kernel:
     """The compiled nest. Call it as `kernel(*contents)`, one for each slot."""
-    gpus.check(kind_of(nest), config.hardware(), nest.method)
+    present = config.hardware()
+    gpus.check(kind_of(nest), present, with_default_leaf(nest, present).method)
     if copies := unpacked(nest):
         return _OnDenseCopies(copies, hardware, tune)
     if needs_check(nest.statement, nest.method):

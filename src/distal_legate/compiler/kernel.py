@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from distal_legate.compiler.addressed import Addressed
 from distal_legate.notation.expression import Indexable
 from distal_legate.notation.statement import TARGET
-from distal_legate.planning.devices import Device, kind_of
+from distal_legate.planning.devices import Device, kind_of, with_default_leaf
 from distal_legate.planning.launches import Mode, Program
 from distal_legate.planning.lowering import lowering_of
 from distal_legate.planning.memory import exchanged_bytes, working_bytes
@@ -126,7 +126,7 @@ class Lowered:
 @lru_cache(maxsize=256)
 def lowered(nest: Nest, hardware: Hardware) -> Lowered:
     """Of a nest with no sparse tensor."""
-    gpus.check(kind_of(nest), hardware, nest.method)
+    gpus.check(kind_of(nest), hardware, with_default_leaf(nest, hardware).method)
     plan, device, program, gpu_bytes, _ = lowering_of(nest, hardware)
     gpus.check_fits(gpu_bytes, hardware)
     return Lowered.of(plan, device, program)

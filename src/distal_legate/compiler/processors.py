@@ -5,7 +5,7 @@ from typing import Any
 
 from distal_legate.compiler.sparse.patterns import summaries_for
 from distal_legate.compiler.unpacking import unpacked
-from distal_legate.planning.devices import uses_gpus
+from distal_legate.planning.devices import uses_gpus, with_default_leaf
 from distal_legate.planning.lowering import lowering_of
 from distal_legate.planning.plan import frame_of
 from distal_legate.planning.sparse.frame import SparseFrame
@@ -15,7 +15,7 @@ from distal_legate.storage.hardware import Hardware
 
 def described(nest: Nest, tensors: Sequence[Any], hardware: Hardware) -> list[str]:
     """The processors, unless CPUs are all that there is and was asked for, and a sparse leaf."""
-    nest = copies.nest if (copies := unpacked(nest)) else nest
+    nest = with_default_leaf(copies.nest if (copies := unpacked(nest)) else nest, hardware)
     patterns, wants_gpus = summaries_for(nest.statement, tensors), uses_gpus(nest, hardware)
     frame = frame_of(nest, patterns)
     obstacle, processors = frame.obstacle(), "GPUs, of which this process has none"

@@ -29,12 +29,14 @@ def contract_arrays(
 ) -> None:
     """Blocks. `out` has the problem's dtype, and overlaps nothing."""
     hardware, may_launch = config.hardware(), access.available()
-    is_on_gpus = hardware.prefers_gpus(machine.kind if machine else None) and may_launch
+    is_on_gpus = may_launch and hardware.prefers_gpus(
+        machine.kind if machine else None, needs_cupy=False
+    )
     if hardware.ranks > 1 or is_on_gpus:
         tensors = {id(array): tensor(array) for array in {id(a): a for a in arrays}.values()}
-        out[...] = contract_tensors(
-            problem, [tensors[id(a)] for a in arrays], None, machine
-        ).numpy()
+        result = contract_tensors(problem, [tensors[id(a)] for a in arrays], None, machine)
+        if (values := result.contents.download(out if out.flags.c_contiguous else None)) is not out:
+            out[...] = values
         return
     if (machine is not None or settings().delegate_below is not None) and may_launch:
         startup.start()  # its cores are asked for, however little the work

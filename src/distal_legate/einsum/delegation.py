@@ -10,10 +10,12 @@ from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Matmul
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.notation.dtypes import Array
+from distal_legate.notation.machine import Machine
 from distal_legate.options import settings
 from distal_legate.runtime import access, config, direct, threads
 from distal_legate.runtime.workarounds import forks
 from distal_legate.scheduling.paths import follow
+from distal_legate.storage.hardware import Hardware
 
 #: By default, in flops: the work at which our leaves begin to pay, by what NumPy would do instead.
 BELOW, BELOW_IF_ONE_BLAS_CALL = 2e6, 4e9
@@ -26,6 +28,10 @@ LARGE = 2e8
 _REUSE_OF_A_VECTOR = 2
 #: The passes over memory that NumPy makes beyond ours, when it copies to make a matrix product.
 _EXTRA_PASSES = 3
+# Round figures for each second. A transfer includes a copy on the host, which is most of its time.
+_CORE_FLOPS, _GPU_FLOPS, _HOST_BYTES, _TRANSFERRED_BYTES = 4e10, 1e13, 3e10, 4e9
+#: The launches that carry the operands there and the result back.
+_GPU_SECONDS = 3e-3
 
 
 def work(problem: Problem) -> int:
@@ -71,11 +77,21 @@ def is_delegated(
     return not _may_run_leaves_here() or (_needs_all_cores(problem) and not is_asked_for)
 
 
+def machine_for(problem: Problem, hardware: Hardware) -> Machine | None:
+    """The cores, if a call on host arrays would end sooner there than on the GPUs."""
+    if not hardware.gpus or hardware.ranks > 1:
+        return None
+    size, flops = _elements(problem) * problem.dtype.itemsize, _flops(problem)
+    on_cpus = max(flops / (_CORE_FLOPS * hardware.processors), size / _HOST_BYTES)
+    on_gpus = _GPU_SECONDS + size / _TRANSFERRED_BYTES + flops / (_GPU_FLOPS * hardware.gpus)
+    return Machine(hardware.processors, kind="cpu") if on_cpus < on_gpus else None
+
+
 def _may_run_leaves_here() -> bool:
     """A forked child may have inherited the compiler's locks from another thread."""
     if forks.is_orphaned or threads.local.is_task or not direct.is_possible():
         return False
-    return not config.hardware().prefers_gpus(None)
+    return not config.hardware().gpus
 
 
 def _needs_all_cores(problem: Problem) -> bool:

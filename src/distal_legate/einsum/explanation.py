@@ -30,6 +30,7 @@ from distal_legate.planning.network import Network
 from distal_legate.planning.packed.frame import PackedFrame
 from distal_legate.planning.packed.frames import packed_frame
 from distal_legate.runtime import config
+from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.storage.packed.arrangement import is_arranged
 from distal_legate.tensor.creation import zeros
 from distal_legate.tensor.tensor import Tensor
@@ -117,7 +118,8 @@ def _leaves(schedule: Schedule) -> list[str]:
         return _leaves(Schedule(frame.nest, frame.nest.statement.operands))
     block = {index: int(r.size[0]) for index, r in iterations(schedule.nest, 1).ranges.items()}
     dtype = working_dtype(statement.dtype)
-    on_gpus = devices.uses_gpus(schedule.nest, config.hardware())
+    nest = devices.with_default_leaf(schedule.nest, config.hardware())
+    on_gpus = devices.uses_gpus(nest, config.hardware())
 
     def layout(source: Any) -> tuple[tuple[Any, ...], ...]:
         axes, stored = source.indices, block
@@ -133,7 +135,7 @@ def _leaves(schedule: Schedule) -> list[str]:
     for term, into, _ in statement.products():
         layouts = tuple(map(layout, (into, *(factor.source for factor in term.factors))))
         if on_gpus:
-            leaf = described(dtype, layouts)
+            leaf = "cuPyNumeric" if nest.method == CUPYNUMERIC else described(dtype, layouts)
         else:
             leaf = ranked(contraction_of_layouts(dtype, layouts, may_stream=True))[0].description
         lines.append(f"leaf for {statement.name_of(into)}: {leaf}")

@@ -58,7 +58,7 @@ def contract_tensors(
     """Records its statements, or with a machine, launches them."""
     if machine is None:
         return _recorded(_steps_of(problem, tensors, out), tensors, out)
-    gpus.check(machine.kind, config.hardware())
+    gpus.check_present(machine.kind, config.hardware())
     out = _result(problem, tensors) if out is None else out
     schedules = schedules_of(problem, tensors, out, machine, zeros)[::-1]
     while schedules:  # each intermediate is dropped after its last use

@@ -65,7 +65,7 @@ class Product(NamedTuple):
 
 def hardware_for(machine: Machine | None) -> Hardware:
     hardware = config.hardware()
-    is_direct = machine is None and direct.is_possible() and not hardware.prefers_gpus(None)
+    is_direct = machine is None and direct.is_possible() and not hardware.gpus
     return hardware.direct if is_direct else hardware
 
 

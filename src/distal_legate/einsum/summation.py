@@ -12,7 +12,7 @@ from distal_legate.einsum import originals
 from distal_legate.einsum.binding import Form, bind, volume
 from distal_legate.einsum.casting import checked_dtype, read_keywords
 from distal_legate.einsum.compiled import contract, delivered_on_host
-from distal_legate.einsum.delegation import is_delegated, work
+from distal_legate.einsum.delegation import is_delegated, machine_for, work
 from distal_legate.einsum.explanation import Explanation
 from distal_legate.einsum.layout import Strides, allocate
 from distal_legate.einsum.operands import (
@@ -35,6 +35,7 @@ from distal_legate.einsum.unreadable import SLAB_BYTES, bytes_to_convert, in_sla
 from distal_legate.leaves.accuracy import drifts
 from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.machine import Machine
+from distal_legate.runtime import config
 from distal_legate.scheduling.paths import DEFAULT_SEARCH, Search
 from distal_legate.tensor.tensor import Tensor
 from distal_legate.tensor.views import relabelled
@@ -140,13 +141,15 @@ def explain(
     if len(arguments) == 1 and isinstance(arguments[0], Tensor):
         return PendingProgram(arguments[0].variable, arguments[0].name)
     text, operands = split_arguments(arguments)
-    _, operands = gather(operands, out, machine)
+    kind, operands = gather(operands, out, machine)
     operands = [x if is_taken_whole(x) else np.asarray(x) for x in operands]
     call = _look_up(text, operands, out, optimize, keywords)
     if call is None:
         dtypes = [x.dtype for x in (*operands, out) if x is not None] + [keywords.get("dtype")]
         unheld = next(dtype for dtype in map(np.dtype, dtypes) if not is_supported(dtype))
         raise TypeError(f"There is no plan to explain: calls on {unheld} always go to NumPy.")
+    if kind is OperandKind.HOST:
+        machine = machine or machine_for(call.problem, config.hardware())
     return Explanation(call.problem, operands, out, machine)
 
 

@@ -13,13 +13,15 @@ from distal_legate.leaves.dense.product import Labelled, record_product
 from distal_legate.leaves.elementwise import interpreted
 from distal_legate.leaves.elementwise.accumulation import record_accumulation
 from distal_legate.leaves.elementwise.kernel import record_elementwise
-from distal_legate.leaves.elementwise.structure import COSTLY, converts, is_generated, steps_of
+from distal_legate.leaves.elementwise.structure import (
+    Step,
+)
+from distal_legate.leaves.fusing import REUSE, FusingTerms
 from distal_legate.leaves.llvm.located import Located
 from distal_legate.leaves.llvm.playing import play, tape_of
 from distal_legate.leaves.llvm.processor import host
 from distal_legate.leaves.llvm.tape import Recorder
-from distal_legate.leaves.terms import Terms
-from distal_legate.notation.calls import call, in_working_type, spelled_out, tree_of
+from distal_legate.notation.calls import in_working_type
 from distal_legate.notation.dtypes import DType
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import (
@@ -35,10 +37,6 @@ from distal_legate.notation.statement import (
 from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES
 from distal_legate.scheduling.nest import Body, Method
 
-#: The most values in one generated loop. A larger tree is computed in parts.
-_MOST_FUSED = 128
-#: A factor is worth a copy if each of its values is used this often.
-_REUSE = 4
 #: The label of the axis from a real part to its imaginary one.
 _PART = object()
 
@@ -87,7 +85,7 @@ def record_leaf(
 
 
 @dataclass(frozen=True)
-class RecordedTerms(Terms):
+class RecordedTerms(FusingTerms):
     """Contractions go to the dense kernels, and all else to generated elementwise loops."""
 
     tape: Recorder
@@ -117,55 +115,7 @@ class RecordedTerms(Terms):
         operator = self.statement.operator
         record_accumulation(self.tape, out.array, values and values.array, beta, operator)
 
-    def _writes_directly(self, out: Labelled, beta: complex) -> bool:
-        """One pass converts as it stores."""
-        if out.array.dtype == self.dtype:
-            return True
-        terms = self._active(self.statement.terms, out.labels)
-        is_one_pass = beta == 0 and len(terms) == 1 and not self._has_sum(terms[0], out.labels)
-        return is_one_pass and not callable(self.method) and converts(self.dtype, out.array.dtype)
-
-    def _merged(self, terms: list[Term], out: Sequence[Any]) -> list[Term]:
-        plain = [term for term in terms if not self._has_sum(term, out)]
-        if len(plain) < 2 or callable(self.method):
-            return terms
-        whole = Term(1, (Factor(self._tree(plain)),))
-        return [whole, *(term for term in terms if self._has_sum(term, out))]
-
-    def _needs(self, term: Term, out: Sequence[Any]) -> list[Source]:
-        if self._is_product(term, out):
-            return self._factors(term, out)
-        tree = self._tree([term])
-        return self._inputs(tree) if self._is_fused(tree) else [tree]
-
-    def _add(self, term: Term, out: Labelled, beta: complex) -> None:
-        if self._is_product(term, out.labels) and out.array.dtype == self.dtype:
-            self._multiply(term, out, beta)
-            return
-        tree, operator = self._tree([term]), self.statement.operator
-        if self._has_sum(term, out.labels) or operator is not np.add:
-            if beta not in (0, 1):
-                self._accumulate(out, None, beta)
-            self._generate(tree, out, operator, continues=beta != 0)
-        elif beta != 0:
-            old = Temporary("", out.labels, ())  # type: ignore[arg-type]
-            total = call(
-                np.add, self.dtype, spelled_out([Term(beta, (Factor(old),))], self.dtype), tree
-            )
-            self._generate(total, out, known={old: out})
-        elif isinstance(tree, Call):
-            self._evaluate(tree, out)
-        else:
-            self._generate(tree, out)
-
-    def _has_sum(self, term: Term, kept: Sequence[Any]) -> bool:
-        return any(index not in kept and self.extents[index] > 1 for index in term.indices)
-
-    def _tree(self, terms: Sequence[Term]) -> Source:
-        return tree_of(terms, self.statement.dtype, self._dtype_of)
-
     def _is_product(self, term: Term, out: Sequence[Any]) -> bool:
-        """Whether the dense kernels take the term, with copies of the factors that need them."""
         if callable(self.method):
             return True
         if not any(f.source.indices for f in term.factors) or self.statement.operator is not np.add:
@@ -176,10 +126,9 @@ class RecordedTerms(Terms):
             return is_plain and self._is_transposition(sources, out)
         largest = max(self._volume(source.indices) for source in sources)
         is_named = self.method not in (None, "loops") and len(sources) == 2
-        return is_plain or is_named or self._volume(term.indices) >= _REUSE * largest
+        return is_plain or is_named or self._volume(term.indices) >= REUSE * largest
 
     def _factors(self, term: Term, out: Sequence[Any]) -> list[Source]:
-        """As the dense kernels take them."""
         if not self._is_real_product(term, out):
             return [self._in_working_type(factor) for factor in term.factors]
         real = np.finfo(self.dtype).dtype
@@ -222,63 +171,29 @@ class RecordedTerms(Terms):
         settings = {"method": method, "tune": self.tune, "may_stream": self._may_stream(out)}
         record_product(self.tape, out, factors, alpha, beta, **settings)
 
-    def _may_stream(self, out: Labelled) -> bool:
-        return bool(out.array.address == self.streamed)
-
-    def _is_fused(self, source: Source) -> bool:
-        """Whether it is computed inside the loop that uses it."""
-        is_call = isinstance(source, Call) and source not in self.arrays
-        return is_call and is_generated(source, self._dtype_of)  # type: ignore[arg-type]
-
-    def _frontier(self, tree: Source) -> set[Source]:
-        """The parts of a tree that its loop reads from memory."""
-        volume, sizes, costly = self._volume(tree.indices), dict[Source, int](), set[Source]()
-        read: set[Source] = set()
-        for part in parts_of(tree, lambda part: not self._is_fused(part)):
-            sizes[part] = 1
-            if not isinstance(part, Call) or not self._is_fused(part):
-                read.add(part)
-                continue
-            if part.function in COSTLY or costly.intersection(part.arguments):
-                costly.add(part)
-            is_reused = part.indices and _REUSE * self._volume(part.indices) <= volume
-            size = 1 + sum(sizes[argument] for argument in part.arguments)
-            if part is not tree and (size > _MOST_FUSED // 2 or (is_reused and part in costly)):
-                read.add(part)
-            else:
-                sizes[part] = size
-        return read
-
-    def _inputs(self, source: Any) -> list[Source]:
-        if self._is_fused(source):
-            return steps_of(source, self._frontier(source))[0]
-        return list(source.arguments)
-
-    def _evaluate(self, source: Call, out: Labelled) -> None:
-        if self._is_fused(source) or source in self.arrays:
-            self._generate(source, out)
-            return
+    def _interpret(self, source: Call, out: Labelled) -> None:
         arguments = [self._values(argument) for argument in source.arguments]
         located = (_lined_up(argument, out.labels) for argument in arguments)
         self.tape.python(
             partial(interpreted.quietly, interpreted.apply, source), out.array, *located
         )
 
-    def _generate(
+    def _loop(
         self,
-        tree: Source,
         out: Labelled,
-        operator: np.ufunc = np.add,
+        inputs: Sequence[Labelled],
+        steps: tuple[Step, ...],
+        operator: np.ufunc,
         *,
-        continues: bool = False,
-        known: Mapping[Source, Labelled] | None = None,
+        continues: bool,
     ) -> None:
-        inputs, steps = steps_of(tree, self._frontier(tree))
-        arrays = [known[x] if known and x in known else self._values(x) for x in inputs]
-        streams = self._may_stream(out) and not known
+        streams = self._may_stream(out) and not any(x is out for x in inputs)
         record_elementwise(
-            self.tape, out, arrays, steps, operator, continues=continues, may_stream=streams
+            self.tape, out, inputs, steps, operator, continues=continues, may_stream=streams
         )
+
+    def _may_stream(self, out: Labelled) -> bool:
+        return bool(out.array.address == self.streamed)
 
 
 def memory_order(source: Source, strides: Mapping[Source, Sequence[int]]) -> list[Index]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from distal_legate.planning.devices import Device, uses_gpus
+from distal_legate.planning.devices import Device, uses_gpus, with_default_leaf
 from distal_legate.planning.frame import Frame
 from distal_legate.planning.launches import Program
 from distal_legate.planning.plan import Plan, frame_of, plan_of, sequel_of
@@ -29,6 +29,7 @@ class Lowering(NamedTuple):
 def lowering_of(
     nest: Nest, hardware: Hardware, patterns: Mapping[int, Summary] | None = None
 ) -> Lowering:
+    nest = with_default_leaf(nest, hardware)
     frame, obstacle = frame_of(nest, patterns or {}), None
     if hardware.gpus and uses_gpus(nest, hardware):
         found = frame.obstacle() or _on_gpus(frame, hardware)

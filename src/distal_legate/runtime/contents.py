@@ -219,11 +219,11 @@ class Contents:
             tilewise.fill(self.binding(Mode.WRITE), self.home(), array)
 
     @one_at_a_time
-    def download(self) -> Array:
-        """A new array. On several ranks every rank must ask, and each gets the whole."""
+    def download(self, into: Array | None = None) -> Array:
+        """A new array, or `into` if that saves a copy. Every rank must ask, and gets the whole."""
         if self.host is None and self._store is not None:
             if is_one_memory() or not self.stays_on_host or self.is_shared:
-                return self._read_store()
+                return self._read_store(into)
             self._take(self._read_store())
         if self.host is None:
             return np.zeros(self.shape, self.dtype)
@@ -336,12 +336,13 @@ class Contents:
             instances.locate(store.allocation)
         return _settled(store, mode).start
 
-    def _read_store(self) -> Array:
+    def _read_store(self, into: Array | None = None) -> Array:
         assert self._store is not None
         if config.rank_count() > 1:
             pool.check_result(self.nbytes, f"Gathering a tensor of shape {self.shape}")
         source = self.binding(Mode.READ) if config.rank_count() == 1 else self._store
-        tilewise.read(source, self.home(), array := np.empty(self.shape, self.dtype))
+        array = np.empty(self.shape, self.dtype) if into is None else into
+        tilewise.read(source, self.home(), array)
         return array
 
 

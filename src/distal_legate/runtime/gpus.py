@@ -9,7 +9,7 @@ from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.storage.hardware import Hardware
 
 _MIB = 1 << 20
-_NO_CUPY = "Leaves on GPUs need CuPy 14 or later, which is not installed: the gpu extra has it."
+_NO_CUPY = "On GPUs, statements like this need CuPy 14 or later, which the gpu extra installs."
 
 
 def check_present(kind: Kind | None, hardware: Hardware) -> None:

@@ -8,10 +8,11 @@ import numpy as np
 
 from distal_legate.leaves.dense.product import Labelled
 from distal_legate.leaves.elementwise.accumulation import accumulate
-from distal_legate.leaves.gpu.leaf import ArrayLeaf
+from distal_legate.leaves.gpu.fused import CudaLeaf
+from distal_legate.leaves.gpu.library import Library
 from distal_legate.leaves.gpu.sparse.scatter import scatter
 from distal_legate.leaves.gpu.sparse.union import unite
-from distal_legate.leaves.gpu.strided import Library, Strided
+from distal_legate.leaves.gpu.strided import Strided
 from distal_legate.leaves.leaf import Leaf
 from distal_legate.leaves.llvm.located import Located
 from distal_legate.leaves.packed.blocks import Blocks
@@ -19,7 +20,6 @@ from distal_legate.leaves.packed.transfer import Held, starts_of
 from distal_legate.leaves.sparse.blocks import Block, turns_of
 from distal_legate.leaves.sparse.leaf import sparse_leaf
 from distal_legate.notation.dtypes import Array
-from distal_legate.notation.identities import identity_of
 from distal_legate.notation.index import Index
 from distal_legate.notation.statement import Temporary, Use
 from distal_legate.planning.iterations import UNIT, as_range
@@ -130,23 +130,15 @@ def moves_of(moves: Moves, point: int, xp: Any, add: Callable[..., None]) -> lis
 def _accumulate(
     library: Library, out: Array, values: Array | None, beta: complex, operator: np.ufunc
 ) -> None:
-    axes, xp = tuple(range(out.ndim)), library.xp
-    if operator is np.add:
-        source = None if values is None else Labelled(values, axes)
-        Strided(library).accumulate(Labelled(out, axes), source, beta)
-    elif values is None:
-        if beta == 0:
-            out.fill(identity_of(operator, out.dtype))
-    elif beta == 0:
-        xp.copyto(out, values, "unsafe")
-    else:
-        getattr(xp, operator.__name__)(out, values, out=out, casting="unsafe")
+    axes = tuple(range(out.ndim))
+    source = None if values is None else Labelled(values, axes)
+    Strided(library).combine(Labelled(out, axes), source, beta, operator)
 
 
 def _leaf(calls: LeafCalls, library: Library | None, tiles: Sequence[Tile]) -> Callable[..., Any]:
     if library is None:
         return Leaf
-    return partial(ArrayLeaf, algebra=Strided(library, _workspace(calls, tiles)), room=calls.room)
+    return partial(CudaLeaf, algebra=Strided(library, _workspace(calls, tiles)), room=calls.room)
 
 
 def _workspace(calls: Calls, tiles: Sequence[Tile]) -> Array:

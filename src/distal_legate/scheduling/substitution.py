@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from distal_legate.notation.functions import converted
+from distal_legate.notation.functions import OPERATORS, converted
 from distal_legate.notation.index import listed
 from distal_legate.notation.statement import Call, Statement, parts_of
 from distal_legate.scheduling.checks import IllegalError, checked, existing
@@ -16,17 +16,22 @@ CUPYNUMERIC = "cupynumeric"
 METHODS = ("gett", "loops", *BLAS_METHODS, CUPYNUMERIC)
 
 
-def beyond_array_libraries(statement: Statement) -> str | None:
-    """What the statement has that the leaves on CuPy and cuPyNumeric lack, if anything."""
-    if statement.operator is not np.add:
-        return f"a reduction by {statement.operator.__name__}"
+def beyond_array_libraries(statement: Statement, *, with_cuda: bool = False) -> str | None:
+    """What the statement has that the leaves on CuPy and cuPyNumeric lack, if anything.
+
+    Generated CUDA adds the other reductions, and the functions that are no ufuncs.
+    """
     factors = (factor for term, _, _ in statement.products() for factor in term.factors)
-    calls = (x for factor in factors for x in parts_of(factor.source) if isinstance(x, Call))
-    for function in (one.function for one in calls if one.function is not converted):
-        if (
-            not isinstance(function, np.ufunc)
-            or getattr(np, function.__name__, None) is not function
-        ):
+    calls = [x for factor in factors for x in parts_of(factor.source) if isinstance(x, Call)]
+    types = {statement.dtype, *(x.dtype for x in statement.operands), *(x.dtype for x in calls)}
+    with_cuda &= np.dtype(np.float16) not in types
+    if statement.operator is not np.add and not with_cuda:
+        return f"a reduction by {statement.operator.__name__}"
+    for function in (one.function for one in calls):
+        is_numpys = (
+            isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is function
+        )
+        if not (is_numpys or function is converted or (with_cuda and function in OPERATORS)):
             return f"the function {function.__name__}"
     return None
 

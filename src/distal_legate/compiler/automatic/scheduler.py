@@ -17,7 +17,13 @@ from distal_legate.compiler.schedule import Schedule
 from distal_legate.compiler.sparse.kernel import planned
 from distal_legate.compiler.unpacking import unpacked
 from distal_legate.notation.machine import Kind, Machine
-from distal_legate.planning.devices import Device, kind_of, machines_of, may_use_gpus
+from distal_legate.planning.devices import (
+    Device,
+    kind_of,
+    machines_of,
+    may_use_gpus,
+    with_default_leaf,
+)
 from distal_legate.planning.footprint import most_exchanged
 from distal_legate.planning.memory import exchanged_bytes
 from distal_legate.planning.packed.frame import PackedFrame
@@ -25,6 +31,7 @@ from distal_legate.planning.packed.frames import packed_frame
 from distal_legate.planning.plan import lower
 from distal_legate.runtime import config
 from distal_legate.scheduling.nest import Body, Nest
+from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.scheduling.temporaries import precompute_pairs
 from distal_legate.storage.hardware import Hardware
 from distal_legate.storage.packed.arrangement import is_arranged
@@ -88,7 +95,8 @@ def _scheduled(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
     if not nest.loops:
         return start.nest
     kind = kind_of(nest, machine)
-    if hardware.prefers_gpus(kind) and may_use_gpus(nest):
+    needs_cupy = with_default_leaf(nest, hardware).method != CUPYNUMERIC
+    if hardware.prefers_gpus(kind, needs_cupy=needs_cupy) and may_use_gpus(nest):
         return _on_gpus(start, judge, machine, hardware)
     chosen = _on_cpus(start, judge, machine, hardware)
     return _of_kind(Schedule(chosen, start.tensors), kind).nest

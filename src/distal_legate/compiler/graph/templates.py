@@ -162,7 +162,7 @@ def template_of(
     expression = Expression(tuple(tokens), tuple(operands))
     statement, (_, *slots) = bind(left, expression, dtype, shares_numbers=not is_general)
     if kind := kind_of(Nest.of(statement)):
-        gpus.check(kind, config.hardware())
+        gpus.check_present(kind, config.hardware())
     inputs = tuple(
         (x.position, x.dtype) if isinstance(x, Number) else (position_of[id(x)], None)
         for x in slots

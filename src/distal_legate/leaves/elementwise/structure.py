@@ -94,7 +94,7 @@ _ON_FLOATS |= {np.floor, np.ceil, np.trunc, np.rint, np.isnan, np.isinf, np.isfi
 COSTLY = {np.exp, np.log, np.tanh, np.expm1, np.log1p, np.sin, np.cos}
 _ON_INTEGERS = {*_ON_ALL, *_ON_NUMBERS, *COMPARISONS, *_LOGICAL, *_BITWISE, np.sign}
 _ON_INTEGERS |= {np.left_shift, np.right_shift}
-_GENERATED: dict[str, set[Any]] = {
+GENERATED: dict[str, set[Any]] = {
     "b": {*_ON_ALL, *COMPARISONS, *_LOGICAL, *_BITWISE},
     "i": _ON_INTEGERS,
     "u": _ON_INTEGERS,
@@ -109,7 +109,7 @@ def is_generated(call: Call, dtype_of: Callable[[Source], Any]) -> bool:
     given = list(map(dtype_of, call.arguments))
     return (
         len(kinds) == 1
-        and call.function in _GENERATED[kinds.pop()]
+        and call.function in GENERATED[kinds.pop()]
         and all(map(converts, given, call.types))
         and call.dtype != np.float16
     )

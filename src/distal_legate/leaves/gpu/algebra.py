@@ -159,14 +159,24 @@ class Algebra(ABC):
         pieces = -(-size // max(self.room // max(len(factors), 2), 1))
         if pieces < 2 or not labels:
             return False
-        label = max(labels, key=extents.__getitem__)
-        step = -(-extents[label] // pieces)
-        for start in range(0, extents[label], step):
+        self.in_slices(max(labels, key=extents.__getitem__), pieces, out, factors, alpha, beta)
+        return True
+
+    def in_slices(
+        self,
+        label: Hashable,
+        pieces: int,
+        out: Labelled,
+        factors: list[Labelled],
+        alpha: complex,
+        beta: complex,
+    ) -> None:
+        extent = extents_of(factors)[label]
+        for start in range(0, extent, step := -(-extent // pieces)):
             part, *parts = (
                 _indexed(x, {label: slice(start, start + step)}) for x in (out, *factors)
             )
             self.multiply(part, parts, alpha, beta if label in out.labels or not start else 1)
-        return True
 
 
 def suits_gemm(dtype: DType, kept: Labels, left: Labels, right: Labels) -> bool:

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
+from distal_legate.leaves.gpu import cutensor
 from distal_legate.leaves.gpu.gemms import Gemm
-from distal_legate.leaves.gpu.strided import Library, Strided
+from distal_legate.leaves.gpu.library import Library
+from distal_legate.leaves.gpu.strided import Strided
+from distal_legate.leaves.llvm import disk
 
-#: The values of `cudaDataType`.
-_DATA_TYPES = {"float32": 0, "float64": 1, "complex64": 4, "complex128": 5}
 #: Past this many blocks, a thread takes several turns.
 _BLOCK, _MOST_BLOCKS = 256, 1 << 20
+#: Products are rounded before they are added, as NumPy's are.
+_OPTIONS = ("--std=c++17", "--fmad=false")
 
 
 class _Stream(NamedTuple):
@@ -26,20 +29,21 @@ class _Stream(NamedTuple):
 
 @cache
 def library(tf32: bool) -> Library:
+    contract = partial(_contract, tf32) if cutensor.bindings() else None
     gemm = partial(_gemm, tf32)
-    return Library(cupy, lambda array: array.data.ptr, gemm, _allocating_from, _run_kernel)
+    return Library(cupy, lambda x: x.data.ptr, gemm, _allocating_from, _run_kernel, contract)
 
 
 @contextmanager
 def on_stream(handle: int) -> Iterator[None]:
-    """Waits at the end, so that a fault is raised in the statement that caused it."""
+    """Waits at the end, since the task's arrays are not its own after that."""
     with cupy.cuda.Stream.from_external(_Stream(handle)) as stream:
         yield
         stream.synchronize()
 
 
 def _allocating_from(algebra: Strided) -> AbstractContextManager[None]:
-    """What CuPy allocates by itself, as it does for a sum, comes from the workspace too."""
+    """What CuPy allocates by itself, as it does for a prefix sum, comes from the workspace too."""
 
     def allocate(size: int) -> Any:
         # Smaller blocks would be less well aligned than CUDA's own.
@@ -49,21 +53,43 @@ def _allocating_from(algebra: Strided) -> AbstractContextManager[None]:
     return cupy.cuda.using_allocator(allocate)
 
 
+def _contract(tf32: bool, *arguments: Any) -> bool:
+    stream = cupy.cuda.get_current_stream().ptr
+    return cutensor.contract(cupy.cuda.get_device_id(), stream, tf32, *arguments)
+
+
 def _run_kernel(text: str, threads: int, arguments: Any) -> None:
     """On the current stream. CuPy passes a NumPy array of one element by value."""
-    _kernel(text)((min(-(-threads // _BLOCK), _MOST_BLOCKS),), (_BLOCK,), (arguments,))
+    kernel = _kernel(text, cupy.cuda.get_device_id())
+    kernel((min(-(-threads // _BLOCK), _MOST_BLOCKS),), (_BLOCK,), (arguments,))
 
 
 @cache
-def _kernel(text: str) -> Any:
-    """NVRTC compiles it at its first call on each GPU, and CuPy caches the result on disk."""
-    return cupy.RawKernel(text, "entry")
+def _kernel(text: str, device: int) -> Any:
+    module = cupy.cuda.Module()
+    module.load(compiled(text, cupy.cuda.Device(device).compute_capability))
+    return module.get_function("entry")
+
+
+def compiled(text: str, capability: str) -> bytes:
+    """By NVRTC itself, since CuPy's compiler flushes subnormal float32 values to zero."""
+    nvrtc, options = cupy.cuda.nvrtc, (*_OPTIONS, f"--gpu-architecture=sm_{capability}")
+    if (code := disk.load(key := repr((text, options, nvrtc.getVersion())))) is None:
+        program = nvrtc.createProgram(text, "leaf.cu", (), ())
+        try:
+            nvrtc.compileProgram(program, options)
+            disk.save(key, code := nvrtc.getCUBIN(program))
+        except nvrtc.NVRTCError as error:
+            raise RuntimeError(f"NVRTC failed: {nvrtc.getProgramLog(program)}") from error
+        finally:
+            nvrtc.destroyProgram(program)
+    return code
 
 
 def _gemm(tf32: bool, gemm: Gemm, alpha: Any, beta: Any, c: int, a: int, b: int) -> None:
     """CuPy's bindings put the handle on the current stream."""
     cublas, dtype = cupy.cuda.cublas, alpha.dtype
-    kind, scalars = _DATA_TYPES[dtype.name], np.array([alpha, beta])
+    kind, scalars = cutensor.DATA_TYPES[dtype.name], np.array([alpha, beta])
     compute = cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if tf32 else cublas.CUBLAS_COMPUTE_32F
     if dtype.char in "dD":
         compute = cublas.CUBLAS_COMPUTE_64F

@@ -4,17 +4,16 @@ import math
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from distal_legate.leaves.dense.blas import gemms_in
 from distal_legate.leaves.dense.blocking import C, S, V, oriented
 from distal_legate.leaves.dense.contraction import Loop
 from distal_legate.leaves.dense.product import contraction_of_layouts
+from distal_legate.leaves.fusing import REUSE
 from distal_legate.leaves.gpu.algebra import suits_gemm
+from distal_legate.leaves.gpu.library import Layout
 from distal_legate.notation.dtypes import DType
-
-#: An array's labels, shape and strides.
-Layout: TypeAlias = tuple[tuple[Hashable, ...], tuple[int, ...], tuple[int, ...]]
 
 # Round figures for a data-centre GPU. Only their proportions decide anything.
 _CALL_SECONDS = 1e-5
@@ -26,7 +25,8 @@ _COPY_PASSES = 5
 _TILE = (32, 32, 8)
 #: So many tiles keep a GPU busy. A GEMM with fewer cuts its sum into parts of this length.
 _BUSY_TILES, _SUM_PART = 256, 1024
-_LARGEST_BATCH = 2**31 - 1
+#: cuBLAS counts in 32 bits.
+LONGEST_LOOP = 2**31 - 1
 
 
 class Gemm(NamedTuple):
@@ -55,9 +55,12 @@ class Route(NamedTuple):
     around: tuple[Loop, ...]
     #: The arrays to transpose, of the result (0) and the factors, each with its new order.
     copies: tuple[tuple[int, tuple[Hashable, ...]], ...] = ()
+    #: A label to cut in halves first, and the pieces that there will be. The rest is for one piece.
+    halved: Hashable = None
+    pieces: int = 1
 
     def __str__(self) -> str:
-        gemm, calls = self.gemm, math.prod(loop.extent for loop in self.around)
+        gemm, calls = self.gemm, self.pieces * math.prod(loop.extent for loop in self.around)
         names = [("the result", "factor 1", "factor 2")[array] for array, _ in self.copies]
         return (
             f"GEMM {gemm.m}x{gemm.n}x{gemm.k}"
@@ -70,6 +73,17 @@ class Route(NamedTuple):
 @lru_cache(maxsize=1024)
 def route_of(dtype: DType, layouts: tuple[Layout, ...]) -> Route:
     """The fastest by the model, for the layouts of the result and of the two factors."""
+    if (label := _too_long(layouts)) is not None:
+        halves = tuple(
+            (
+                labels,
+                tuple(-(-n // 2) if x == label else n for x, n in zip(labels, shape, strict=True)),
+                strides,
+            )
+            for labels, shape, strides in layouts
+        )
+        half = route_of(dtype, halves)
+        return half._replace(seconds=2 * half.seconds, halved=label, pieces=2 * half.pieces)
     best = _in_place(dtype, layouts)
     sizes = [math.prod(shape) * dtype.itemsize for _, shape, _ in layouts]
     for matrices in dict.fromkeys(_as_matrices(dtype, layouts)):
@@ -87,12 +101,31 @@ def described(dtype: DType, layouts: tuple[Any, ...]) -> str:
     long = [
         {x for x, n in zip(labels, shape, strict=True) if n > 1} for labels, shape, _ in layouts
     ]
-    if len(layouts) == 3:
+    extents = {x: n for labels, shape, _ in layouts for x, n in zip(labels, shape, strict=True)}
+    largest = max((math.prod(shape) for _, shape, _ in layouts[1:]), default=1)
+    if len(layouts) == 3 and math.prod(extents.values()) >= REUSE * largest:
         kept, summed = long[C] & (long[V] | long[S]), long[V] & long[S] - long[C]
         if summed and suits_gemm(dtype, tuple(kept), layouts[V][0], layouts[S][0]):
             is_plain = long[C] ^ long[V] ^ long[S] <= long[C] & long[V] & long[S]
-            return f"cuBLAS, {route_of(dtype, layouts) if is_plain else 'GEMM and sums'}"
-    return "CuPy, elementwise and sums"
+            if not is_plain:
+                return "cuBLAS, GEMM and sums"
+            route = route_of(dtype, layouts)
+            is_permuted = route.copies or route.around
+            return f"{'cuTENSOR, or else ' if is_permuted else ''}cuBLAS, {route}"
+    return "generated CUDA"
+
+
+def _too_long(layouts: tuple[Layout, ...]) -> Hashable:
+    """The outermost of some labels that would make one loop too long for the BLAS, if any."""
+    groups: dict[tuple[bool, ...], dict[Hashable, tuple[int, int]]] = {}
+    for labels, shape, strides in layouts:
+        for label, extent, stride in zip(labels, shape, strides, strict=True):
+            holders = tuple(label in layout[0] for layout in layouts)
+            groups.setdefault(holders, {})[label] = (abs(stride) * (extent > 1), extent)
+    for group in groups.values():
+        if math.prod(extent for _, extent in group.values()) > LONGEST_LOOP:
+            return max(group, key=group.__getitem__)
+    return None
 
 
 def _in_place(dtype: DType, layouts: tuple[Layout, ...]) -> Route:
@@ -102,7 +135,7 @@ def _in_place(dtype: DType, layouts: tuple[Layout, ...]) -> Route:
         turned = oriented(contraction_of_layouts(dtype, layouts), swaps)
         for inner, (flag_a, flag_b, *sizes) in gemms_in(turned):
             around = [loop for at, loop in enumerate(turned.loops) if at not in inner]
-            free = (x for x in around if not x.is_summed and x.extent <= _LARGEST_BATCH)
+            free = (x for x in around if not x.is_summed)
             batch = max(free, default=Loop(1, (0, 0, 0)))
             around = [loop for loop in around if loop is not batch]
             strides = (batch.strides[array] // item for array in (V, S, C))

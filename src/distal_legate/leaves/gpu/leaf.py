@@ -49,7 +49,7 @@ class ArrayLeaf(Terms):
     def _add(self, term: Term, out: Labelled, beta: complex) -> None:
         sources = (*term.scales, *map(self._in_working_type, term.factors))
         numbers = (self._number(x).item() for x in sources if self._is_number(x))
-        factors = [self._values(source) for source in self._needs(term, out.labels)]
+        factors = [self._values(x) for x in sources if not self._is_number(x)]
         self.algebra.multiply(out, factors, math.prod(numbers, start=term.coefficient), beta)
 
     def _inputs(self, source: Call) -> list[Source]:

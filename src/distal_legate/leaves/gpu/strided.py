@@ -1,33 +1,23 @@
 """The algebra of strided arrays, written to the interface that CuPy and NumPy share."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from distal_legate.leaves.dense.product import Labelled
+from distal_legate.leaves.elementwise.structure import converts
 from distal_legate.leaves.gpu.algebra import Algebra, Labels, element
-from distal_legate.leaves.gpu.gemms import Gemm, route_of
+from distal_legate.leaves.gpu.elementwise import run_elementwise
+from distal_legate.leaves.gpu.gemms import route_of
+from distal_legate.leaves.gpu.library import Layout, Library
 from distal_legate.notation.dtypes import DType
+from distal_legate.notation.identities import identity_of
 
 #: cuBLAS's fastest kernels want the first, and any element is aligned by the second.
 _ALIGNMENT, _SMALL_ALIGNMENT = 256, 16
-
-
-class Library(NamedTuple):
-    #: The module, such as `cupy`.
-    xp: Any
-    address: Callable[[Any], int]
-    #: `gemm(arguments, alpha, beta, c, a, b)`, on NumPy scalars and the matrices' addresses.
-    gemm: Callable[[Gemm, Any, Any, int, int, int], None]
-    #: Inside this, what the library allocates by itself comes from an algebra's workspace.
-    allocating_from: "Callable[[Strided], AbstractContextManager[object]]"
-    #: `run_kernel(text, threads, arguments)` starts the function `entry` of a CUDA source, whose
-    #: one parameter is the structure in a NumPy array.
-    run_kernel: Callable[[str, int, Any], None]
 
 
 class Strided(Algebra):
@@ -56,7 +46,21 @@ class Strided(Algebra):
         out.array.fill(value)
 
     def copy(self, out: Labelled, source: Labelled) -> None:
-        self.library.xp.copyto(out.array, aligned(source, out.labels), "unsafe")
+        if converts(source.array.dtype, out.array.dtype):
+            run_elementwise(self.library, self, out, [source])
+        else:
+            self.library.xp.copyto(out.array, aligned(source, out.labels), "unsafe")
+
+    def combine(
+        self, out: Labelled, values: Labelled | None, beta: complex, operator: np.ufunc
+    ) -> None:
+        """`accumulate`, by any operator."""
+        if operator is np.add or (values and beta == 0):
+            self.accumulate(out, values, beta)
+        elif values:
+            self.apply(operator.__name__, out, out, values)
+        elif beta == 0:
+            self.fill(out, identity_of(operator, out.array.dtype))
 
     def apply(self, ufunc: str, out: Labelled, *inputs: Any, dtype: DType | None = None) -> None:
         last = inputs[-1]
@@ -72,15 +76,16 @@ class Strided(Algebra):
         getattr(self.library.xp, ufunc)(*arguments, out=out.array, dtype=dtype, casting="unsafe")
 
     def sum(self, out: Labelled, source: Labelled) -> None:
-        array, labels = source
-        axes = tuple(axis for axis, label in enumerate(labels) if label not in out.labels)
-        with self.library.allocating_from(self):
-            total: Any = array.any(axes) if array.dtype == bool else array.sum(axes, array.dtype)
-        self.copy(out, Labelled(total, tuple(label for label in labels if label in out.labels)))
+        run_elementwise(self.library, self, out, [source])
 
     def contract(self, out: Labelled, x: Labelled, y: Labelled, alpha: Any, beta: Any) -> None:
         dtype, arrays = out.array.dtype, (out, x, y)
-        route = route_of(dtype, tuple((a.labels, a.array.shape, a.array.strides) for a in arrays))
+        route = route_of(dtype, layouts := tuple(map(_layout, arrays)))
+        if route.halved is not None:
+            self.in_slices(route.halved, 2, out, [x, y], alpha, beta)
+            return
+        if (route.copies or route.around) and self._ran_by_library(layouts, arrays, alpha, beta):
+            return
         if route.copies:
             # One at a time: what is left is then routed afresh, and more cheaply.
             at, labels = route.copies[0]
@@ -97,6 +102,24 @@ class Strided(Algebra):
             )
             continues = any(n and loop.is_summed for n, loop in steps)
             self.library.gemm(route.gemm, scale, one if continues else first_beta, c, a, b)
+
+    def _ran_by_library(
+        self, layouts: tuple[Layout, ...], arrays: Sequence[Labelled], alpha: Any, beta: Any
+    ) -> bool:
+        contract, address = self.library.contract, self.library.address
+        if contract is None:
+            return False
+        scalars = [element(scalar, arrays[0].array.dtype) for scalar in (alpha, beta)]
+        with self.frame():
+            # A power of two, so that plans for it are found again.
+            size = 1 << self.room.bit_length() >> 2
+            start, size = (address(self.take(size)), size) if size >= 16 * _ALIGNMENT else (0, 0)
+            addresses = [address(x.array) for x in arrays]
+            return contract(layouts, scalars[0], scalars[1], addresses, start, size)
+
+
+def _layout(x: Labelled) -> Layout:
+    return x.labels, x.array.shape, x.array.strides
 
 
 def aligned(x: Labelled, labels: Labels) -> Any:

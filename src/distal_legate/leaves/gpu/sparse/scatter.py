@@ -7,10 +7,13 @@ as long as the target's element stays the same, and then adds to that atomically
 import math
 
 from distal_legate.leaves.dense.product import Labelled
-from distal_legate.leaves.gpu.sparse.source import Source
-from distal_legate.leaves.gpu.strided import Library, Strided
+from distal_legate.leaves.gpu.library import Library
+from distal_legate.leaves.gpu.source import Source
+from distal_legate.leaves.gpu.sparse.text import Starts, Text
+from distal_legate.leaves.gpu.strided import Strided
 from distal_legate.leaves.sparse.blocks import Block, Blocks, Turn
 from distal_legate.notation.index import Index
+from distal_legate.notation.levels import LevelArrays
 from distal_legate.notation.statement import Factor, Term, Use
 from distal_legate.planning.sparse.calls import TreeCall
 from distal_legate.planning.sparse.walk import Walk
@@ -73,17 +76,13 @@ class _Product:
         lines.append(f"p{len(stored) - 1} = p;")
         for depth, level in reversed(list(enumerate(forest.levels))):
             here, above, name = f"p{depth}", f"p{depth - 1}", self.names[stored[depth]]
-            if level.is_full:
-                extent = source.word(forest.extents[depth])
-                coordinate, parent = f"{here} % {extent}", f"{here} / {extent}"
-            else:
-                coordinate, parent = (
-                    f"{source.vector(self.blocks[use, (depth, 'crd')])}[{here}]",
-                    here,
-                )
+            arrays = {"extent": Text(source.word(forest.extents[depth]))}
+            if "crd" in level.arrays:
+                arrays["crd"] = Text(source.vector(self.blocks[use, (depth, "crd")]))
             if depth and "pos" in level.arrays:
                 pos = source.vector(self.blocks[use, (depth, "pos")])
-                parent = f"parent({pos}, {above}, {source.word(spans[depth - 1][1])}, {here})"
+                arrays["pos"] = Starts(pos, above, source.word(spans[depth - 1][1]))
+            coordinate = level.coordinate(LevelArrays(**arrays), Text(here))
             if stored[depth] in stored[depth + 1 :]:
                 lines.append(f"if ({name} != {coordinate}) continue;")
             else:
@@ -92,7 +91,7 @@ class _Product:
                 lines.append(f"const Int {name} = {coordinate};")
                 lines.append(f"if (!includes({limits}, {name})) continue;")
             if depth:
-                lines.append(f"{above} = {parent};")
+                lines.append(f"{above} = {level.parent(LevelArrays(**arrays), Text(here))};")
 
     def _target(self, out: Block) -> str:
         kept = self.statement.target.indices

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from distal_legate.leaves.gpu.sparse.source import Source
-from distal_legate.leaves.gpu.strided import Library, Strided
+from distal_legate.leaves.gpu.library import Library
+from distal_legate.leaves.gpu.source import Source
+from distal_legate.leaves.gpu.strided import Strided
 from distal_legate.leaves.sparse.blocks import Block, Blocks, Turn
 from distal_legate.planning.sparse.assembly import POSITION
 from distal_legate.planning.sparse.devices import MARK, union_state

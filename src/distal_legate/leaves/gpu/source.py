@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.leaves.dense.contraction import Loop
 from distal_legate.leaves.gpu.algebra import element
-from distal_legate.leaves.gpu.strided import Library
+from distal_legate.leaves.gpu.library import Library
 from distal_legate.leaves.scales import coefficient_of
 from distal_legate.leaves.sparse.blocks import Block, Blocks
 from distal_legate.notation.dtypes import DType
@@ -17,6 +18,8 @@ from distal_legate.notation.statement import Factor, Term
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _OTHERS = {"?": "bool", "f": "float", "d": "double", "F": "Complex<float>", "D": "Complex<double>"}
+
+_WORDS_AT_A_TIME = 96
 
 _PRELUDE = """
 typedef long long Int;
@@ -67,6 +70,15 @@ _ENTRY = """
 typedef {value} T;
 struct Arguments {{ Int word[{words}]; {value} scale[{scales}]; }};
 
+// Moves the addresses of N arrays to one trip of the loops that a table of the words describes.
+template <int N> __device__ inline void move(Int* at, const Arguments& a, Int table, Int trip) {{
+  for (Int left = a.word[table++]; left--; table += N + 1) {{
+    const Int rest = left ? trip / a.word[table] : 0, own = trip - rest * a.word[table];
+    for (int n = 0; n < N; ++n) at[n] += own * a.word[table + 1 + n];
+    trip = rest;
+  }}
+}}
+
 extern "C" __global__ void entry(const Arguments a) {{
   const Int start = blockIdx.x * (Int)blockDim.x + threadIdx.x, all = gridDim.x * (Int)blockDim.x;
   for (Int thread = start; thread < {threads}; thread += all) {{
@@ -79,8 +91,9 @@ extern "C" __global__ void entry(const Arguments a) {{
 class Source:
     """Its methods give C expressions. `T` is the type of values, and `thread` numbers the work."""
 
-    def __init__(self, library: Library, dtype: DType) -> None:
-        self.library, self.dtype = library, dtype
+    def __init__(self, library: Library, dtype: DType, prelude: str = "") -> None:
+        self.library, self.dtype, self._prelude = library, dtype, prelude
+        self._tables: dict[int, list[int]] = {}
         self.lines: list[str] = []
         self._words: list[int] = []
         self._scales: list[Any] = []
@@ -91,6 +104,12 @@ class Source:
 
     def words(self, *values: int) -> str:
         return ", ".join(map(self.word, values))
+
+    def table(self, loops: Sequence[Loop]) -> str:
+        """Where `move` finds these loops. The text is the same however many there are."""
+        rows = (word for loop in loops for word in (loop.extent, *loop.strides))
+        self._tables[len(self._words)] = [len(loops), *rows]
+        return self.word(0)
 
     def number(self, value: complex) -> str:
         self._scales.append(element(value, self.dtype))
@@ -108,35 +127,44 @@ class Source:
     def vector(self, part: Block) -> str:
         """A pointer to where position 0 would be."""
         origin = self.library.address(part.array) - part.lo[0] * part.array.itemsize
-        return f"(({_type(part.array.dtype)}*){self.word(origin)})"
+        return f"(({type_name(part.array.dtype)}*){self.word(origin)})"
 
     def element(self, part: Block, coordinates: Sequence[str]) -> str:
         """Of a dense array. A scalar has no coordinates."""
         strides = part.array.strides
         origin = self.library.address(part.array) - int(np.dot(part.lo, strides))
         steps = (f" + {c} * {self.word(n)}" for c, n in zip(coordinates, strides, strict=False))
-        return f"(*({_type(part.array.dtype)}*)({self.word(origin)}{''.join(steps)}))"
+        return f"(*({type_name(part.array.dtype)}*)({self.word(origin)}{''.join(steps)}))"
 
     def converted(self, factor: Factor, value: str) -> str:
         return f"T({value})" + ".conjugate()" * (factor.conjugate and self.dtype.kind == "c")
 
     def run(self, threads: int) -> None:
         count, scales = self.word(threads), self._scales or [0]
+        for at, table in self._tables.items():
+            self._words[at] = len(self._words)
+            self._words += table
+        if self._tables:
+            self._words += [0] * (-len(self._words) % _WORDS_AT_A_TIME)
         # Signed integers may not overflow in C, and their unsigned twins wrap to the same bits.
         value = np.dtype(f"u{self.dtype.itemsize}") if self.dtype.kind == "i" else self.dtype
-        text = _PRELUDE + _ENTRY.format(
-            value=_type(value),
-            words=len(self._words),
-            scales=len(scales),
-            threads=count,
-            body="\n    ".join(self.lines),
+        text = (
+            _PRELUDE
+            + self._prelude
+            + _ENTRY.format(
+                value=type_name(value),
+                words=len(self._words),
+                scales=len(scales),
+                threads=count,
+                body="\n    ".join(self.lines),
+            )
         )
         fields = [("word", np.int64, (len(self._words),)), ("scale", self.dtype, (len(scales),))]
         arguments = np.array([(self._words, scales)], np.dtype(fields, align=True))
         self.library.run_kernel(text, threads, arguments)
 
 
-def _type(dtype: DType) -> str:
+def type_name(dtype: DType) -> str:
     if dtype.kind in "iu":
         return f"{'un' * (dtype.kind == 'u')}signed {_INTEGERS[dtype.itemsize]}"
     return _OTHERS[dtype.char]

@@ -1,12 +1,13 @@
-"""A back end for TensorLy, whose arrays are tensors. It is the one module that needs TensorLy.
+"""Registers TensorLy's back end "distal_legate", whose arrays are tensors.
 
-Example: `tensorly.set_backend(TensorBackend())`.
+After importing this, call `tensorly.set_backend("distal_legate")`.
 """
 
 from typing import Any
 
 import numpy as np
 import scipy.special
+from tensorly.backend import BackendManager
 from tensorly.backend.core import Backend, backend_array, backend_basic_math, backend_types
 
 from distal_legate import linalg
@@ -24,8 +25,6 @@ _OTHER_NAMES = (
 
 
 class TensorBackend(Backend, backend_name="distal_legate"):  # type: ignore[misc,call-arg]
-    """Give one to `tensorly.set_backend`."""
-
     @staticmethod
     def context(tensor: Any) -> dict[str, Any]:
         return {"dtype": tensor.dtype}
@@ -67,3 +66,4 @@ for _name in {
     *_FUNCTIONS,
 }:
     TensorBackend.register_method(_name, _FUNCTIONS.get(_name) or getattr(namespace, _name))
+BackendManager.available_backend_names.append("distal_legate")
