@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 
 import distal_legate as dl
 from distal_legate.io import binsparse, blocks, chunks, folders
+from distal_legate.runtime import pool
 
 STORED = Path(__file__).parent / "stored"
 MATRIX = np.array([[1.5, 0, -2], [0, 0, 0], [-2, 0, 4]])
@@ -253,3 +254,15 @@ def test_an_exit_handler_writes_one_and_a_killed_writer_leaves_it_whole(path):
     assert dl.read(path).numpy().tolist() == [1, 2]
     dl.write(path, dl.tensor([4.0]))
     assert (list(path.parent.iterdir()), dl.read(path).numpy().tolist()) == ([path], [4])
+
+
+def test_a_dropped_tensor_makes_way_for_the_one_that_is_read(path, monkeypatch):
+    monkeypatch.undo()
+    dl.write(path, dl.random((1000, 1000), density=0.5, seed=0))
+    with dl.options(delegate_below=0):
+        dl.random(1 << 20).numpy()
+    pool.collect()
+    spare = list(pool.spare)
+    dl.read(path)
+    assert spare
+    assert spare[0] not in pool.spare

@@ -51,6 +51,8 @@ def failures():
         with patch("os.fsync", full_on_one_rank):
             assert_all_raise(OSError, "No space", dl.write, path, T)
         assert_same(dl.read(path), T)
+    for name in ("failing.npy", "failing.mtx.gz"):
+        assert_same(dl.read(FOLDER / name, format=dl.CSR), dl.tensor(T.numpy(), format=dl.CSR))
     once((path / "1.1").write_bytes, b"cut")
     assert_all_raise(ValueError, "truncated", dl.read, path)
     once((path / "1.1").unlink)

@@ -12,6 +12,7 @@ from distal_legate.io.zarr_library import Node
 from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.formats import CSC, CSR, DCSR, Format, fitted
 from distal_legate.notation.levels import Compressed, Dense, Level, Singleton
+from distal_legate.runtime import pool
 from distal_legate.runtime.sparse import SparseContents, pages
 from distal_legate.runtime.sparse.contents import even_share
 from distal_legate.storage.sparse.entries import BATCH, EntryList, outside
@@ -101,6 +102,7 @@ class Stored:
     def own_entries(self) -> list[EntryList]:
         """An even share of them."""
         own, parts = even_share(self.count), []
+        pool.make_way((own.stop - own.start) * (4 * len(self.shape) + self.dtype.itemsize))
         piece = Piece(Trees.of(self._forest, self._pattern), [(own.start, own.stop)], self._values)
         for batch in piece.batches():
             for axis, (column, extent) in enumerate(zip(batch.columns, self.shape, strict=True)):

@@ -36,7 +36,9 @@ def read(
         stored = checked_map(file, shape)
     agreement.check_same(f"The file {file}", (str(file), stored.shape, stored.dtype))
     if fitted(format, stored.shape) is not None:
-        return from_array(stored, format=format, distribution=distribution, name=name)
+        # One process reads the file's own pages. Several ranks first take a share each.
+        source = stored if exchange.rank_count() == 1 else read(file, shape, None, None, None)
+        return from_array(source, format=format, distribution=distribution, name=name)
     result = Tensor(stored.shape, stored.dtype, distribution, name).dense()
     flip = -1 if stored.ndim > 1 and not stored.flags.c_contiguous else 1
 

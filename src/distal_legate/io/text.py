@@ -19,7 +19,7 @@ from distal_legate.io.lines import LineError, line_number
 from distal_legate.io.progress import progress
 from distal_legate.io.table import Census
 from distal_legate.io.together import together
-from distal_legate.runtime import agreement, collectives, exchange
+from distal_legate.runtime import agreement, collectives, exchange, pool
 from distal_legate.runtime.sparse.contents import even_share
 
 _PURPOSE = "reading a file"
@@ -36,6 +36,7 @@ COMPRESSIONS: dict[str, Callable[[IO[bytes], Literal["rb", "wb"]], Any]] = {
 def read(file: Path, kind: str, shape: tuple[int, ...] | None = None) -> Entries:
     """This rank's share of a file: the lines in a range of its bytes. `kind` is "mtx" or "tns"."""
     size = _agreed_size(file)
+    pool.make_way(size // exchange.rank_count())
     with (
         together(),
         file.open("rb") as raw,

@@ -154,6 +154,20 @@ def release_spare(*, keeps_recurring: bool = False) -> None:
             release(allocation)
 
 
+@one_at_a_time
+def make_way(size: int) -> None:
+    """Give back the pages of spare stores, for this many bytes that the host is about to fill."""
+    if size < _LARGE or not (config.runtime_exists() and access.available()):
+        return
+    collect()
+    for allocation in spare.copy():
+        if size > 0:
+            size -= allocation.size
+            (release if config.rank_count() == 1 else give_back_pages)(allocation)
+    if config.rank_count() == 1:
+        tasks.finish()
+
+
 def release(allocation: Allocation) -> None:
     """Destroy a spare store. On several ranks, each does that for itself."""
     spare.remove(allocation)
