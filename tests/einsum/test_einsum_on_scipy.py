@@ -31,8 +31,8 @@ def unplanned(monkeypatch):
 def accumulators(monkeypatch, unplanned):
     used, choose = [], gathering.Gathering._accumulator
 
-    def noting(self, item):
-        used.append(choose(self, item))
+    def noting(*given):
+        used.append(choose(*given))
         return used[-1]
 
     monkeypatch.setattr(gathering.Gathering, "_accumulator", noting)

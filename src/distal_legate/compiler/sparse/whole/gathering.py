@@ -75,13 +75,11 @@ class Gathering:
         self._lasts = [x.array for x in given if x.is_sparse and x.labels[1] == column]
         self.tally, self._edges = self._chunks(given[0].array.count)
 
-    @property
-    def may_have_slots(self) -> bool:
-        """Whether a slot for each column is worth its clearing."""
-        width, cores = self.shape[1], cores_for(self.tally.products)
-        return width <= min(
-            _SLOTS_PER_PRODUCT * self.tally.products // cores + _FREE_SLOTS, _MOST_SLOTS
-        )
+    def may_have_slots(self, part: float = 1) -> bool:
+        """Whether a slot for each column is worth its clearing, for this part of the rows."""
+        products = self.tally.products * part
+        worth = _SLOTS_PER_PRODUCT * products / cores_for(products) + _FREE_SLOTS
+        return bool(self.shape[1] <= min(worth, _MOST_SLOTS))
 
     def result(self) -> Entries:
         """No row has a column twice. Unless it follows a mask, a row is in no particular order."""
@@ -89,7 +87,8 @@ class Gathering:
         kind = index_dtype(*self.shape, capacity)
         pos, _ = recycling.empty((self.shape[0] + 1,), kind)
         pos[0], each = 0, kind.itemsize + self._dtype.itemsize
-        if (chunks := len(starts)) >= _FEWEST_ESTIMATED:
+        has_mask = self._kernel.mask or self._kernel.column == 1  # which is a close bound
+        if (chunks := len(starts)) >= _FEWEST_ESTIMATED and not has_mask:
             step = chunks // max(chunks // _CHUNKS_PER_SAMPLE, _FEWEST_SAMPLED)
             some = [np.array(edges[step // 2 :: step]) for edges in (starts, stops)]
             estimate = self._filled(some[0], some[1], pos, 0)[0] * chunks / len(some[0])
@@ -116,12 +115,12 @@ class Gathering:
         tally = Tally(sum(chunks), sum(products), sum(entries), max(longest))
         return tally, np.concatenate([np.zeros(1, np.int64), *parts])
 
-    def _accumulator(self, item: int) -> Accumulator:
+    def _accumulator(self, item: int, part: float) -> Accumulator:
         if self._kernel.mask:
             return Accumulator.MASKED
         if self._kernel.column == 1:
             return Accumulator.NONE
-        if not self.may_have_slots:
+        if not self.may_have_slots(part):
             return Accumulator.HASHED
         is_far = are_scattered(self._lasts[0].columns[0], self.shape[1], item)
         return Accumulator.EITHER if is_far else Accumulator.DENSE
@@ -132,7 +131,7 @@ class Gathering:
         """The number of entries in these chunks, and arrays that have them if they fit."""
         dtype, tally, kind, chunks = self._dtype, self.tally, pos.dtype, len(starts)
         item = (wide_dtype(dtype) if drifts(dtype) else dtype).itemsize
-        accumulator = self._accumulator(item)
+        accumulator = self._accumulator(item, part := chunks / tally.chunks)
         product = self._kernel.product._replace(
             fetches_rows=self._lasts[0].count * dtype.itemsize > host().l2,
             gathers_long=accumulator is Accumulator.NONE
@@ -148,7 +147,7 @@ class Gathering:
         slots = 0 if accumulator in (Accumulator.NONE, Accumulator.HASHED) else self.shape[1]
         parts = held * kind.itemsize, held * dtype.itemsize, slots * item, slots, table * item
         *offsets, step = np.cumsum([size + -size % LINE for size in (*parts, table * 8)]).tolist()
-        work = (tally.products + ROW_WORK * self.shape[0]) * chunks // tally.chunks
+        work = (tally.products + ROW_WORK * self.shape[0]) * part
         cores = min(cores_for(work), chunks)
         pool.check_result(cores * step, "The workspace")
         _scratch, scratch = recycling.empty((cores * step,), NO_VALUES)

@@ -22,6 +22,8 @@ _GEMM_SPEED, _PRODUCTS_PER_ELEMENT = 24, 3
 _PRODUCTS_PER_STEP, _PRODUCTS_PER_MOVE = 6, 8
 #: A row with at most this many entries only renames the columns of the products that reach it.
 _THIN = 2
+#: Of pairs this close, the last is taken: its long rows then make the innermost loops.
+_NEARLY_LEAST = 1.25
 
 Matmul = Callable[[Array, Array], Array]
 
@@ -67,7 +69,8 @@ def _chained(chain: list[Labelled], matmul: Matmul) -> Entries:
             Gathering(chain[n : n + 2], order[n : n + 3], order[n + 2])
             for n in range(len(chain) - 1)
         ]
-        at = min(range(len(pairs)), key=lambda n: pairs[n].tally.products)
+        most = _NEARLY_LEAST * min(pair.tally.products for pair in pairs)
+        at = max(n for n, pair in enumerate(pairs) if pair.tally.products <= most)
         left, right, tally = chain[at].array, chain[at + 1].array, pairs[at].tally
         if len(chain) > 2 and (
             tally.entries > most_values(config.hardware().memory, left.dtype)
@@ -99,10 +102,11 @@ def _masked(
     """By all products of the mask's rows, or by a dot product for each entry if that is less."""
     chain = [_along(*link) for link in links]
     marking = Gathering([*chain, *dense], order, order[-1], mask)
-    cost = marking.tally.products if marking.may_have_slots else math.inf
+    cost = marking.tally.products if marking.may_have_slots() else math.inf
     if len(chain) == 2:
         (row, summed, column), (left, right) = order, (one.array for one in chain)
-        steps = mask.array.count * (left.count / left.shape[0] + right.count / right.shape[1])
+        lengths = (np.diff(one.pos).astype(float) for one in (mask.array, left))
+        steps = np.multiply(*lengths).sum() + mask.array.count * right.count / right.shape[1]
         moves = 0 if links[1][0].labels == (column, summed) else right.count
         if steps * _PRODUCTS_PER_STEP + moves * _PRODUCTS_PER_MOVE < cost:
             rows = _along(chain[0], (row, summed), is_canonical=True)
@@ -110,7 +114,7 @@ def _masked(
             dots = Gathering([mask, rows, columns, *dense], (row, column, summed), column)
             if dots.tally.products * _PRODUCTS_PER_STEP < cost:
                 return dots.result()
-    if not marking.may_have_slots:
+    if not marking.may_have_slots():
         raise UnsuitedError
     return marking.result()
 
