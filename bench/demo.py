@@ -1,5 +1,7 @@
 """Three contractions from quantum chemistry and data analysis, beside NumPy."""
 
+import argparse
+
 import numpy as np
 from timing import interleaved
 
@@ -21,10 +23,10 @@ WORKLOAD = {
 }
 
 
-def show(title, subscripts, sizes):
+def show(title, subscripts, sizes, scale):
     numbers = np.random.default_rng(0)
     terms = subscripts.split("->")[0].split(",")
-    arrays = [numbers.random([sizes[letter] for letter in term]) for term in terms]
+    arrays = [numbers.random([round(scale * sizes[letter]) for letter in term]) for term in terms]
     print(f"\n{title}: {subscripts}\n\n{dl.explain(subscripts, *arrays)}\n")
     expected = np.einsum(subscripts, *arrays, optimize=True)
     error = np.abs(dl.einsum(subscripts, *arrays) - expected).max() / np.abs(expected).max()
@@ -40,5 +42,8 @@ def show(title, subscripts, sizes):
 
 
 if __name__ == "__main__":
-    if not all(show(title, *problem) for title, problem in WORKLOAD.items()):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="of every extent")
+    scale = parser.parse_args().scale
+    if not all(show(title, *problem, scale) for title, problem in WORKLOAD.items()):
         raise SystemExit("A result differs from NumPy's.")

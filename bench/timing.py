@@ -5,6 +5,7 @@ import time
 
 #: Threaded libraries spin for a while after a call, and would slow whoever comes next.
 SETTLE_SECONDS = 0.15
+MOST_REPEATS = 50
 
 
 def seconds(call):
@@ -25,7 +26,7 @@ def interleaved(calls, rounds=3, budget=0.25, settle=None):
                 continue
             time.sleep(SETTLE_SECONDS if settle is None else settle)
             times = [seconds(call)]
-            while sum(times) < budget and len(times) < 50:
+            while sum(times) < budget and len(times) < MOST_REPEATS:
                 times.append(seconds(call))
             best[name] = min(best[name], *times)
     return best
