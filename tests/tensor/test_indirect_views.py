@@ -79,6 +79,13 @@ def test_views_of_one_element(pair):
     assert_array_equal(T.numpy(), x)
 
 
+def test_a_tensor_that_is_dealt_to_one_point():
+    home = dl.Distribution("xy->x", dl.Machine(1), block=2)
+    T = dl.tensor(x := symmetric(), distribution=home)
+    assert_array_equal(T.reshape(-1)[3:].numpy(), x.reshape(-1)[3:])
+    assert_array_equal(T[[0, 2], 1:].numpy(), x[[0, 2], 1:])
+
+
 def test_a_view_follows_its_tensor(pair):
     T, x = pair
     changes = [lambda a: a[1:, :4], lambda a: a.T, lambda a: a.reshape(4, 9)[1:], np.diagonal]

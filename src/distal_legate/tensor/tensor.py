@@ -105,7 +105,7 @@ class Tensor(Methods):
 
     def dense(self) -> "Tensor":
         """This tensor, or if it is sparse, packed or cyclic, a copy that is none of those."""
-        if self.arrangement.is_plain:
+        if self.signature.is_plain:
             return self
         home = self.distribution and Distribution(
             self.distribution.texts, self.distribution.machine
