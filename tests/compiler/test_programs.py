@@ -43,5 +43,7 @@ def test_random_programs_on_two_ranks_with_references_that_one_alone_keeps():
         for seed in sorted([*range(18)] * 2):
             with dl.options(delegate_below=(None, 1, 0)[seed % 3]):
                 Program(seed, (SMALL, LARGE)[seed % 2]).run(40)
+        for seed, storage in enumerate(["cyclic", "packed", "csr"]):
+            Program(seed, SMALL, (storage,)).run(16, mostly_views=True)
     """
     on_ranks(2, program, timeout=300)

@@ -43,13 +43,15 @@ class Program:
         #: What this rank alone keeps of the tensors that the others have dropped.
         self.kept = []
 
-    def run(self, length):
+    def run(self, length, *, mostly_views=False):
         actions = [
             *[self.binary, self.binary, self.binary, self.unary, self.select, self.with_array],
             *[self.in_place, self.in_place, self.view, self.view, self.set_slice, self.copy],
             *[self.contract, self.contract, self.statement, self.scheduled, self.reduce],
             *[self.drop, self.drop, self.drop, self.drop, self.read, self.upload],
         ]
+        if mostly_views:
+            actions = [*[self.view, self.set_slice] * 3, self.in_place, self.binary, self.contract]
         try:
             for _ in range(length):
                 self.log.append((action := self.rng.choice(actions)).__name__)
@@ -184,8 +186,14 @@ class Program:
             key.insert(self.rng.randint(0, len(key)), None)
         return (*key, ...)
 
+    def square(self):
+        """Often a new matrix that any storage can hold, since few other tensors are such."""
+        if self.storages != ("dense",) and self.rng.random() < 0.5:
+            return self.new((self.rng.choice(self.extents),) * 2)
+        return None
+
     def view(self):
-        x = self.pick()
+        x = self.square() or self.pick()
         shape = x.array.shape
         key = self.key(shape)
         options = [lambda a: a[key], lambda a: a[key], lambda a: a.T, lambda a: a.real]
@@ -202,7 +210,7 @@ class Program:
         self.used_up(x)
 
     def set_slice(self):
-        if not (x := self.pick(lambda x: x.array.flags.writeable)):
+        if not (x := self.square() or self.pick(lambda x: x.array.flags.writeable)):
             return
         key = self.key(x.array.shape)
         shape, other = x.array[key].shape, self.key(x.array.shape)
