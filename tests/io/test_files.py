@@ -10,7 +10,6 @@ from file_cases import CASES, joined, suffixes_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from programs import needs_ranks, on_ranks
 from scipy.sparse import coo_array
 
 import distal_legate as dl
@@ -374,34 +373,3 @@ def test_a_private_file_is_private_while_it_is_rewritten(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: modes.append(os.fstat(descriptor).st_mode))
     dl.write(path, dl.tensor(EXPECTED))
     assert [mode & 0o777 for mode in (*modes, path.stat().st_mode)] == [0o600, 0o640]
-
-
-@pytest.mark.slow
-@needs_ranks
-def test_ranks_write_read_and_fail_together():
-    program = """
-        import os
-        from pathlib import Path
-
-        import numpy as np
-        import pytest
-
-        import distal_legate as dl
-
-        a = np.triu(np.arange(30.0).reshape(5, 6))
-        rows = dl.Distribution("xy->x", dl.Machine(2))
-        for name in ("t.mtx", "t.tns.gz"):
-            for format in (None, dl.CSR):
-                T = dl.tensor(a, format=format, distribution=rows)
-                dl.write(name, T)
-                assert np.array_equal(dl.read(name, None, format, rows).numpy(), a)
-            with pytest.raises(FileNotFoundError, match="folder"):
-                dl.write(f"missing/{name}", T)
-            with pytest.raises(ValueError, match=name):
-                dl.read(name, shape=(2, 2))
-        rank = os.environ["OMPI_COMM_WORLD_RANK"]
-        Path(f"{rank}.tns").write_text(f"{int(rank) * 2 - 1} 1.5")  # bad on rank 0 alone
-        with pytest.raises(ValueError, match="not the same on rank 1"):
-            dl.read(f"{rank}.tns")
-    """
-    on_ranks(2, program)

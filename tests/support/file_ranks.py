@@ -53,6 +53,11 @@ def failures():
         assert_same(dl.read(path), T)
     for name in ("failing.npy", "failing.mtx.gz"):
         assert_same(dl.read(FOLDER / name, format=dl.CSR), dl.tensor(T.numpy(), format=dl.CSR))
+    for name in ("none/t.mtx", "none/t.zarr"):
+        assert_all_raise(FileNotFoundError, "its folder", dl.write, FOLDER / name, T)
+    assert_all_raise(
+        ValueError, r"failing.mtx.gz: .*\(2, 2\)", dl.read, FOLDER / "failing.mtx.gz", (2, 2)
+    )
     once((path / "1.1").write_bytes, b"cut")
     assert_all_raise(ValueError, "truncated", dl.read, path)
     once((path / "1.1").unlink)
@@ -72,6 +77,11 @@ def texts():
         f"{symmetric}{rows}1 2 5\n": r"both \(2, 1\) and \(1, 2\)",
     }.items():
         assert_all_raise(ValueError, fault, read, contents)
+    (own := Path(f"{dl.rank()}.tns")).write_text(rows)  # as if each node had a copy
+    assert dl.read(own).nnz == 38
+    own.write_text(f"{rows}1 1 {dl.rank()}\n")
+    with pytest.raises(ValueError, match="not the same on rank 1"):
+        dl.read(own)
     # The last rank alone sees the zero that sets the base, and the value that needs more bits.
     found = read(f"# dtype: int8\n{rows}0 0 300\n")
     assert (found.shape, found[0, 0], found[39, 1]) == ((40, 2), 300, 39)
