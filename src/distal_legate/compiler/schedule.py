@@ -37,7 +37,18 @@ Loops: TypeAlias = Index | Sequence[Index]
 
 
 def schedule(left: Access, right: Expression | complex) -> "Schedule":
-    """The statement `left = right`, with one loop for each index and nothing distributed yet."""
+    """The statement `left = right`, with one loop for each index and nothing distributed yet.
+
+    Args:
+        left: The target with its indices, such as `A[i, j]`.
+        right: An index expression or a number. Indices that `left` lacks are summed.
+
+    Example:
+        >>> i, j, k = dl.indices("i j k")
+        >>> A, B, C = (dl.zeros((8, 8), name=name) for name in "ABC")
+        >>> dl.schedule(A[i, j], B[i, k] * C[k, j])
+        for i, j, k: A[i, j] += B[i, k] * C[k, j]
+    """
     statement, tensors = bind(left, right)
     if statement.is_sparse:
         numbers = {slot: x.numpy() for slot, x in enumerate(tensors) if isinstance(x, Number)}
@@ -46,32 +57,74 @@ def schedule(left: Access, right: Expression | complex) -> "Schedule":
 
 
 class Schedule:
-    """A statement, and how its loops are laid out in space and time. Prints as a loop nest."""
+    """A statement, and how its loops are laid out in space and time. Prints as a loop nest.
+
+    `schedule` makes one. Each command returns a new one, or raises `ScheduleError`. The commands'
+    examples go on from this one.
+
+    Example:
+        >>> i, j, k, f, io, ii, ko, ki, kos = dl.indices("i j k f io ii ko ki kos")
+        >>> A, B, C = (dl.zeros((8, 8), name=name) for name in "ABC")
+        >>> plain = dl.schedule(A[i, j], B[i, k] * C[k, j])
+        >>> by_rows = plain.distribute([i], [io], [ii], dl.Machine(2))
+        >>> by_rows.compile()()
+    """
 
     def __init__(self, nest: Nest, tensors: Sequence[Any]) -> None:
         self.nest, self.tensors = nest, tuple(tensors)
 
     @property
     def loops(self) -> tuple[Index, ...]:
-        """From the outside in."""
+        """The indices of the loops, from the outside in."""
         return self.nest.loops
 
     def divide(self, loop: Index, outer: Index, inner: Index, pieces: int) -> "Schedule":
-        """Cut a loop into this many pieces: `outer` picks the piece, and `inner` walks it."""
+        """Cut a loop into this many pieces: `outer` picks the piece, and `inner` walks it.
+
+        Example:
+            >>> plain.divide(k, ko, ki, 2)
+            for i, j, ko:
+              for ki: A[i, j] += B[i, k] * C[k, j]
+            where k = 4 * ko + ki
+        """
         return self._apply(loop_commands.divide, loop, outer, inner, pieces)
 
     def split(self, loop: Index, outer: Index, inner: Index, size: int) -> "Schedule":
-        """Cut a loop into pieces of this size."""
+        """Cut a loop into pieces of this size: `outer` picks the piece, and `inner` walks it.
+
+        Example:
+            >>> plain.split(k, ko, ki, 3)
+            for i, j, ko:
+              for ki: A[i, j] += B[i, k] * C[k, j]
+            where k = 3 * ko + ki
+        """
         return self._apply(loop_commands.split, loop, outer, inner, size)
 
     def fuse(self, outer: Index, inner: Index, fused: Index) -> "Schedule":
-        """Make one loop of two that are directly nested."""
+        """Make one loop, `fused`, of two that are directly nested.
+
+        Example:
+            >>> plain.fuse(i, j, f)
+            for f, k: A[i, j] += B[i, k] * C[k, j]
+            where (i, j) = f
+        """
         return self._apply(loop_commands.fuse, outer, inner, fused)
 
     def pos(self, loop: Index, position: Index, access: Access) -> "Schedule":
         """Loop over what a sparse tensor stores, so that pieces of the loop have equal shares.
 
         `loop` is the tensor's first level, or its first few, fused.
+
+        Args:
+            loop: The loop over coordinates that is replaced.
+            position: The new loop, over stored entries.
+            access: The sparse tensor, with its indices.
+
+        Example:
+            >>> S, (p,) = dl.zeros((8, 8), format=dl.CSR, name="S"), dl.indices("p")
+            >>> dl.schedule(A[i, j], 2 * S[i, j]).fuse(i, j, f).pos(f, p, S[i, j])
+            for p: A[i, j] += 2 * S[i, j]
+            where (i, j) = the coordinates stored at p
         """
 
         def pos(nest: Nest, whole: object, new: object, given: object) -> Nest:
@@ -86,11 +139,22 @@ class Schedule:
         return self._apply(pos, loop, position, access)
 
     def reorder(self, *loops: Loops) -> "Schedule":
-        """Put these loops in this order, in the places that they now have."""
+        """Put these loops in this order, in the places that they now have.
+
+        Example:
+            >>> plain.reorder(k, i)
+            for k, j, i: A[i, j] += B[i, k] * C[k, j]
+        """
         return self._apply(loop_commands.reorder, *loops)
 
     def rotate(self, loop: Index, by: Loops, rotated: Index) -> "Schedule":
-        """Start a loop at the sum of the loops `by`, which are around it, and wrap around."""
+        """Start a loop at the sum of the loops `by`, which are around it, and wrap around.
+
+        `rotated` is the loop that takes its place.
+
+        Example:
+            >>> shifted = by_rows.divide(k, ko, ki, 2).rotate(ko, [io], kos)
+        """
         return self._apply(loop_commands.rotate, loop, by, rotated)
 
     def distribute(
@@ -100,6 +164,13 @@ class Schedule:
 
         `distribute(loops, outers, inners, machine)` divides the loops first. `distribute(outers,
         machine)` takes loops that are divided already. Apply it once for each level of the machine.
+
+        Example:
+            >>> plain.distribute([i], [io], [ii], dl.Machine(2))
+            distributed for io:
+              for ii, j, k: A[i, j] += B[i, k] * C[k, j]
+            where i = 4 * io + ii
+            on Machine(2)
         """
         given = (loops, *rest, *filter(None, [machine]))
 
@@ -113,7 +184,13 @@ class Schedule:
         return self._apply(distribute, *given)
 
     def communicate(self, tensors: Any, loop: Index) -> "Schedule":
-        """Fetch what one iteration of a loop needs of each tensor, and hold it only that long."""
+        """Fetch what one iteration of a loop needs of each tensor, and hold it only that long.
+
+        `tensors` is one of the statement's tensors, or a list of them.
+
+        Example:
+            >>> chunked = by_rows.divide(k, ko, ki, 2).reorder(ko, ii, j).communicate(C, ko)
+        """
 
         def communicate(nest: Nest, given: object, at: object) -> Nest:
             return machine_commands.communicate(nest, self._slots(given), at)
@@ -121,7 +198,11 @@ class Schedule:
         return self._apply(communicate, tensors, loop)
 
     def place(self, tensors: Any, distribution: Distribution) -> "Schedule":
-        """Say where tensors live while this schedule runs, if they have no distribution."""
+        """Say where tensors live while this schedule runs, if they have no distribution.
+
+        Example:
+            >>> placed = by_rows.place([A, B], dl.Distribution("xy->x", dl.Machine(2)))
+        """
 
         def place(nest: Nest, given: object, where: Distribution) -> Nest:
             return machine_commands.place(nest, self._slots(given), where)
@@ -129,22 +210,46 @@ class Schedule:
         return self._apply(place, tensors, distribution)
 
     def parallelize(self, loop: Index) -> "Schedule":
-        """Split a loop among the cores that a point has to itself."""
+        """Split a loop among the cores that a point has to itself.
+
+        Example:
+            >>> threaded = by_rows.parallelize(ii)
+        """
         return self._apply(machine_commands.parallelize, loop)
 
     def merge_groups(self) -> "Schedule":
         """Make one loop, over the unique part, of the whole loops of each group of a packed tensor.
 
         That is done in any case when compiling. Done now, it lets later commands cut the new loop.
+
+        Example:
+            >>> G = dl.zeros((8, 8), symmetry=dl.Symmetric(0, 1), name="G")
+            >>> dl.schedule(G[i, j], 2 * G[i, j]).merge_groups().loops
+            (ij,)
         """
         return Schedule(with_bundles(self.nest), self.tensors)
 
     def balance(self) -> "Schedule":
-        """Move the cuts of a packed tensor's indices, to share out its unique part evenly."""
+        """Move the cuts of a packed tensor's indices, to share out its unique part evenly.
+
+        Example:
+            >>> G = dl.zeros((8, 8), symmetry=dl.Symmetric(0, 1), name="G")
+            >>> gram = dl.schedule(G[i, j], B[i, k] * B[j, k])
+            >>> even = gram.distribute([i], [io], [ii], dl.Machine(2)).balance()
+        """
         return Schedule(replace(self.nest, is_balanced=True), self.tensors)
 
     def precompute(self, expression: Expression, name: str | None = None) -> "Schedule":
-        """Compute a factor of the right side first, into a temporary that stays on the point."""
+        """Compute a factor of the right side first, into a temporary that stays on the point.
+
+        Args:
+            expression: The factor, written as it is on the right side.
+            name: What the temporary is called when the schedule is printed.
+
+        Example:
+            >>> chain = dl.schedule(A[i, j], B[i, k] * C[k, f] * C[f, j])
+            >>> in_two = chain.precompute(B[i, k] * C[k, f], name="W")
+        """
 
         def precompute(nest: Nest, part: object) -> Nest:
             if not isinstance(part, Expression):
@@ -166,20 +271,40 @@ class Schedule:
         return self._apply(precompute, expression)
 
     def substitute(self, loops: Loops, leaf: Method) -> "Schedule":
-        """Hand the innermost loops to a kernel: "gett", "blas", "log", "ttgt" or "loops".
+        """Hand the innermost loops to a leaf: "gett", "blas", "log", "ttgt" or "loops".
 
         A function `kernel(out, *factors)` of your own must add its product to `out`.
+
+        Example:
+            >>> through_blas = by_rows.substitute([ii, j, k], "blas")
         """
         return self._apply(substitution.substitute, loops, leaf)
 
     def cost(self, network: Network | None = None) -> Cost:
-        """What the plan costs, with one node for each point. Starts and allocates nothing."""
+        """What the plan costs, with one node for each point. Starts and allocates nothing.
+
+        `network` gives the speeds from which its time is estimated.
+
+        Example:
+            >>> int(by_rows.cost().flops)
+            1024
+        """
         if not isinstance(network, Network | None):
             raise TypeError(f"network must be a Network, not {network!r}.")
         return cost(self.nest, self.tensors, network or Network())
 
     def compile(self, tune: int = 0) -> Compiled:
-        """With `tune=N`, leaves time their N best candidates once and remember the winner."""
+        """The kernel: a function of no arguments that runs the statement on the present values.
+
+        With `tune=N`, leaves time their N best candidates once and remember the winner.
+
+        Example:
+            >>> kernel = by_rows.compile()
+            >>> B[...], C[...] = 1, 2
+            >>> kernel()
+            >>> float(A[0, 0])
+            16.0
+        """
         if not isinstance(tune, Integral) or tune < 0:
             raise ValueError(f"tune is the number of candidates to time, 0 or more, not {tune!r}.")
         return Compiled(self.nest, self.tensors, int(tune))

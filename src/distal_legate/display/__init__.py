@@ -39,6 +39,9 @@ def draw(thing: Any, **options: Any) -> Picture:
 
     A distribution takes `shape=`, that of a tensor to apply it to. A schedule that is not sparse
     takes `steps=`, the numbers of up to 16 steps to show: by default the first few and the last.
+
+    Example:
+        >>> picture = dl.draw(dl.Distribution("xy->xy", dl.Machine(2, 2)), shape=(8, 8))
     """
     make = _content_of(thing)
     _, *known = inspect.signature(make).parameters

@@ -51,6 +51,12 @@ def compare(
 
     Each name has one schedule, which gives bars, or several on machines of different sizes, which
     give lines against the number of points. `network` is as for `Schedule.cost`.
+
+    Example:
+        >>> i, j, k = dl.indices("i j k")
+        >>> A, B, C = (dl.zeros((8, 8), name=name) for name in "ABC")
+        >>> plain = dl.schedule(A[i, j], B[i, k] * C[k, j])
+        >>> picture = dl.compare({"automatic": dl.automatic(plain, dl.Machine(4))})
     """
     if not isinstance(schedules, Mapping) or not schedules:
         raise TypeError('compare takes schedules by name, as in {"SUMMA": summa, "2.5D": [...]}.')

@@ -22,6 +22,10 @@ def timeline() -> Iterator[Picture]:
     """Record the tasks launched inside a `with` block. The picture is complete after the block.
 
     It waits for pending work on entry and on exit. On several ranks, each records its own tasks.
+
+    Example:
+        >>> with dl.timeline() as picture:
+        ...     total = dl.random((200, 200)).sum()
     """
     flush()
     with recording() as spans:

@@ -57,9 +57,10 @@ def patch_numpy() -> AbstractContextManager[object]:
     The patch holds at once, in every thread, and for good. In a `with` statement it ends with the
     block. A name that was bound earlier, by `from numpy import einsum`, stays NumPy's.
 
-    >>> with patch_numpy():
-    ...     float(np.einsum("i,i", np.ones(3), np.ones(3)))
-    3.0
+    Example:
+        >>> with dl.patch_numpy():
+        ...     float(np.einsum("i,i", np.ones(3), np.ones(3)))
+        3.0
     """
     undo = ExitStack()
     for name, stand_in in _STAND_INS.items():

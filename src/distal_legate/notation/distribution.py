@@ -63,6 +63,11 @@ class Distribution:
 
     `block` has a size for each of the tensor's dimensions, or one for all. Blocks of that size are
     dealt out in turn, so 1 is cyclic. A size of None gives each point one long block.
+
+    Example:
+        >>> by_rows = dl.Distribution("xy->x", dl.Machine(2))
+        >>> dl.zeros((5, 4), distribution=by_rows).piece_sizes().tolist()
+        [12, 8]
     """
 
     texts: tuple[str, ...] = field(compare=False)

@@ -18,6 +18,11 @@ class Format:
 
     Level `n` stores dimension `order[n]`. `...` repeats the level before it, for a tensor of any
     order: COO is `Format(Compressed, Singleton, ...)`.
+
+    Example:
+        >>> by_columns = dl.Format(dl.Dense, dl.Compressed, order=(1, 0))
+        >>> dl.tensor(np.eye(3), format=by_columns).scipy().format
+        'csc'
     """
 
     levels: tuple[Level, ...]

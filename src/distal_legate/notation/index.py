@@ -15,7 +15,15 @@ class Index:
 
 
 def indices(names: str) -> tuple[Index, ...]:
-    """One index for each name in `names`, which blanks or commas separate."""
+    """One index for each name in `names`, which blanks or commas separate.
+
+    Example:
+        >>> i, j = dl.indices("i j")
+        >>> A, y = dl.tensor([[1.0, 2.0], [3.0, 4.0]]), dl.zeros(2)
+        >>> y[i] = A[i, j]
+        >>> y.tolist()
+        [3.0, 7.0]
+    """
     if not isinstance(names, str):
         raise TypeError(f'indices takes one text such as "i j k", not {names!r}.')
     words = names.replace(",", " ").split()

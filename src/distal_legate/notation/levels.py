@@ -59,6 +59,8 @@ class Level(ABC):
 
 
 class DenseLevel(Level):
+    """A level of a `Format` that has every coordinate, as the rows of CSR do. It stores nothing."""
+
     arrays = ()
     is_full = True
 
@@ -76,6 +78,8 @@ class DenseLevel(Level):
 
 
 class CompressedLevel(Level):
+    """A level of a `Format` that lists the coordinates in use, as the columns of CSR do."""
+
     arrays = ("pos", "crd")
 
     def children(self, arrays: LevelArrays, lo: Any, hi: Any) -> tuple[Any, Any]:
@@ -91,6 +95,8 @@ class CompressedLevel(Level):
 
 
 class SingletonLevel(Level):
+    """A level of a `Format` with one coordinate for each entry above, as COO's columns have."""
+
     arrays = ("crd",)
     shares_positions = True
 

@@ -19,6 +19,10 @@ class Machine:
 
     With `each=`, every point is itself a machine: ranks, say, and the processors in each.
     `kind` is "cpu" or "gpu". With none, the points are GPUs if the program can use any.
+
+    Example:
+        >>> dl.Machine(2, 3).size
+        6
     """
 
     grid: tuple[int, ...]

@@ -32,13 +32,23 @@ class Group:
 
 
 class Symmetric(Group):
-    """Exchanging any two of these dimensions changes nothing."""
+    """A group of dimensions, given by number, of which any two can be exchanged with no change.
+
+    Example:
+        >>> dl.zeros((4, 4), symmetry=dl.Symmetric(0, 1)).nnz
+        10
+    """
 
     sign = 1
 
 
 class Antisymmetric(Group):
-    """Exchanging any two of these dimensions changes the sign."""
+    """A group of dimensions, given by number, in which exchanging any two changes the sign.
+
+    Example:
+        >>> dl.zeros((4, 4), symmetry=dl.Antisymmetric(0, 1)).nnz
+        6
+    """
 
     sign = -1
 

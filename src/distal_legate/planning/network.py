@@ -18,6 +18,14 @@ class Network:
     follow edge-disjoint trees, one for each link (Solomonik's rectangular collectives).
 
     On a nested machine, the points inside one point of the outermost level have a faster link.
+
+    Example:
+        >>> i, j, k = dl.indices("i j k")
+        >>> A, B, C = (dl.zeros((8, 8), name=name) for name in "ABC")
+        >>> plain = dl.schedule(A[i, j], B[i, k] * C[k, j])
+        >>> tiled = dl.automatic(plain, dl.Machine(4))
+        >>> bool(tiled.cost(dl.Network(latency=1.0)).seconds >= tiled.cost().seconds)
+        True
     """
 
     #: Seconds that a message spends on the wire.

@@ -10,14 +10,25 @@ _KINDS = (TypeError, ValueError, OverflowError, MemoryError)
 
 
 def rank() -> int:
-    """The number of this process, from 0. In a job of several, this starts the runtime."""
+    """The number of this process, from 0. In a job of several, this starts the runtime.
+
+    Example:
+        >>> total = dl.ones(4).sum()  # every rank reads, and one prints
+        >>> if dl.rank() == 0:
+        ...     print(total)
+        4.0
+    """
     if rank_count() > 1 and not config.runtime_exists():
         startup.start()
     return config.running_rank()
 
 
 def rank_count() -> int:
-    """How many processes run this program."""
+    """How many processes run this program.
+
+    Example:
+        >>> by_rows = dl.Distribution("xy->x", dl.Machine(dl.rank_count()))
+    """
     return config.hardware().ranks
 
 

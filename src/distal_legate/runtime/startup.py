@@ -31,6 +31,9 @@ def start() -> None:
     Raises `ValueError` if `LEGATE_CONFIG` is malformed or asks for more than the machine has,
     `MemoryError` if a limit on address space leaves no room for the runtime, and `RuntimeError` if
     the job has several ranks that cannot be joined.
+
+    Example:
+        >>> dl.start()
     """
     _start_once()
 

@@ -34,34 +34,41 @@ class Base:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extent of each dimension."""
         return self.signature.shape
 
     @property
     def dtype(self) -> DType:
+        """The NumPy type of the elements."""
         return self.signature.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self.signature.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements, stored or not."""
         return self.signature.size
 
     @property
     def format(self) -> Format | None:
-        """None for a dense tensor."""
+        """The sparse format, or None for a dense tensor."""
         return self.signature.format
 
     @property
     def distribution(self) -> Distribution | None:
+        """Where it lives, or None if that is left to the compiler."""
         return self.signature.distribution
 
     @property
     def symmetry(self) -> Symmetry:
+        """The groups of dimensions in which it is packed. Most tensors have none."""
         return self.signature.symmetry
 
     def check_writable(self) -> None:
+        """Raise `ValueError` if it is a read-only view."""
         if not self.is_writable:
             raise ValueError(f"{self} is a read-only view. Write to its .copy().")
 

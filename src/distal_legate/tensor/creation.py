@@ -46,6 +46,18 @@ def tensor(
 
     They come from NumPy, cuPyNumeric, a Legate store, a tensor, SciPy, pydata sparse or
     legate-sparse.
+
+    Args:
+        values: An array, a tensor, or nested lists.
+        dtype: The type of the elements, by default that of the values.
+        format: A sparse format, such as `CSR`.
+        distribution: Where it lives. With none, the compiler chooses.
+        name: What schedules, pictures and errors call it.
+        symmetry: A `Symmetric` or `Antisymmetric` group, or a list of them, to store it packed.
+
+    Example:
+        >>> dl.tensor([[0, 2], [3, 0]], format=dl.CSR).nnz
+        2
     """
     if format is None and not symmetry:
         if isinstance(values, Tensor):
@@ -120,6 +132,18 @@ def from_function(
     function is called on each part of the tensor where that part lives, from several threads.
     With `symmetry` it gives the elements whose coordinates descend within each group, and a
     sample of their mirror images is checked.
+
+    Args:
+        function: Takes an array of coordinates for each dimension, and gives the values there.
+        shape: The extents.
+        dtype: The type of the elements.
+        distribution: Where it lives. With none, the compiler chooses.
+        name: What schedules, pictures and errors call it.
+        symmetry: A `Symmetric` or `Antisymmetric` group, or a list of them, to store it packed.
+
+    Example:
+        >>> dl.from_function(lambda i, j: 10 * i + j, (2, 2), "int64").tolist()
+        [[0, 1], [10, 11]]
     """
     if not callable(function):
         raise TypeError(f"from_function takes a function and then a shape, not {function!r}.")
@@ -178,12 +202,26 @@ def random(
     name: str | None = None,
     symmetry: Groups = None,
 ) -> Tensor:
-    """Uniform on [0, 1). An element depends on the seed and its position, never on the machine.
+    """A tensor of random numbers, uniform on [0, 1). They are the same on every machine.
 
     Without a seed, a program's first such tensor has one stream, its second another, and so on.
     With `symmetry`, the elements whose coordinates descend within each group are as without it,
     and the others are their mirror images. With a `density` it is sparse, in `format` if that is
     given, and each element is stored with that chance.
+
+    Args:
+        shape: The extents.
+        dtype: The type of the elements.
+        seed: With an element's position, it decides the element.
+        format: A sparse format, such as `CSR`.
+        density: The share of the elements that is stored, from 0 to 1.
+        distribution: Where it lives. With none, the compiler chooses.
+        name: What schedules, pictures and errors call it.
+        symmetry: A `Symmetric` or `Antisymmetric` group, or a list of them, to store it packed.
+
+    Example:
+        >>> np.array_equal(dl.random(5, seed=1), dl.random(5, seed=1))
+        True
     """
     format = sparse_random.format_for(as_shape(shape), format, density)
     result = zeros(

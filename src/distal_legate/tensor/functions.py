@@ -6,7 +6,12 @@ import numpy as np
 
 
 def conj(x: Any, /) -> Any:
-    """The complex conjugate of a tensor or of an index expression."""
+    """The complex conjugate of a tensor or of an index expression.
+
+    Example:
+        >>> dl.conj(dl.tensor([1 + 2j])).tolist()
+        [(1-2j)]
+    """
     return np.conjugate(x)
 
 

@@ -53,11 +53,12 @@ class Methods(Operators):
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one element."""
         return self.dtype.itemsize
 
     @property
     def mT(self: Any) -> Any:  # noqa: N802
-        """With the last two axes exchanged."""
+        """A view with the last two axes exchanged."""
         return np.matrix_transpose(self)
 
     @property
@@ -75,13 +76,23 @@ class Methods(Operators):
     def astype(
         self: Any, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
     ) -> Any:
-        """The values in another type. `order` is ignored."""
+        """The values in another type. `order` is ignored.
+
+        Example:
+            >>> dl.tensor([1.5, 2.5]).astype("int32").tolist()
+            [1, 2]
+        """
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"{self} cannot be cast to {np.dtype(dtype)} under {casting!r}.")
         return self.__array_function__(np.astype, (), (self, dtype), {"copy": copy})
 
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
-        """The same elements in another shape. It is a view wherever NumPy's is."""
+        """The same elements in another shape. It is a view wherever NumPy's is.
+
+        Example:
+            >>> dl.arange(4).reshape(2, -1).tolist()
+            [[0, 1], [2, 3]]
+        """
         extents = shape[0] if len(shape) == 1 else shape
         if order == "C" and copy is None and self.signature.is_plain:
             return views.reshaped(self, extents)

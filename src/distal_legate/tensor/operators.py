@@ -97,6 +97,7 @@ class Operators(Base):
         return np.positive(self)
 
     def conj(self: Any) -> Any:
+        """The complex conjugate, as a new tensor."""
         return np.conjugate(self)
 
     def __array_ufunc__(

@@ -23,12 +23,23 @@ def symmetrize(values: Any, *axes: Any) -> Tensor:
     """The mean over all orders of these dimensions, by default all, as a packed tensor.
 
     Several groups are given as tuples: `symmetrize(T, (0, 1), (2, 3))`.
+
+    Example:
+        >>> dl.symmetrize([[1.0, 2.0], [4.0, 5.0]]).tolist()
+        [[1.0, 3.0], [3.0, 5.0]]
     """
     return _projected(values, Symmetric, axes)
 
 
 def antisymmetrize(values: Any, *axes: Any) -> Tensor:
-    """As `symmetrize`, with the odd orders subtracted."""
+    """The antisymmetric part of a tensor or an array, as a packed tensor.
+
+    It takes the arguments of `symmetrize`, and subtracts the odd orders of the dimensions.
+
+    Example:
+        >>> dl.antisymmetrize([[1.0, 2.0], [4.0, 5.0]]).tolist()
+        [[0.0, -1.0], [1.0, 0.0]]
+    """
     return _projected(values, Antisymmetric, axes)
 
 

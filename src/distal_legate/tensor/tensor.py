@@ -104,7 +104,12 @@ class Tensor(Methods):
         return twin
 
     def dense(self) -> "Tensor":
-        """This tensor, or if it is sparse, packed or cyclic, a copy that is none of those."""
+        """This tensor, or if it is sparse, packed or cyclic, a copy that is none of those.
+
+        Example:
+            >>> dl.tensor(np.eye(3), format=dl.CSR).dense().nnz
+            9
+        """
         if self.signature.is_plain:
             return self
         home = self.distribution and Distribution(
@@ -124,11 +129,16 @@ class Tensor(Methods):
 
     @property
     def T(self) -> "Tensor":  # noqa: N802
-        """With the axes reversed, as a view."""
+        """A view with the axes reversed."""
         return self.transpose()
 
     def transpose(self, *axes: Any) -> "Tensor":
-        """With the axes in this order, as a view."""
+        """A view with the axes in this order, by default reversed.
+
+        Example:
+            >>> dl.zeros((2, 3, 4)).transpose(2, 0, 1).shape
+            (4, 2, 3)
+        """
         result: Tensor = OVERRIDES[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
         return result
 
@@ -157,6 +167,7 @@ class Tensor(Methods):
 
     @property
     def nbytes(self) -> int:
+        """The bytes that its storage takes."""
         return self.signature.nbytes
 
     def piece_sizes(self) -> NDArray[np.int64]:
@@ -166,7 +177,13 @@ class Tensor(Methods):
         return home_of(layout, self.arrangement.shape).tiles.volumes.reshape(layout.grid)
 
     def redistribute(self, distribution: Distribution) -> "Tensor":
-        """Give this tensor a new home, and return it."""
+        """Move this tensor to another distribution, and return it.
+
+        Example:
+            >>> A = dl.ones((4, 4)).redistribute(dl.Distribution("xy->y", dl.Machine(2)))
+            >>> A.piece_sizes().tolist()
+            [8, 8]
+        """
         check_fits(distribution, self.name, self.shape)
         moved = Tensor(self.shape, self.dtype, distribution, self.name, self.symmetry)
         is_reordered = moved.arrangement.orders != self.arrangement.orders
@@ -184,7 +201,12 @@ class Tensor(Methods):
         variable.contents, variable.graph = contents, None
 
     def numpy(self) -> NDArray[Any]:
-        """A copy of the values, once they are computed. On several ranks, all must call it."""
+        """The values as a new NumPy array, once they are computed. All ranks must call it.
+
+        Example:
+            >>> (2 * dl.arange(3)).numpy()
+            array([0, 2, 4])
+        """
         values, stored = recording.values_of(self.variable).download(), self.arrangement
         return values if self.signature.is_plain else host.unpacked(values, stored, self.shape)  # type: ignore[no-any-return]
 
@@ -196,7 +218,13 @@ class Tensor(Methods):
         return (self.numpy() if values is None else values).item()
 
     def coordinates(self) -> tuple[list[NDArray[Any]], NDArray[Any]]:
-        """The stored entries: an array of coordinates for each dimension, and the values."""
+        """The stored entries: an array of coordinates for each dimension, and the values.
+
+        Example:
+            >>> (rows, columns), values = dl.tensor([[0, 7], [0, 0]], format=dl.CSR).coordinates()
+            >>> rows.tolist(), columns.tolist(), values.tolist()
+            ([0], [1], [7])
+        """
         return list(np.indices(self.shape).reshape(self.ndim, self.size)), self.numpy().ravel()
 
     def scipy(self) -> Any:
@@ -215,11 +243,22 @@ class Tensor(Methods):
 
         All processes must call it, each with its own pairs. Repeated ranks are summed if `add`,
         and otherwise the last value of the last process wins.
+
+        Example:
+            >>> A = dl.zeros((2, 2))
+            >>> A.write_pairs([1, 1, 2], [5.0, 1.0, 3.0], add=True)
+            >>> A.tolist()
+            [[0.0, 6.0], [3.0, 0.0]]
         """
         pairs.write(self, ranks, values, add=add)
 
     def read_pairs(self, ranks: ArrayLike) -> NDArray[Any]:
-        """The elements with these global ranks. All processes must call it, each with its own."""
+        """The elements with these global ranks. All processes must call it, each with its own.
+
+        Example:
+            >>> dl.tensor([[1, 2], [3, 4]]).read_pairs([3, 0])
+            array([4, 1])
+        """
         return pairs.read(self, ranks)
 
     def local_pairs(self) -> tuple[NDArray[np.int64], NDArray[Any]]:
@@ -227,11 +266,21 @@ class Tensor(Methods):
         return pairs.local(self)
 
     def map(self, function: Callable[..., Any]) -> "Tensor":
-        """A new tensor of `function(x)` for every element. It is called on vectors of them."""
+        """A new tensor of `function(x)` for every element. It is called on vectors of them.
+
+        Example:
+            >>> dl.arange(3).map(lambda x: x * x + 1).tolist()
+            [1, 2, 5]
+        """
         return mapping.mapped(self, function)
 
     def norm(self, ord: float = 2) -> Any:
-        """The norm of order 1, 2 or `inf` of all elements, as one vector."""
+        """The norm of order 1, 2 or `inf` of all elements, as one vector.
+
+        Example:
+            >>> float(dl.tensor([[3.0, 0.0], [0.0, 4.0]]).norm())
+            5.0
+        """
         return reductions.norm(self, ord)
 
     def __getitem__(self, key: Any) -> Any:

@@ -46,6 +46,16 @@ def automatic(schedule: Schedule, machine: Machine | None = None) -> Schedule:
     """Schedule a statement for `machine.size` points.
 
     By default that is the largest machine that an operand lives on, or else the hardware.
+
+    Args:
+        schedule: The statement, from `schedule`.
+        machine: How many points to use. The scheduler chooses their grid.
+
+    Example:
+        >>> i, j, k = dl.indices("i j k")
+        >>> A, B, C = (dl.zeros((8, 8), name=name) for name in "ABC")
+        >>> plain = dl.schedule(A[i, j], B[i, k] * C[k, j])
+        >>> dl.automatic(plain, dl.Machine(4)).compile()()
     """
     return scheduled_for(schedule, config.hardware(), machine)
 
