@@ -34,6 +34,18 @@ def test_a_chain_is_one_step_with_its_reduction_and_its_contractions():
     assert "Nothing is pending" in str(dl.explain(result))
 
 
+@pytest.mark.parametrize(("dtype", "size"), [("f4", 1e20), ("f4", 1e-25), ("f8", 1e200)])
+def test_a_factor_that_brings_values_into_range_is_not_moved_past_a_contraction(dtype, size):
+    x = np.full((150, 150), size, dtype)
+    X, Y, S, T = (dl.tensor(x, format=one) for one in (None, None, dl.CSR, dl.CSR))
+    for scale in (1 / size, 1 / X.max()):
+        product = (X * scale) @ (Y * scale)
+        assert_allclose(product.numpy(), 150, 1e-4)
+        assert_allclose(((S * scale) * (T * scale)).sum(), x.size, 1e-4)
+    ordinary = (2.0 * X) @ Y
+    assert len(dl.explain(ordinary)) == 1
+
+
 def test_one_pass_gives_several_results_and_takes_in_what_lies_between():
     a, v = numbers.random((20_000, 60)), numbers.random(60) / 30
     A, V = dl.tensor(a), dl.tensor(v)

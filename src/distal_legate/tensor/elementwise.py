@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distal_legate.compiler.graph.eager import FLOPS_PER_ELEMENT, is_tiny
-from distal_legate.compiler.graph.recording import record
+from distal_legate.compiler.graph.recording import flush, record
 from distal_legate.compiler.graph.signatures import signature_of
 from distal_legate.compiler.graph.templates import Template
 from distal_legate.leaves.elementwise.interpreted import quietly
@@ -24,6 +24,8 @@ from distal_legate.tensor.base import CLASSES, Base, at_hand, holding, new_tenso
 
 _PYTHON_NUMBERS = (float, int, complex)
 _SLAB = 1 << 16
+#: Two factors within these bounds use up at most half of the type's exponents.
+_ORDINARY_FACTORS = {np.dtype(code): 2.0 ** (np.finfo(code).maxexp // 4) for code in "fdFD"}
 
 
 class _Plan(NamedTuple):
@@ -71,7 +73,21 @@ def elementwise(function: Any, inputs: Sequence[Any], out: Any = None) -> Any:
         record(template, operands, out.variable)
     else:
         statements.run(template, operands, out)
+    if function is np.multiply:
+        _keep_in_place(operands, out.dtype)
     return out
+
+
+def _keep_in_place(factors: Sequence[Any], dtype: DType) -> None:
+    """Run a product that was just recorded, if one of its factors is an extreme number.
+
+    Such a factor brings values into range. Left pending, it could be moved past a contraction,
+    which would then overflow or underflow.
+    """
+    bound = _ORDINARY_FACTORS.get(dtype, np.inf)
+    for x in factors:
+        if type(x) in _PYTHON_NUMBERS and x and not 1 / bound < abs(x) < bound:
+            flush()
 
 
 def broadcast_shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
