@@ -145,6 +145,7 @@ def test_the_functions_on_two_ranks():
                 check(NEVER_GATHER[name], array, dl.tensor(array, distribution=rows))
             vector = operand((140_003,))
             check(NEVER_GATHER["cumsum"], vector, dl.tensor(vector))
+            assert dl.arange(3, 280_009, 2).numpy().tolist() == [*range(3, 280_009, 2)]
             dl.write("even.npy", dl.tensor(even := array[:8] + array[:8].T))
             packed = dl.read("even.npy", symmetry=dl.Symmetric(0, 1), distribution=rows)
             assert packed.symmetry and (packed.numpy() == even).all()
