@@ -149,3 +149,12 @@ def test_a_tensor_can_be_the_out_of_other_libraries():
     assert_array_equal(out.numpy(), x @ x + 1)
     (sparse := dl.zeros((2, 2), format=dl.CSR))[:] = x
     assert_array_equal(sparse.scipy().toarray(), x)
+
+
+def test_the_real_and_imaginary_parts_can_be_assigned():
+    z = np.arange(6.0).reshape(2, 3) * (1 + 2j)
+    T = dl.tensor(z)
+    for x in (T, z):
+        x.real *= 3
+        x[1].imag = x[0].real
+    assert_array_equal(T.numpy(), z)

@@ -147,6 +147,10 @@ class Tensor(Methods):
         """The real part, as a view."""
         return views.part_of(self, is_imaginary=False) if self.dtype.kind == "c" else self
 
+    @real.setter
+    def real(self, values: Any) -> None:
+        self.real[...] = values
+
     @property
     def imag(self) -> "Tensor":
         """The imaginary part, as a view. That of real values is read-only zeros."""
@@ -154,6 +158,10 @@ class Tensor(Methods):
             return views.part_of(self, is_imaginary=True)  # type: ignore[no-any-return]
         zero = Tensor((), self.dtype)
         return views.viewed(zero, lambda x: np.broadcast_to(x, self.shape))  # type: ignore[no-any-return]
+
+    @imag.setter
+    def imag(self, values: Any) -> None:
+        self.imag[...] = values
 
     @property
     def _is_untouched(self) -> bool:
