@@ -131,6 +131,27 @@ def test_a_bad_key_writes_nothing(key):
     assert (x.numpy() == 1).all()
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: np.fill_diagonal(x[1:], 0),
+        lambda x: np.place(x, x > 0, [1, 2]),
+        lambda x: np.put(x.T, [0, 5], [7, 8]),
+        lambda x: np.put_along_axis(x, np.argmax(x, 1, keepdims=True), 0, 1),
+        lambda x: np.putmask(x, x > 0, -x),
+    ],
+)
+def test_a_function_that_writes_to_its_argument_gathers_and_writes_back(write):
+    array = operand((9, 8))
+    x = dl.tensor(array, distribution=GRID)
+    with dl.options(gather="raise"), pytest.raises(dl.GatherWarning):
+        write(x)
+    with dl.options(gather="allow"):
+        write(x)
+    write(array)
+    np.testing.assert_array_equal(x.numpy(), array)
+
+
 @needs_ranks
 @pytest.mark.slow
 def test_the_functions_on_two_ranks():

@@ -58,7 +58,7 @@ def test_numpys_contractions_run_here_and_its_other_functions_on_a_copy():
     assert_array_equal(np.concatenate([T, T]), np.concatenate([z, z]))
     assert_array_equal(np.from_dlpack(T), z)
     with pytest.raises(ValueError, match="read-only"):
-        np.place(T, a > 4, 0)
+        np.nan_to_num(T, copy=False)
     assert np.add(T, 1, out=T, where=a > 4) is T
     assert_array_equal(T.numpy(), z + (a > 4))
 
