@@ -74,10 +74,11 @@ def can_start() -> bool:
         return True
     if libcuda.is_blocked():
         return False
+    reservable = resources.reservable_memory()
+    if reservable is None or reservable // _MIB >= _RUNTIME_SPACE + _CPU_SPACE + _SMALLEST_POOL:
+        return True
     user = parse(user_text())
-    needed = _RUNTIME_SPACE + _CPU_SPACE + _SMALLEST_POOL
-    is_short = not (user.cpus or user.sysmem) and own_means().reservable < needed
-    return not is_short or rank_count() > 1
+    return bool(user.cpus or user.sysmem) or rank_count() > 1
 
 
 def size_text() -> str:
