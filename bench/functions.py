@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import timing
 from timing import geometric_mean, seconds
 
 import distal_legate as dl
@@ -107,7 +108,7 @@ def best_time(call):
     """The first call compiles, or faults its pages in, and is not counted."""
     call()
     times = [seconds(call), seconds(call)]
-    while sum(times) < BUDGET:
+    while sum(times) < BUDGET and len(times) < 20 * timing.MOST_REPEATS:
         times.append(seconds(call))
     return min(times)
 

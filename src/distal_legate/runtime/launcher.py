@@ -65,7 +65,8 @@ class _Argument:
             if tiling := tiling_of(whole, stored, grid, is_written):
                 self.boxes, self.tiling = whole, tiling
         self.is_whole = not is_written and self.tiling is not None and self.tiling.tile == stored
-        self.is_whole &= bool(self.boxes.volumes.all())
+        # Across ranks, Legion may never collect the instances of a broadcast. An image's it does.
+        self.is_whole &= bool(self.boxes.volumes.all()) and config.hardware().ranks == 1
 
     def add_to(self, task: Any, *what: Any) -> None:
         if self.mode is not Mode.WRITE:

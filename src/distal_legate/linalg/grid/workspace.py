@@ -148,7 +148,4 @@ def _scratch(buffer: Buffer) -> Binding:
     ranks = config.hardware().ranks
     if ranks == 1:
         return HostBuffer(np.empty(buffer.shape, buffer.dtype))
-    # A store that every point reads whole is broadcast, and Legion may never collect those
-    # instances. A second slot, which nothing uses, rules that out.
-    shape = (max(buffer.shape[0], 2), *buffer.shape[1:])
-    return pool.new_store(shape, type_of(buffer.dtype), buffer.nbytes // ranks)
+    return pool.new_store(buffer.shape, type_of(buffer.dtype), buffer.nbytes // ranks)
