@@ -38,7 +38,7 @@ def test_a_chain_is_one_step_with_its_reduction_and_its_contractions():
 def test_a_factor_that_brings_values_into_range_is_not_moved_past_a_contraction(dtype, size):
     x = np.full((150, 150), size, dtype)
     X, Y, S, T = (dl.tensor(x, format=one) for one in (None, None, dl.CSR, dl.CSR))
-    for scale in (1 / size, 1 / X.max()):
+    for scale in (1 / size, 1 / X.max(), dl.tensor(1 / size, dtype)):
         product = (X * scale) @ (Y * scale)
         assert_allclose(product.numpy(), 150, 1e-4)
         assert_allclose(((S * scale) * (T * scale)).sum(), x.size, 1e-4)

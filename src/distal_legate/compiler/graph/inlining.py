@@ -194,6 +194,8 @@ def _as_factors(
             return None
     elif len(tensors) > 1 or (consumer.is_elementwise and program.is_plain(consumer)):
         return None
+    elif consumer.summed and 0 < len(tensors) < len(own.factors):
+        return None  # a scalar tensor, of unknown size, may be what keeps the sum in range
     before, after = term.factors[: place[1]], term.factors[place[1] + 1 :]
     factors, scales = (*before, *own.factors, *after), term.scales + own.scales
     joined = Term(term.coefficient * own.coefficient, factors, term.once, scales)
