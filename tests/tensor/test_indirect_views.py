@@ -201,8 +201,19 @@ def test_a_slice_of_a_packed_tensor_takes_little_memory():
 @pytest.mark.slow
 def test_views_on_two_ranks():
     program = """
+        import numpy as np
+        import pytest
         import distal_legate as dl
-        from view_cases import check_random_views
+        from view_cases import LINE, S, check_random_views
+
+        rows, own = dl.Distribution("xy->x", LINE), slice(dl.rank(), dl.rank() + 2)
+        for storage in ({"format": dl.CSR}, {"symmetry": S(0, 1)}):
+            T = dl.tensor(np.ones((4, 4)), distribution=rows, **storage)
+            with pytest.raises(ValueError, match="not the same on rank 1"):
+                T[:, dl.rank()].numpy()
+            with pytest.raises(ValueError, match="not the same on rank 1"):
+                T[own, own] = 2
+            assert T.sum() == 16
 
         for seed, storage in enumerate(["shares", "packed and cyclic"]):
             with dl.options(delegate_below=0):

@@ -14,7 +14,7 @@ from distal_legate.leaves.elementwise.slabs import slabs
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.expression import Access
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import exchange, threads
+from distal_legate.runtime import agreement, exchange, threads
 from distal_legate.runtime.sparse import pages
 from distal_legate.runtime.sparse.contents import even_share
 from distal_legate.storage.boxes import Ints
@@ -57,7 +57,13 @@ def _transposed(base: Any, selection: Selection) -> Access:
     return Access(base, tuple(indices[axis] for axis in selection.axes))
 
 
+def _check_same(selection: Selection) -> None:
+    """Ranks that chose different parts would each supply its share of a mixture."""
+    agreement.check_same("The part of a tensor that is read or written", selection)
+
+
 def _read_entries(base: Any, selection: Selection, part: Any) -> None:
+    _check_same(selection)
     contents, found = base.operand(), []
     wanted = selection.ranges()[contents.forest.format.order[0]]
     lo, last = sorted((wanted[0], wanted[-1]))
@@ -83,6 +89,7 @@ def _write_entries(base: Any, selection: Selection, part: Any) -> None:
     def outside(entries: EntryList) -> EntryList:
         return entries[~selection.in_view(entries.columns)[0]]
 
+    _check_same(selection)
     if part.format:
         new = part.operand().own_entries(in_base)
     else:
@@ -156,6 +163,7 @@ def _write_in_rounds(base: Any, selection: Selection, part: Any) -> None:
 
 def _rounds(base: Any, selection: Selection, part: Any) -> Iterator[tuple[Ints, Ints]]:
     """The global ranks, in both tensors, of this rank's share of some of the part's values."""
+    _check_same(selection)
     stored, step = part.arrangement, _ROUND * exchange.rank_count()
     for lo in range(0, size := math.prod(stored.shape), step):
         places = range(lo, min(lo + step, size))
