@@ -42,7 +42,12 @@ _COMPILED_MATMUL_KEYWORDS = frozenset({"dtype", "casting", "order"})
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, *, machine: Machine | None = None) -> Any:
-    """Sum products over pairs of axes, as `numpy.tensordot` does."""
+    """Sum products over pairs of axes, as `numpy.tensordot` does.
+
+    Example:
+        >>> dl.tensordot(np.ones((2, 3, 4)), np.ones((4, 5)), axes=1).shape
+        (2, 3, 5)
+    """
     paired = _paired_axes(axes)
     if machine is None and (shortcut := shortcut_for(paired, (a, b))):
         result = shortcut(a, b)
@@ -66,7 +71,12 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, machine: Machine | None = None) 
 def matmul(
     a: Any, b: Any, /, out: Any = None, *, machine: Machine | None = None, **keywords: Any
 ) -> Any:
-    """Multiply matrices, vectors or stacks of matrices, as `numpy.matmul` does."""
+    """Multiply matrices, vectors or stacks of matrices, as `numpy.matmul` does.
+
+    Example:
+        >>> dl.matmul(np.eye(2), np.arange(2.0))
+        array([0., 1.])
+    """
     is_usual = out is None and machine is None and not keywords
     if is_usual and (shortcut := shortcut_for("matmul", (a, b))):
         return shortcut(a, b)
@@ -104,7 +114,12 @@ def matmul(
 
 
 def transpose(a: Any, axes: Any = None, *, machine: Machine | None = None) -> Any:
-    """Permute axes, as `numpy.transpose` does. Of a tensor, it gives a view."""
+    """Permute axes, as `numpy.transpose` does. Of a tensor, it gives a view.
+
+    Example:
+        >>> dl.transpose(dl.zeros((2, 3, 4)), (2, 0, 1)).shape
+        (4, 2, 3)
+    """
     if axes is None and machine is None and isinstance(a, Tensor):
         return viewed(a, np.ndarray.transpose)
     kind, _ = gather((a,), None, machine)

@@ -76,7 +76,17 @@ def einsum(
 
     The result is a Tensor if any operand is one, else a cuPyNumeric array if any operand is one,
     else NumPy's. Operands are multiplied in a good order whether or not `optimize` asks for it.
-    `machine` sets the grid, and sends even a small call through the compiler.
+
+    Args:
+        arguments: The subscripts and then the operands, or each operand and then its list of labels.
+        out: An array or a tensor to write, which is then returned.
+        optimize: How the order of the products is chosen, or a path from `einsum_path`.
+        machine: The grid to run on. It sends even a small call through the compiler.
+
+    Example:
+        >>> dl.einsum("ik,kj->ij", np.ones((2, 3)), np.ones((3, 2)))
+        array([[3., 3.],
+               [3., 3.]])
     """
     text, given = split_arguments(arguments)
     is_usual = out is None and machine is None and not keywords
@@ -116,7 +126,12 @@ def einsum(
 
 
 def einsum_path(*arguments: Any, optimize: Any = "greedy") -> tuple[list[Any], str]:
-    """`numpy.einsum_path`'s path and report. No operand's values are fetched from Legate."""
+    """`numpy.einsum_path`'s path and report. No operand's values are fetched from Legate.
+
+    Example:
+        >>> dl.einsum_path("ij,jk,k", np.ones((9, 9)), np.ones((9, 9)), np.ones(9))[0]
+        ['einsum_path', (1, 2), (0, 1)]
+    """
     stand_ins = [np.broadcast_to(0.0, x.shape) if is_taken_whole(x) else x for x in arguments]
     return originals.einsum_path(*stand_ins, optimize=optimize)
 

@@ -45,6 +45,12 @@ def read(
     coordinates gives a sparse tensor, and any other a dense one.
     `shape` sets the shape of a `.tns` file, and is checked against that of the others.
     With `symmetry` the tensor is packed, and values that lack the symmetry raise `ValueError`.
+
+    Example:
+        >>> import tempfile
+        >>> np.save(path := f"{tempfile.mkdtemp()}/ones.npy", np.ones((2, 3)))
+        >>> dl.read(path).shape
+        (2, 3)
     """
     file, extents = Path(path).absolute(), None if shape is None else as_shape(shape)
     kind = "zarr" if _is_inside_zarr(file) else _kind(file)
@@ -77,6 +83,11 @@ def write(path: str | os.PathLike[str], tensor: Tensor) -> None:
     """Save a tensor, or a cuPyNumeric array, as `read` takes it.
 
     If that fails, a file that was there stays whole.
+
+    Example:
+        >>> import tempfile
+        >>> path = f"{tempfile.mkdtemp()}/identity.mtx"
+        >>> dl.write(path, dl.tensor(np.eye(3), format=dl.CSR))
     """
     file = Path(path).absolute()
     kind = _kind(file)

@@ -70,6 +70,10 @@ def lu_cost(
     """What `lu` costs once A is dealt out, with one node for each point and pivots at random.
 
     It reads only the shape and dtype of A, and starts nothing. `cost` counts the whole call.
+
+    Example:
+        >>> dl.linalg.lu_cost(dl.zeros((512, 512)), dl.Machine(2, 2)).bytes_moved > 0
+        True
     """
     network, pivots, A = _checked(network), calls.pivots(pivot), matrix(A)
     site = Estimate(asked_for(machine, block) or Grid(), len(A), network)

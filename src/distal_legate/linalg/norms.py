@@ -43,7 +43,12 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
 
 
 def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Any:
-    """The norm of order `ord` of the elements along these axes, or of all of them."""
+    """The norm of order `ord` of the elements along these axes, or of all of them.
+
+    Example:
+        >>> float(dl.linalg.vector_norm(dl.tensor([3.0, -4.0]), ord=1))
+        7.0
+    """
     if not isinstance(x, Tensor):
         return np.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
@@ -51,7 +56,12 @@ def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: fl
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
-    """The norm of each matrix: "fro", "nuc", or an order of 1, 2 or inf, or its negative."""
+    """The norm of each matrix: "fro", "nuc", or an order of 1, 2 or inf, or its negative.
+
+    Example:
+        >>> float(dl.linalg.matrix_norm(dl.ones((2, 2))))
+        2.0
+    """
     return norm(x, ord, (-2, -1), keepdims)
 
 

@@ -71,7 +71,12 @@ def eigh(
 def eigvalsh(
     a: Any, UPLO: str = "L", *, machine: Machine | None = None, block: int | None = None
 ) -> Any:
-    """The eigenvalues of `eigh`, without the vectors."""
+    """The eigenvalues of `eigh`, without the vectors.
+
+    Example:
+        >>> dl.linalg.eigvalsh(dl.tensor([[4.0, 0.0], [0.0, 1.0]])).numpy()
+        array([1., 4.])
+    """
     return computed(calls.eigvalsh(a, UPLO, machine, block))[0]
 
 
@@ -79,12 +84,21 @@ def eig(a: Any) -> EigResult:
     """The eigenvalues and eigenvectors of any square matrix. Both are complex.
 
     There is no method for a grid, so each matrix must fit on one point.
+
+    Example:
+        >>> dl.linalg.eig(dl.tensor([[4.0, 0.0], [0.0, 1.0]])).eigenvalues.numpy()
+        array([4.+0.j, 1.+0.j])
     """
     return EigResult(*computed(calls.eig(a)))
 
 
 def eigvals(a: Any) -> Any:
-    """The eigenvalues of `eig`, without the vectors."""
+    """The eigenvalues of `eig`, without the vectors.
+
+    Example:
+        >>> dl.linalg.eigvals(dl.tensor([[4.0, 0.0], [0.0, 1.0]])).numpy()
+        array([4.+0.j, 1.+0.j])
+    """
     call = calls.eig(a)
     return computed(call._replace(results=call.results[:1]))[0]
 
@@ -130,7 +144,12 @@ def svd(
 
 
 def svdvals(x: Any, /, *, machine: Machine | None = None, block: int | None = None) -> Any:
-    """The singular values of `svd`, without the vectors."""
+    """The singular values of `svd`, without the vectors.
+
+    Example:
+        >>> dl.linalg.svdvals(dl.tensor([[4.0, 0.0], [0.0, 1.0]])).numpy()
+        array([4., 1.])
+    """
     return computed(calls.svdvals(x, machine, block))[0]
 
 
@@ -138,6 +157,10 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None
     """The pseudo-inverse. Singular values up to `rtol` times the largest count as zero.
 
     `rcond` is another name for `rtol`, whose default is `max(m, n)` times the precision.
+
+    Example:
+        >>> dl.linalg.pinv(dl.ones((4, 1))).numpy()
+        array([[0.25, 0.25, 0.25, 0.25]])
     """
     if rcond is not None and rtol is not None:
         raise ValueError("rcond and rtol are one setting. Give one of them.")
@@ -150,6 +173,10 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     """How many singular values are above `tol`, or above `rtol` times the largest.
 
     The default is an `rtol` of `max(m, n)` times the precision.
+
+    Example:
+        >>> int(dl.linalg.matrix_rank(dl.ones((3, 3))))
+        1
     """
     if tol is not None and rtol is not None:
         raise ValueError("tol and rtol cannot both be given.")
@@ -173,6 +200,10 @@ def lstsq(
     Returns:
         x, the sums of the squared residuals, the rank as a NumPy integer, and the singular values.
         There are no sums unless `a` is tall and has full rank.
+
+    Example:
+        >>> dl.linalg.lstsq(dl.ones((2, 1)), dl.tensor([1.0, 3.0]))[0].numpy()
+        array([2.])
     """
     call = calls.lstsq(a, b, rcond, machine, block)
     (a, b), (m, n) = call.operands, call.given[0][0]

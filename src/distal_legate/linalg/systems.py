@@ -93,6 +93,11 @@ def lu_solve(
     """The x of `a @ x == b`, given `lu_factor(a)`. Raises `LinAlgError` if `a` is singular.
 
     With a `trans` of 1 or 2, the matrix is the transpose or the adjoint of `a`.
+
+    Example:
+        >>> factors = dl.linalg.lu_factor(dl.tensor([[4.0, 0.0], [0.0, 1.0]]))
+        >>> dl.linalg.lu_solve(factors, dl.ones(2)).numpy()
+        array([0.25, 1.  ])
     """
     return _checked(calls.lu_solve(lu_and_piv, b, trans, machine, block), check_finite)[0]
 
@@ -144,28 +149,52 @@ def solve_triangular(
             `LinAlgError`.
         overwrite_b: `b` is left as it is in any case.
         check_finite: Whether infinity or NaN in an operand raises `ValueError`.
+
+    Example:
+        >>> dl.linalg.solve_triangular(dl.tensor([[1.0, 1.0], [0.0, 2.0]]), dl.ones(2)).numpy()
+        array([0.5, 0.5])
     """
     call = calls.solve_triangular(a, b, trans, lower, unit_diagonal, machine, block)
     return _checked(call, check_finite)[0]
 
 
 def inv(a: Any, *, machine: Machine | None = None, block: int | None = None) -> Any:
-    """The inverse. Raises `LinAlgError` if a pivot is exactly zero."""
+    """The inverse. Raises `LinAlgError` if a pivot is exactly zero.
+
+    Example:
+        >>> dl.linalg.inv(dl.tensor([[4.0, 0.0], [0.0, 1.0]])).diagonal().numpy()
+        array([0.25, 1.  ])
+    """
     return computed(calls.inv(a, machine, block))[0]
 
 
 def det(a: Any, *, machine: Machine | None = None, block: int | None = None) -> Any:
-    """The determinant. That of a large matrix may overflow, where `slogdet` does not."""
+    """The determinant. That of a large matrix may overflow, where `slogdet` does not.
+
+    Example:
+        >>> round(float(dl.linalg.det(dl.tensor([[4.0, 0.0], [0.0, 1.0]]))))
+        4
+    """
     return computed(calls.det(a, machine, block))[0]
 
 
 def slogdet(a: Any, *, machine: Machine | None = None, block: int | None = None) -> SlogdetResult:
-    """The determinant's sign and the logarithm of its size: 0 and -inf for a singular matrix."""
+    """The determinant's sign and the logarithm of its size: 0 and -inf for a singular matrix.
+
+    Example:
+        >>> float(dl.linalg.slogdet(dl.tensor([[4.0, 0.0], [0.0, 1.0]])).sign)
+        1.0
+    """
     return SlogdetResult(*computed(calls.slogdet(a, machine, block)))
 
 
 def matrix_power(a: Any, n: int) -> Any:
-    """The product of `n` copies of a square matrix, or of `-n` copies of its inverse."""
+    """The product of `n` copies of a square matrix, or of `-n` copies of its inverse.
+
+    Example:
+        >>> dl.linalg.matrix_power(dl.tensor([[4.0, 0.0], [0.0, 1.0]]), -2).diagonal().numpy()
+        array([0.0625, 1.    ])
+    """
     a = squares(a)
     try:
         n = operator.index(n)

@@ -18,8 +18,9 @@ from distal_legate.leaves.dense.records import address
 from distal_legate.leaves.llvm.allocator import PLACES
 from distal_legate.leaves.llvm.processor import LINE
 from distal_legate.notation.dtypes import Array, DType
-from distal_legate.runtime import allocator, config
-from distal_legate.runtime.allocator import c_function
+from distal_legate.runtime import config
+from distal_legate.runtime.workarounds import allocator
+from distal_legate.runtime.workarounds.allocator import c_function
 
 #: The system's allocator uses less than this again by itself.
 _LEAST_RECYCLED = 1 << 15

@@ -1,4 +1,7 @@
-"""Makes ordinary arrays on given blocks of memory, through NumPy's allocation handlers (NEP 49)."""
+"""Makes ordinary arrays on given blocks of memory, through NumPy's allocation handlers (NEP 49).
+
+NumPy offers those to C alone, so the call is found in the table of its C API, as an extension's is.
+"""
 
 import ctypes
 from contextvars import Context
