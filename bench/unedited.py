@@ -24,7 +24,7 @@ WATER = "O 0 0 0; H 0 0.757 0.587; H 0 -0.757 0.587"
 
 def lattice(scale):
     """A closed square lattice of random tensors."""
-    side, bond, numbers = 6, max(round(7 * scale), 2), np.random.default_rng(0)
+    side, bond, numbers = 6, max(round(10 * scale), 2), np.random.default_rng(0)
     terms = [
         [
             opt_einsum.get_symbol(2 * (side * r + c) + is_down)
@@ -35,16 +35,20 @@ def lattice(scale):
         for at in range(side)
     ]
     tensors = [numbers.random([bond] * len(term)) / bond for term in terms]
-    subscripts, shapes = ",".join(map("".join, terms)) + "->", [x.shape for x in tensors]
-    search = opt_einsum.RandomGreedy(max_repeats=64)
-    contract = opt_einsum.contract_expression(subscripts, *shapes, optimize=search)
-    return [partial(contract, *tensors, backend=name) for name in ("distal_legate", "numpy")]
+    return _on_both_back_ends(map("".join, terms), tensors, opt_einsum.RandomGreedy(max_repeats=64))
 
 
 def amplitude(scale):
-    network = circuit.network_of(circuit.random_circuit(5, 5, max(round(12 * scale), 2)))
-    order = circuit.order_of(network, 2**26)
-    return [partial(circuit.amplitude, network, order, name) for name in ("distal_legate", "numpy")]
+    network = circuit.network_of(circuit.random_circuit(4, 5, max(round(20 * scale), 2)))
+    terms = ["".join(map(opt_einsum.get_symbol, wires)) for wires in network.wires]
+    arrays = list(map(np.asarray, network.tensors))
+    return _on_both_back_ends(terms, arrays, circuit.order_of(network, np.inf).path)
+
+
+def _on_both_back_ends(terms, tensors, path):
+    subscripts, shapes = ",".join(terms) + "->", [x.shape for x in tensors]
+    contract = opt_einsum.contract_expression(subscripts, *shapes, optimize=path)
+    return [partial(contract, *tensors, backend=name) for name in ("distal_legate", "numpy")]
 
 
 def attention(scale):

@@ -1,5 +1,6 @@
 """Settings that change how a call runs, and its answer only in the rounding."""
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
@@ -10,6 +11,9 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 _VARIABLE = "DISTAL_DELEGATE_BELOW"
+_ENCODED = _VARIABLE.encode()
+#: Every operation asks, and `os.environ` takes six times as long to say that it is not set.
+_getenv = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.PyDLL(None)))
 
 
 class Settings(NamedTuple):
@@ -64,8 +68,8 @@ def options(
 def settings() -> Settings:
     """Those of the innermost `options`. The environment may fill in `delegate_below`."""
     own = chosen.get()
-    if own.delegate_below is None and (text := os.environ.get(_VARIABLE)):
-        return _with_variable(own, text)
+    if own.delegate_below is None and (text := _getenv(_ENCODED)):
+        return _with_variable(own, os.fsdecode(text))
     return own
 
 

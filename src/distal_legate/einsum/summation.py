@@ -78,7 +78,7 @@ def einsum(
     else NumPy's. Operands are multiplied in a good order whether or not `optimize` asks for it.
 
     Args:
-        arguments: The subscripts and then the operands, or each operand and then its list of labels.
+        arguments: The subscripts and the operands, or each operand and then its list of labels.
         out: An array or a tensor to write, which is then returned.
         optimize: How the order of the products is chosen, or a path from `einsum_path`.
         machine: The grid to run on. It sends even a small call through the compiler.

@@ -3,12 +3,18 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import update_wrapper
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from distal_legate.einsum import einsum, originals, tensordot
 from distal_legate.einsum.operands import OperandKind, operand_kind
+from distal_legate.options import settings
+
+#: If two operands' sizes multiply to less, NumPy is done before we would have looked the call up.
+_TINY = 1 << 16
 
 
 class _StandIn:
@@ -20,9 +26,16 @@ class _StandIn:
 
     def __init__(self, original: Callable[..., Any], ours: Callable[..., Any]) -> None:
         update_wrapper(self, original)
-        self._original, self._ours = original, ours
+        self._original, self._ours, self._plain = original, ours, unwrap(original)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) == 3 and not keywords:
+            first, a, b = arguments
+            is_tiny = (
+                type(first) is str and type(a) is type(b) is ndarray and a.size * b.size < _TINY
+            )
+            if is_tiny and settings().delegate_below is None:
+                return self._plain(first, a, b)
         for value in (*arguments, *keywords.values()):
             if type(value) not in (np.ndarray, str) and operand_kind(value) is not OperandKind.HOST:
                 return self._original(*arguments, **keywords)

@@ -94,7 +94,9 @@ def _recorded(launches: Sequence[Launch], given: Sequence[Any], tune: int) -> Ph
         return list(filter(None, found))
 
     may_start = is_worth_cores(launches, sum(x.array.nbytes for x in given if x), _TO_START)
-    return Phases(list(map(tapes, launches)), len(given), may_start=may_start)
+    return Phases(
+        list(map(tapes, launches)), len(given), may_start=may_start, is_brief=not may_start
+    )
 
 
 def is_worth_cores(launches: Sequence[Launch], size: int, times: int = 1) -> bool:

@@ -11,6 +11,7 @@ import ctypes
 import itertools
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from time import perf_counter
 from typing import Any
@@ -31,21 +32,26 @@ _LINGERING, _TENURE = 1_000_000, 200_000_000
 _STATE, _SCRATCH, _IS_TAKEN = map(Seat._fields.index, ("state", "scratch", "is_taken"))
 _IS_DISMISSED, _LINGERS, _STAYS = map(Board._fields.index, ("is_dismissed", "lingering", "tenure"))
 _FOR_EVER = 1 << 62
-#: In seconds: about what the runtime takes to start.
-_PATIENCE = 0.25
+#: In seconds of work: about what the runtime takes to start, and what repays launching helpers.
+_PATIENCE, _WORTH_A_LAUNCH = 0.25, 1e-3
 
 
 class Phases:
     """Tapes on the same addresses. Those of a phase may run at once, after all earlier ones."""
 
-    #: How long all have run in one thread, when they had work for more.
-    _seconds_alone = 0.0
-
     def __init__(
-        self, phases: Sequence[Sequence[Tape]], addresses: int, *, may_start: bool
+        self,
+        phases: Sequence[Sequence[Tape]],
+        addresses: int,
+        *,
+        may_start: bool,
+        is_brief: bool = False,
     ) -> None:
-        """Unless it `may_start` the runtime, it has helpers once that runs or is long overdue."""
-        self.may_start = may_start
+        """Unless it `may_start` the runtime, it has helpers once that runs or is long overdue.
+
+        If it `is_brief`, it is worth launching helpers only among others that follow closely.
+        """
+        self.may_start, self._is_brief = may_start, is_brief
         self.phases = phases = [phase for phase in phases if phase]
         self.items = [tape for phase in phases for tape in phase]
         self.is_native = all(tape.native_address for tape in self.items)
@@ -62,19 +68,44 @@ class Phases:
     def run(self, addresses: Sequence[int]) -> None:
         """Blocks. The first exception of an item is raised once the others are done."""
         with self.guard() if self.guard else _UNGUARDED:
-            if self.seats > 1 and self._has_helpers():
-                _team().lead(self, addresses)
+            if self.seats == 1:
+                self._play_alone(addresses)
                 return
             start = perf_counter()
-            with workspace(self.scratch_bytes) as scratch:
-                for tape in self.items:
-                    _play(tape, (scratch, *addresses))
-            if self.seats > 1:
-                Phases._seconds_alone += perf_counter() - start
+            if start - _pace.last_end > _LINGERING * 1e-9:
+                _pace.streak = 0
+            if has_helpers := self._has_helpers():
+                _team().lead(self, addresses)
+            else:
+                self._play_alone(addresses)
+            _pace.last_end = end = perf_counter()
+            _pace.streak += end - start
+            _pace.alone += 0 if has_helpers else end - start
+
+    def _play_alone(self, addresses: Sequence[int]) -> None:
+        with workspace(self.scratch_bytes) as scratch:
+            for tape in self.items:
+                _play(tape, (scratch, *addresses))
 
     def _has_helpers(self) -> bool:
-        is_due = self.may_start or self._seconds_alone > _PATIENCE
+        if self._is_brief and _pace.streak < _WORTH_A_LAUNCH:
+            return False
+        is_due = self.may_start or _pace.alone > _PATIENCE
         return (config.runtime_exists() or is_due) and access.available() and not _team().is_busy
+
+
+@dataclass
+class _Pace:
+    """In seconds, of the jobs that have work for several threads. It changes no result."""
+
+    #: How long all have run without helpers.
+    alone: float = 0
+    #: How long they have run since the last pause in which helpers would have left.
+    streak: float = 0
+    last_end: float = 0
+
+
+_pace = _Pace()
 
 
 _UNGUARDED = contextlib.nullcontext()

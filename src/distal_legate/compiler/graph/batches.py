@@ -107,7 +107,9 @@ class Batch:
         for step in steps:
             phases += self._recorded(step, memories, passing)
         may_start = any(_phases(step).may_start for step in steps)
-        self._phases = Phases(phases, len(self._held) + 1, may_start=may_start)
+        self._phases = Phases(
+            phases, len(self._held) + 1, may_start=may_start, is_brief=not may_start
+        )
 
     def run(self, values: list[Any]) -> bool:
         """False, with nothing done, if a value was lost or does not fit. A step then says so."""
