@@ -77,7 +77,7 @@ def lowest(operator: Callable[[Any], Any], start: Any) -> tuple[float, Any]:
         w -= diagonal[-1] * basis[-1]
         if beside:
             w -= beside[-1] * basis[-2]
-        if (length := float(np.linalg.norm(w))) < 1e-10:
+        if (length := float(np.linalg.norm(w))) < 1e-13:
             break
         beside.append(length)
         basis.append(w / length)
