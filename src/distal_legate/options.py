@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 _VARIABLE = "DISTAL_DELEGATE_BELOW"
 _ENCODED = _VARIABLE.encode()
-#: Every operation asks, and `os.environ` takes six times as long to say that it is not set.
-_getenv = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.PyDLL(None)))
+#: Every operation reads variables, and `os.environ` takes six times as long to find one unset.
+getenv = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.PyDLL(None)))
 
 
 class Settings(NamedTuple):
@@ -68,7 +68,7 @@ def options(
 def settings() -> Settings:
     """Those of the innermost `options`. The environment may fill in `delegate_below`."""
     own = chosen.get()
-    if own.delegate_below is None and (text := _getenv(_ENCODED)):
+    if own.delegate_below is None and (text := getenv(_ENCODED)):
         return _with_variable(own, os.fsdecode(text))
     return own
 

@@ -12,6 +12,7 @@ import sys
 from functools import cache
 from typing import NoReturn
 
+from distal_legate.options import getenv
 from distal_legate.runtime import cluster
 from distal_legate.runtime.workarounds import libcuda
 
@@ -24,7 +25,7 @@ _TRIAL = "import runpy, sys; runpy.run_path(sys.argv[1])['load'](); import legat
 
 
 def user_text() -> str:
-    return os.environ.get("LEGATE_CONFIG", "")
+    return os.fsdecode(text) if (text := getenv(b"LEGATE_CONFIG")) else ""
 
 
 def is_automatic(flags: argparse.Namespace) -> bool:

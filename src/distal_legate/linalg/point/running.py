@@ -31,16 +31,8 @@ def run(driver: Driver, options: tuple[Hashable, ...], *arrays: Array, depth: in
         arrays = tuple([x.reshape(-1, *x.shape[depth:]) for x in arrays])
     layouts = tuple([(x.shape, x.strides, x.dtype) for x in arrays])
     status = ctypes.c_int64()
-    _job(driver, options, layouts, depth > 0)([*map(_address, arrays), ctypes.addressof(status)])
+    _job(driver, options, layouts, depth > 0)([*map(address, arrays), ctypes.addressof(status)])
     return status.value
-
-
-def _address(array: Array) -> int:
-    """A buffer gives it in a quarter of the time, but only if it is writable and in C order."""
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-    except TypeError:
-        return address(array)
 
 
 def cores() -> int:

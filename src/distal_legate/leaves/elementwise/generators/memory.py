@@ -43,8 +43,7 @@ class Memory:
         values = [part.converted(self._part) for part in parts(converted(value, self.dtype))]
         if self.walk is Walk.STRIDED:
             for n, part in enumerate(values):
-                where = self._pointers(address + n * self._part.itemsize)
-                self._masked(f"scatter.{part.suffix}.v{self._lanes}p0", part, where, mask)
+                self._scatter(part, address + n * self._part.itemsize, mask)
             return
         order = [at + n * self._lanes for at in range(self._lanes) for n in range(self._parts)]
         run = values[0].pick(order, values[-1])
@@ -69,16 +68,33 @@ class Memory:
 
     def _gather(self, address: Int, mask: Lanes | None, moves: Lanes | None) -> Lanes:
         zero = Lanes.constant(self._code, 0, self._part, self._lanes)
+        if mask is None and moves is None:  # one by one is quicker than the instruction for it
+            value = zero.value
+            for lane, at in enumerate(self._places(address)):
+                one = self._builder.load(at, typ=scalar_type(self._part), align=1)
+                value = self._builder.insert_element(value, one, I32(lane))
+            return Lanes(self._code, value, self._part)
         name = f"gather.{zero.suffix}.v{self._lanes}p0"
         return self._fetched(name, self._pointers(address, moves), mask or self._all(), zero)
+
+    def _scatter(self, values: Lanes, address: Int, mask: Lanes | None) -> None:
+        if mask is not None:
+            name = f"scatter.{values.suffix}.v{self._lanes}p0"
+            self._masked(name, values, self._pointers(address), mask)
+            return
+        for lane, at in enumerate(self._places(address)):
+            self._builder.store(self._builder.extract_element(values.value, I32(lane)), at, align=1)
+
+    def _places(self, address: Int) -> list[Any]:
+        return [(address + self.stride * lane).pointer for lane in range(self._lanes)]
 
     def _fetched(self, name: str, where: Any, mask: Lanes, zero: Lanes) -> Lanes:
         arguments = (where, I32(1), mask.value, zero.value)
         value = self._code.intrinsic(f"llvm.masked.{name}", zero.value.type, *arguments)
         return Lanes(self._code, value, self._part)
 
-    def _masked(self, name: str, value: Lanes, where: Any, mask: Lanes | None) -> None:
-        arguments = (value.value, where, I32(1), (mask or self._all()).value)
+    def _masked(self, name: str, value: Lanes, where: Any, mask: Lanes) -> None:
+        arguments = (value.value, where, I32(1), mask.value)
         self._code.intrinsic(f"llvm.masked.{name}", ir.VoidType(), *arguments)
 
     def _addresses(self, address: Int) -> Lanes:
