@@ -400,3 +400,19 @@ def test_a_diagonal_that_only_cancels_is_stored():
     S[...], Y = s, dl.tensor(y)
     found = dl.einsum("ij,ik,jl,kl->ij", S, Y, Y, A)
     np.testing.assert_allclose(found.numpy(), s * (y @ x @ y.T), atol=1e-12)
+
+
+@pytest.mark.parametrize("divisor", [2, 3.0])
+def test_dividing_a_packed_product_by_a_number_keeps_its_savings(divisor):
+    i, j, a, b, e, f = dl.indices("i j a b e f")
+    both = [dl.Antisymmetric(0, 1), dl.Antisymmetric(2, 3)]
+    T, V = (dl.random((12,) * 4, seed=seed, symmetry=both) for seed in range(2))
+    R, product = dl.zeros(T.shape, symmetry=both), T[i, j, e, f] * V[a, b, e, f]
+    product += V[i, j, e, f] * T[a, b, e, f]
+    plain, divided = (
+        dl.automatic(dl.schedule(R[i, j, a, b], x)) for x in (product, product / divisor)
+    )
+    assert divided.cost().flops < 1.1 * plain.cost().flops
+    divided.compile()()
+    half = np.einsum("ijef,abef->ijab", T.numpy(), V.numpy()) / divisor
+    np.testing.assert_allclose(R.numpy(), half + half.transpose(2, 3, 0, 1), atol=1e-12)

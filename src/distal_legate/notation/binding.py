@@ -155,10 +155,13 @@ class _Binder:
     ) -> Iterator[Term]:
         """Brackets stay, unless they hold sums, which may be taken in any order."""
         own_sign, parts = _factors(node)
-        (first, conjugate), *others = parts
-        if first.token is np.add and not (others or conjugate) and summed & first.indices.keys():
+        (first, conjugate), *others = sorted(parts, key=lambda part: part[0].is_number)
+        is_open = first.token is np.add and not conjugate and summed & first.indices.keys()
+        if is_open and (not others or self._scales_packed_sums(first, others, summed)):
+            numbers = tuple(self._number(part, working_dtype(dtype)) for part, _ in others)
             for child in first.children:
-                yield from self.terms(child, summed, dtype, sign * own_sign)
+                for term in self.terms(child, summed, dtype, sign * own_sign):
+                    yield replace(term, scales=numbers + term.scales)
             return
         counts = Counter(index for part, _ in parts for index in part.indices)
         factors, scales = [], []
@@ -174,6 +177,16 @@ class _Binder:
             else:
                 factors.append(Factor(source, conjugate))
         yield Term(sign * own_sign, tuple(factors), summed.difference(counts), tuple(scales))
+
+    def _scales_packed_sums(
+        self, bracket: Node, others: Sequence[tuple[Node, bool]], summed: frozenset[Index]
+    ) -> bool:
+        """Then each sum takes the numbers. In one temporary, they would lose their savings."""
+        return (
+            all(part.is_number and not conjugate for part, conjugate in others)
+            and all(summed & child.indices.keys() for child in bracket.children)
+            and any(access.tensor.symmetry for access in self.accesses(bracket))
+        )
 
     def _source(self, node: Node, inner: frozenset[Index], dtype: DType) -> Source:
         """A part of a stretch of arithmetic. The sums over `inner` move into it where they can."""

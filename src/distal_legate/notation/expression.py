@@ -1,5 +1,6 @@
 """Index expressions, kept exactly as users write them."""
 
+import math
 from collections.abc import Callable
 from numbers import Complex, Integral, Real
 from typing import Any, NamedTuple, Protocol
@@ -74,6 +75,11 @@ def _reflected(function: Any) -> Callable[["Expression", Any], "Expression"]:
     return method
 
 
+_divided = _operator(np.divide)
+#: The reciprocal of a number from this to its own is safe in every type.
+_LEAST_DIVISOR = 2.0**-14
+
+
 def _unary(token: Any) -> Callable[["Expression"], "Expression"]:
     return lambda self: Expression((*self.tokens, token), self.operands)
 
@@ -100,7 +106,7 @@ class Expression(Scalar):
     __add__, __radd__ = _operator(np.add), _reflected(np.add)
     __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
     __mul__, __rmul__ = _operator(np.multiply), _reflected(np.multiply)
-    __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
+    __rtruediv__ = _reflected(np.divide)
     __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _reflected(np.floor_divide)
     __mod__, __rmod__ = _operator(np.remainder), _reflected(np.remainder)
     __and__, __rand__ = _operator(np.bitwise_and), _reflected(np.bitwise_and)
@@ -118,6 +124,15 @@ class Expression(Scalar):
     conj = _unary(np.conjugate)
     real, imag = property(_unary(np.real)), property(_unary(np.imag))
     sum, prod, min, max, any, all = map(_unary, REDUCTIONS.values())
+
+    def __truediv__(self, other: Any) -> "Expression":
+        """A factor keeps a term whole, where a divisor would set its sum apart, unpacked."""
+        if type(other) in (int, float) and _LEAST_DIVISOR <= abs(other) <= 1 / _LEAST_DIVISOR:
+            is_exact = abs(math.frexp(other)[0]) == 0.5
+            tensors = [x for x in self.operands if hasattr(x, "symmetry")]
+            if is_exact or (len(tensors) > 1 and any(x.symmetry for x in tensors)):
+                return self * (1 / other)
+        return _divided(self, other)
 
     def __pow__(self, exponent: Any) -> "Expression":
         return applied(np.power, self, exponent)
