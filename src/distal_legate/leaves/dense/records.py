@@ -187,7 +187,7 @@ class TriangleRecord(NamedTuple):
 
 
 def address(array: NDArray[Any]) -> int:
-    if array.flags.carray and array.size:  # then a buffer gives it in a third of the time
+    if array.flags.carray and array.nbytes:  # then a buffer gives it in a third of the time
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     return int(array.__array_interface__["data"][0])
 
