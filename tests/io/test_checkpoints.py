@@ -199,6 +199,24 @@ def test_nothing_but_a_checkpoint_is_replaced(kind, path):
     assert (kept.read_text(), list(path.parent.iterdir())) == ("kept", [path])
 
 
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("name", ["2024.10", "00", "values/7", "indices_7/0"])
+def test_an_added_file_is_kept_though_its_name_is_like_a_chunks(storage, name, path):
+    dl.write(path, T := dl.tensor(MATRIX, **STORAGES[storage]))
+    (kept := path / name).parent.mkdir(exist_ok=True)
+    kept.write_text("kept")
+    with pytest.raises(FileExistsError, match="no part of the checkpoint"):
+        dl.write(path, T)
+    assert kept.read_text() == "kept"
+
+
+def test_a_checkpoint_with_a_damaged_array_can_be_replaced(path):
+    dl.write(path, T := dl.tensor(MATRIX, format=dl.CSR))
+    (path / "values" / ".zarray").write_text("{")
+    dl.write(path, T)
+    assert_same(dl.read(path), T)
+
+
 @pytest.mark.parametrize("can_swap", [True, False])
 def test_a_checkpoint_is_replaced_whole_or_not_at_all(can_swap, path, monkeypatch):
     def full(*arguments):

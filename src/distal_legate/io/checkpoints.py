@@ -6,7 +6,8 @@ docs/checkpoints.md gives the format. What is written under one number must read
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from operator import lt
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,8 @@ FORMAT = 1
 _KEY = "distal_legate"
 _GROUPS = {"symmetric": Symmetric, "antisymmetric": Antisymmetric}
 _LEVELS = {"dense": Dense, "compressed": Compressed, "singleton": Singleton, "...": ...}
-_OWN_FOLDER = re.compile(r"values|(indices|pointers_to)_[0-9]+")
-_OWN_FILE = re.compile(r"\.z(array|attrs|group|metadata)|[0-9]+(\.[0-9]+)*")
+_METADATA = {".zarray", ".zattrs", ".zgroup", ".zmetadata"}
+_CHUNK_NAME = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*))*")
 
 
 def write(path: Path, tensor: Tensor) -> None:
@@ -105,18 +106,42 @@ def _check_replaceable(folder: Path) -> None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     try:
-        is_ours = _KEY in Node(folder).attributes
+        is_ours = _KEY in (root := Node(folder)).attributes
     except ValueError:
         is_ours = False
     if not is_ours:
         raise FileExistsError(f"{folder} is not a checkpoint. Delete it, or choose another name.")
-    for inner, subfolders, files in os.walk(folder):
-        strays = [name for name in subfolders if not _OWN_FOLDER.fullmatch(name)]
-        if strays := strays + [name for name in files if not _OWN_FILE.fullmatch(name)]:
-            raise FileExistsError(
-                f"{Path(inner, strays[0])} is no part of the checkpoint, and would be deleted with "
-                "it. Move it out, or choose another name."
-            )
+    if stray := next(_strays_in_array(folder) if root.is_array else _strays_in_group(root), None):
+        raise FileExistsError(
+            f"{stray} is no part of the checkpoint, and would be deleted with it. Move it out, or "
+            "choose another name."
+        )
+
+
+def _strays_in_group(group: Node) -> Iterator[Path]:
+    arrays = {"values", *group.attributes.get("binsparse", {}).get("data_types", ())}
+    for path in group.folder.iterdir():
+        if path.name in arrays and path.is_dir():
+            yield from _strays_in_array(path)
+        elif path.name not in _METADATA:
+            yield path
+
+
+def _strays_in_array(folder: Path) -> Iterator[Path]:
+    """If its metadata is damaged, any name of numbers passes for a chunk's."""
+    counts = None
+    with suppress(ValueError):
+        counts = chunks.counts_of(array) if (array := Node(folder)).is_array else []
+
+    def is_chunk(name: str) -> bool:
+        if not _CHUNK_NAME.fullmatch(name):
+            return False
+        place = list(map(int, name.split(".")))
+        return counts is None or (len(place) == len(counts) and all(map(lt, place, counts)))
+
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir() or not (entry.name in _METADATA or is_chunk(entry.name)):
+            yield Path(entry)
 
 
 def _identity(folder: Path) -> tuple[int, int]:

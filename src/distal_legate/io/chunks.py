@@ -61,13 +61,19 @@ def checked(array: Node, *, is_ours: bool) -> Node:
     if min(array.chunks, default=1) < 1 and all(array.shape):
         raise ValueError(f"{array.folder.name} cannot have chunks of shape {array.chunks}.")
     if (is_ours or not array.has_fill_value) and all(array.shape):
-        counts = [-(-n // step) for n, step in zip(array.shape, array.chunks, strict=True)]
+        counts = counts_of(array)
         for number in range(math.prod(counts))[even_share(math.prod(counts))]:
             place = [number // math.prod(counts[a + 1 :]) % n for a, n in enumerate(counts)]
-            names = [mark.join(map(str, place or [0])) for mark in "./"]
+            names = [mark.join(map(str, place)) for mark in "./"]
             if not any((array.folder / name).is_file() for name in names):
                 raise ValueError(f"the chunk {names[0]} of {array.folder.name} is missing.")
     return array
+
+
+def counts_of(array: Node) -> list[int]:
+    """The chunks along each axis. A scalar has one."""
+    pairs = zip(array.shape, array.chunks, strict=True)
+    return [-(-extent // max(step, 1)) for extent, step in pairs] or [1]
 
 
 def reader_of(array: Node) -> Callable[[Array, tuple[int, ...]], None]:
