@@ -217,6 +217,16 @@ def test_a_checkpoint_with_a_damaged_array_can_be_replaced(path):
     assert_same(dl.read(path), T)
 
 
+def test_a_draft_whose_removal_was_cut_short_is_removed_by_the_next_write(path, monkeypatch):
+    dl.write(path, T := dl.tensor(MATRIX))
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", lambda *paths, **options: None)
+        dl.write(path, T)
+    assert len(list(path.parent.iterdir())) == 2
+    dl.write(path, T)
+    assert list(path.parent.iterdir()) == [path]
+
+
 @pytest.mark.parametrize("can_swap", [True, False])
 def test_a_checkpoint_is_replaced_whole_or_not_at_all(can_swap, path, monkeypatch):
     def full(*arguments):

@@ -113,9 +113,14 @@ def _is_halfway(draft: Path) -> bool:
 
 def _discard_abandoned(folder: Path) -> None:
     for draft in _drafts(folder):
-        with suppress(OSError), (draft / "lock").open("r+") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _discard(draft, folder)
+        with suppress(OSError):
+            # The lock is made first and deleted first, so this one's removal was cut short.
+            if any(draft.iterdir()) and not (draft / "lock").exists():
+                _discard(draft, folder)
+                continue
+            with (draft / "lock").open("r+") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _discard(draft, folder)
 
 
 def _discard(draft: Path, folder: Path) -> None:
