@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import shutil
 import signal
 import zlib
@@ -224,6 +225,17 @@ def test_a_draft_whose_removal_was_cut_short_is_removed_by_the_next_write(path, 
         dl.write(path, T)
     assert len(list(path.parent.iterdir())) == 2
     dl.write(path, T)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_read_only_checkpoint_is_refused_and_no_draft_is_left(path, monkeypatch):
+    dl.write(path, T := dl.tensor(MATRIX))
+    path.chmod(0o500)
+    if os.geteuid() == 0:  # who may write anywhere
+        monkeypatch.setattr(os, "access", lambda file, mode: file != path)
+    with pytest.raises(PermissionError, match="read-only"):
+        dl.write(path, -T)
+    assert_same(dl.read(path), T)
     assert list(path.parent.iterdir()) == [path]
 
 

@@ -35,6 +35,9 @@ def draft_of(folder: Path, check_replaceable: Callable[[Path], None]) -> Iterato
                     raise FileNotFoundError(f"{folder} cannot be written: check its folder.")
                 _discard_abandoned(folder)
                 check_replaceable(folder)
+                # The draft would get its mode, and then could be neither moved nor deleted.
+                if folder.exists() and not os.access(folder, os.W_OK):
+                    raise PermissionError(f"{folder} is read-only, and cannot be replaced.")
                 stack.enter_context(_begun(draft, folder))
         with together():
             if not (draft / "new").is_dir():
