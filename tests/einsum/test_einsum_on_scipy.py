@@ -147,6 +147,15 @@ def test_a_bad_index_raises_in_a_list_and_in_a_row_that_no_product_reaches():
             dl.matmul(*operands)
 
 
+def test_a_sparse_vector_says_that_it_is_sorted_only_if_it_is(unplanned):
+    matrix = sp.csr_array(([1.0, 2, 3], [2, 0, 1], [0, 1, 3]), (2, 3))
+    result = dl.einsum("j,jk->k", sp.coo_array(np.ones(2)), matrix)
+    result.sum_duplicates()
+    assert result.coords[0].tolist() == [0, 1, 2]
+    assert result.data.tolist() == [2, 3, 1]
+    assert dl.einsum("ij->i", matrix).has_canonical_format
+
+
 def test_a_product_with_a_vector_takes_memory_only_for_its_result():
     a, x = loose((1000, 1000), 200_000), np.ones(1000)
     dl.matmul(a, x)

@@ -189,9 +189,11 @@ class _Contraction:
         elif not (is_stored := values != 0).all():
             is_stored[entries.columns[axis - len(entries.shape)]] = True
         if is_stored.all():
-            return Entries(shape, None, [np.arange(size, dtype=kind)], values, is_sound=True)
-        places = np.flatnonzero(is_stored)
-        return Entries(shape, None, [places.astype(kind)], values[places], is_sound=True)
+            crd = np.arange(size, dtype=kind)
+        else:
+            places = np.flatnonzero(is_stored)
+            crd, values = places.astype(kind), values[places]
+        return Entries(shape, None, [crd], values, is_sound=True, is_sorted=True)
 
 
 def _of_sparse(held: Sequence[Labelled], kept: Labels) -> Labelled:

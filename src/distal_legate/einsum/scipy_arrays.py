@@ -55,7 +55,7 @@ def as_scipy(result: Labelled, output: Labels, format: Format) -> Any:
         coordinates = entries.coordinates()
         listed = scipy.sparse.coo_array(shape, dtype=entries.dtype)  # given them, it reads them all
         listed.coords, listed.data = tuple(coordinates[n] for n in axes), entries.values
-        listed.has_canonical_format = len(shape) == 1
+        listed.has_canonical_format = entries.is_sorted
         return listed
     rows, columns = (output[axis] for axis in format.order)
     entries = in_rows(result, (rows,), (columns,))

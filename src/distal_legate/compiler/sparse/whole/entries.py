@@ -34,10 +34,12 @@ class Entries:
         values: Array,
         *,
         is_sound: bool = False,
+        is_sorted: bool = False,
     ) -> None:
-        """`is_sound` says that every index is known to be good."""
+        """`is_sound` says that every index is known to be good, and `is_sorted` that they rise."""
         self.shape, self.pos, self.columns, self.values = shape, pos, columns, values
         self.count, self.bits, self.is_sound = len(values), 8 * columns[0].itemsize, is_sound
+        self.is_sorted = is_sorted
         self._findings: Findings | None = None
         self._words: list[int] = []
 
