@@ -147,6 +147,20 @@ def test_a_bad_index_raises_in_a_list_and_in_a_row_that_no_product_reaches():
             dl.matmul(*operands)
 
 
+@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize("oddity", ["room to spare", "mixed index types"])
+def test_an_unsorted_array_with_odd_arrays_becomes_a_tensor(format, oddity):
+    array = loose((7, 9), 40, format)
+    expected = array.toarray()
+    if oddity == "room to spare":
+        array.indices = np.append(array.indices, np.int32(999))
+        array.data = np.append(array.data, 1)
+    else:
+        array.indptr = array.indptr.astype(np.int64)
+    assert np.array_equal(dl.tensor(array).numpy(), expected)
+    assert dl.einsum("ij,jk", array, sp.csr_array((9, 4))).nnz == 0
+
+
 def test_a_sparse_vector_says_that_it_is_sorted_only_if_it_is(unplanned):
     matrix = sp.csr_array(([1.0, 2, 3], [2, 0, 1], [0, 1, 3]), (2, 3))
     result = dl.einsum("j,jk->k", sp.coo_array(np.ones(2)), matrix)

@@ -58,6 +58,14 @@ def load(contents: SparseContents, array: Any, *, may_borrow: bool = False) -> N
             trees = Trees(trees.forest, (trees.arrays[0], LevelArrays(extent, pos, crd.copy())))
         kind = Borrowed if may_borrow else Vector
         contents.take(Pattern.of(trees, kind), kind.of(values if may_borrow else values.copy()))
+    elif _is_compressed(array):
+        # SciPy's `tocoo` fails on mixed index types, and on arrays with room to spare.
+        pos = np.asarray(array.indptr, np.int64)
+        lines = np.arange(len(pos) - 1, dtype=coordinate_dtype(len(pos)))
+        stored = np.repeat(lines, np.diff(pos)), array.indices[: pos[-1]]
+        take_checked(
+            contents, [stored[n] for n in natural_format(array).order], array.data[: pos[-1]]
+        )
     else:
         listed = array.tocoo(copy=False)
         take_checked(contents, listed.coords, listed.data)
@@ -99,9 +107,13 @@ def to_scipy(contents: SparseContents) -> Any:
     return result.asformat({CSR: "csr", CSC: "csc"}.get(forest.format, "coo"))
 
 
+def _is_compressed(array: Any) -> bool:
+    return array.format in ("csr", "csc") and array.ndim == 2
+
+
 def _compressed(array: Any) -> Trees | None:
     """A SciPy matrix's own pattern, if its rows or columns are sorted and free of duplicates."""
-    if array.format not in ("csr", "csc") or array.ndim != 2:
+    if not _is_compressed(array):
         return None
     forest = Forest.uncut(array.shape, natural_format(array))
     (outer, inner), pos = forest.extents, np.array(array.indptr, np.int64)
