@@ -161,6 +161,16 @@ def test_an_unsorted_array_with_odd_arrays_becomes_a_tensor(format, oddity):
     assert dl.einsum("ij,jk", array, sp.csr_array((9, 4))).nnz == 0
 
 
+def test_a_compressed_vector_ends_where_its_indptr_says():
+    vector = sp.csr_array(np.array([1.0, 2, 5]))
+    vector.indptr[1] = 2
+    assert dl.einsum("i,i", vector, np.ones(3)) == 3
+    assert dl.tensor(vector).numpy().tolist() == [1, 2, 0]
+    vector.indptr[1] = 4
+    with pytest.raises(ValueError, match="indptr"):
+        dl.einsum("i,i", vector, np.ones(3))
+
+
 def test_a_sparse_vector_says_that_it_is_sorted_only_if_it_is(unplanned):
     matrix = sp.csr_array(([1.0, 2, 3], [2, 0, 1], [0, 1, 3]), (2, 3))
     result = dl.einsum("j,jk->k", sp.coo_array(np.ones(2)), matrix)

@@ -13,6 +13,7 @@ from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.formats import CSC, CSR, Format
 from distal_legate.runtime.sparse.cores import UnsuitedError
 from distal_legate.scheduling.paths import Labels
+from distal_legate.tensor.sparse_arrays import as_listed
 
 _NARROW, _WIDE = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -35,8 +36,8 @@ def entries_of(array: Any, dtype: DType) -> Entries:
             raise UnsuitedError
         columns, values = [crd[:count]], array.data[:count]
     else:
-        listed = array.tocoo(copy=False)
-        pos, columns, values = None, _indices(listed.coords, shape), listed.data
+        coordinates, values = as_listed(array)
+        pos, columns = None, _indices(coordinates, shape)
         if len(columns) != len(shape) or not values.size:
             raise UnsuitedError
     if any(column.shape != values.shape for column in columns):

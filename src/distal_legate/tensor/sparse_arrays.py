@@ -58,17 +58,25 @@ def load(contents: SparseContents, array: Any, *, may_borrow: bool = False) -> N
             trees = Trees(trees.forest, (trees.arrays[0], LevelArrays(extent, pos, crd.copy())))
         kind = Borrowed if may_borrow else Vector
         contents.take(Pattern.of(trees, kind), kind.of(values if may_borrow else values.copy()))
-    elif _is_compressed(array):
-        # SciPy's `tocoo` fails on mixed index types, and on arrays with room to spare.
-        pos = np.asarray(array.indptr, np.int64)
-        lines = np.arange(len(pos) - 1, dtype=coordinate_dtype(len(pos)))
-        stored = np.repeat(lines, np.diff(pos)), array.indices[: pos[-1]]
-        take_checked(
-            contents, [stored[n] for n in natural_format(array).order], array.data[: pos[-1]]
-        )
     else:
+        take_checked(contents, *as_listed(array))
+
+
+def as_listed(array: Any) -> tuple[Sequence[Any], Any]:
+    """A SciPy array's coordinates and values.
+
+    Its own `tocoo` trusts `indptr`, refuses mixed index types, and lists what lies past `nnz`.
+    """
+    if array.format not in ("csr", "csc"):
         listed = array.tocoo(copy=False)
-        take_checked(contents, listed.coords, listed.data)
+        return listed.coords, listed.data
+    order = natural_format(array).order if array.ndim == 2 else ()
+    pos = _checked_positions(array, array.shape[order[0]] if order else 1)
+    crd, values = array.indices[: pos[-1]], array.data[: pos[-1]]
+    if array.ndim == 1:
+        return [crd], values
+    stored = np.repeat(np.arange(len(pos) - 1, dtype=coordinate_dtype(len(pos))), np.diff(pos)), crd
+    return [stored[level] for level in order], values
 
 
 def take_checked(contents: SparseContents, coordinates: Sequence[Any], values: Any) -> None:
@@ -107,21 +115,22 @@ def to_scipy(contents: SparseContents) -> Any:
     return result.asformat({CSR: "csr", CSC: "csc"}.get(forest.format, "coo"))
 
 
-def _is_compressed(array: Any) -> bool:
-    return array.format in ("csr", "csc") and array.ndim == 2
+def _checked_positions(array: Any, rows: int) -> NDArray[np.int64]:
+    pos, stored = np.array(array.indptr, np.int64), min(len(array.indices), len(array.data))
+    if len(pos) != rows + 1 or pos[0] or pos[-1] > stored or (pos[1:] < pos[:-1]).any():
+        raise ValueError(
+            f"The {array.format} array's indptr does not describe its {stored} values."
+        )
+    return pos
 
 
 def _compressed(array: Any) -> Trees | None:
     """A SciPy matrix's own pattern, if its rows or columns are sorted and free of duplicates."""
-    if not _is_compressed(array):
+    if array.format not in ("csr", "csc") or array.ndim != 2:
         return None
     forest = Forest.uncut(array.shape, natural_format(array))
-    (outer, inner), pos = forest.extents, np.array(array.indptr, np.int64)
-    stored = min(len(array.indices), len(array.data))
-    if len(pos) != outer + 1 or pos[0] or pos[-1] > stored or (pos[1:] < pos[:-1]).any():
-        raise ValueError(
-            f"The {array.format} array's indptr does not describe its {stored} values."
-        )
+    outer, inner = forest.extents
+    pos = _checked_positions(array, outer)
     crd = array.indices[: pos[-1]]
     # SciPy's own flag goes stale when the indices are changed in place.
     falls = np.flatnonzero(crd[1:] <= crd[:-1]) + 1
