@@ -306,3 +306,18 @@ def test_a_dropped_tensor_makes_way_for_the_one_that_is_read(path, monkeypatch):
     dl.read(path)
     assert spare
     assert spare[0] not in pool.spare
+
+
+def test_a_half_swapped_checkpoint_is_put_back_where_there_are_no_locks(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError("no locks")
+
+    path, draft = tmp_path / "x.zarr", tmp_path / f".x.zarr.{0:016x}.partial"
+    dl.write(path, dl.tensor([1.0]))
+    (draft / "new").mkdir(parents=True)
+    (draft / "lock").touch()
+    path.rename(draft / "old")
+    monkeypatch.setattr("fcntl.flock", refuse)
+    dl.write(path, dl.tensor([2.0]))
+    assert not (draft / "old").exists()
+    assert dl.read(path).numpy() == [2.0]

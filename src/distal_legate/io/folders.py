@@ -115,6 +115,8 @@ def _is_halfway(draft: Path) -> bool:
 
 
 def _discard_abandoned(folder: Path) -> None:
+    if (old := current(folder)) != folder:  # even where no lock can show that it is abandoned
+        old.rename(folder)
     for draft in _drafts(folder):
         with suppress(OSError):
             # The lock is made first and deleted first, so this one's removal was cut short.
