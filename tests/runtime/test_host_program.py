@@ -78,7 +78,6 @@ def test_garbage_with_a_store_is_not_freed_in_a_task_but_after_it():
         schedule = dl.schedule(dl.zeros(8)[i], dl.random(8)[i])
         schedule.distribute([i], [io], [ii], dl.Machine(8)).substitute([ii], littering).compile()()
         dl.wait()
-        dl.from_function(lambda i: i, 1 << 20)
         gc.collect()
         assert (sys.getrefcount(marker), gc.garbage, gc.get_debug()) == (2, [], 0)
     """)

@@ -56,6 +56,7 @@ def plain_start():
                 "child's variables": sorted(environment),
             }
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         np.random.standard_normal()  # leaves a second value cached
         config.processor_count()
         report = {"before": observe(), "early": [m for m in sys.modules if m.startswith("legate.")]}

@@ -129,7 +129,8 @@ def einsum_path(*arguments: Any, optimize: Any = "greedy") -> tuple[list[Any], s
     """`numpy.einsum_path`'s path and report. No operand's values are fetched from Legate.
 
     Example:
-        >>> dl.einsum_path("ij,jk,k", np.ones((9, 9)), np.ones((9, 9)), np.ones(9))[0]
+        >>> path, report = dl.einsum_path("ij,jk,k", np.ones((9, 9)), np.ones((9, 9)), np.ones(9))
+        >>> path
         ['einsum_path', (1, 2), (0, 1)]
     """
     stand_ins = [np.broadcast_to(0.0, x.shape) if is_taken_whole(x) else x for x in arguments]

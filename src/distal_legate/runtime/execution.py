@@ -135,6 +135,7 @@ def wait() -> None:
     if config.runtime_exists() and access.available():
         if lockstep.has_peers() or tasks.is_busy() or neighbours.may_exist():
             tasks.fence()
+        collector.free_garbage()
         pool.collect()
     elif tasks.is_busy():
         tasks.finish()
