@@ -23,7 +23,8 @@ pytestmark = pytest.mark.skipif(
     not HARDWARE.has_cupy and not os.environ.get("DISTAL_REQUIRE_GPU"),
     reason="CuPy is not installed" if HARDWARE.gpus else "this process has no GPU",
 )
-LEAVES = [None, "cupynumeric"] if find_spec("cupynumeric") else [None]
+RUNS_CUPYNUMERIC = find_spec("cupynumeric") and "MOCK_GPUS" not in os.environ
+LEAVES = [None, "cupynumeric"] if RUNS_CUPYNUMERIC else [None]
 GPUS = dl.Machine(2, kind="gpu")
 i, j, k, io, ii = dl.indices("i j k io ii")
 

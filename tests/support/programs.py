@@ -31,6 +31,8 @@ def run(command, text, *, args=(), env=None, timeout=120, check=True):
     One that outlasts `timeout` seconds always does.
     """
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(_RUNTIME_VARIABLES)}
+    if "MOCK_GPUS" in os.environ:
+        inherited["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
     path = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     inherited["PYTHONPATH"] = os.pathsep.join(path)
     with tempfile.TemporaryDirectory() as directory:
