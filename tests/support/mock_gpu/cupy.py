@@ -89,6 +89,12 @@ class ndarray:  # noqa: N801
     def __len__(self):
         return len(self.values)
 
+    def __int__(self):
+        return int(self.values)
+
+    def __bool__(self):
+        return bool(self.values)
+
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
