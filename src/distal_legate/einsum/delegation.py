@@ -82,9 +82,14 @@ def machine_for(problem: Problem, hardware: Hardware) -> Machine | None:
     if not hardware.gpus or hardware.ranks > 1:
         return None
     size, flops = _elements(problem) * problem.dtype.itemsize, _flops(problem)
+    return None if pays_on_gpus(size, flops, hardware) else Machine(hardware.processors, kind="cpu")
+
+
+def pays_on_gpus(size: int, flops: float, hardware: Hardware) -> bool:
+    """Whether these flops repay carrying this many bytes between host arrays and the GPUs."""
     on_cpus = max(flops / (_CORE_FLOPS * hardware.processors), size / _HOST_BYTES)
     on_gpus = _GPU_SECONDS + size / _TRANSFERRED_BYTES + flops / (_GPU_FLOPS * hardware.gpus)
-    return Machine(hardware.processors, kind="cpu") if on_cpus < on_gpus else None
+    return on_gpus <= on_cpus
 
 
 def _may_run_leaves_here() -> bool:

@@ -11,7 +11,7 @@ from distal_legate.storage.hardware import Hardware, respace
 
 def demand_of(plan: Plan, program: Program, device: Device, room: int) -> Demand:
     """Of a program that runs on GPUs or through cuPyNumeric, with this room at each point."""
-    on_gpus, claims = device.on_gpus, _claims(program, device.memories, device.on_gpus)
+    on_gpus, claims = device.on_gpus, claims_of(program, device.memories, device.on_gpus)
     if not plan.frame.is_delegated:
         return Demand(on_gpus, claims, 0)
     # cuPyNumeric copies a box that is part of a larger instance, and reduces into yet another.
@@ -22,7 +22,7 @@ def demand_of(plan: Plan, program: Program, device: Device, room: int) -> Demand
     )
 
 
-def _claims(program: Program, memories: Hardware, on_gpus: bool) -> dict[int, Claim]:
+def claims_of(program: Program, memories: Hardware, on_gpus: bool) -> dict[int, Claim]:
     """Legion keeps an instance for each box that a memory has seen, and grows it for a larger."""
     seen: dict[int, list[Ints]] = {}
     for launch in program.launches:
