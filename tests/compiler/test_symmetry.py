@@ -12,7 +12,7 @@ from symmetric_cases import check_statement, check_ufunc, with_symmetry
 
 import distal_legate as dl
 from distal_legate.compiler.automatic.scheduler import automatic
-from distal_legate.leaves.packed import blocks
+from distal_legate.leaves.packed import workshop
 
 a, b, c, d, i, j, k, l = dl.indices("a b c d i j k l")
 SYMMETRIC, ANTI = [dl.Symmetric(0, 1)], [dl.Antisymmetric(0, 1)]
@@ -40,10 +40,10 @@ def test_random_ufuncs_equal_numpy(seed):
 
 @pytest.mark.parametrize("seed", range(40, 48))
 def test_random_statements_in_many_blocks(seed, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 512)
-    monkeypatch.setattr(blocks, "REUSED_BLOCK_BYTES", 512)
-    monkeypatch.setattr(blocks, "SMALLEST_BLOCK", 8)
-    monkeypatch.setattr(blocks, "NARROWEST_BLOCK", 2)
+    monkeypatch.setattr(workshop, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(workshop, "REUSED_BLOCK_BYTES", 512)
+    monkeypatch.setattr(workshop, "SMALLEST_BLOCK", 8)
+    monkeypatch.setattr(workshop, "NARROWEST_BLOCK", 2)
     check_statement(random.Random(seed), by_hand=seed % 2, most_calls=4)
 
 
@@ -138,8 +138,8 @@ def test_what_is_proven_is_computed_once():
 
 
 def test_products_that_take_many_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 17)
-    monkeypatch.setattr(blocks, "REUSED_BLOCK_BYTES", 1 << 17)
+    monkeypatch.setattr(workshop, "BLOCK_BYTES", 1 << 17)
+    monkeypatch.setattr(workshop, "REUSED_BLOCK_BYTES", 1 << 17)
     (m, M), (x, X) = made((300, 300), SYMMETRIC), made((300, 300), [])
     S = dl.zeros((300, 300), symmetry=SYMMETRIC)
     S[i, j] = X[i, k] * M[k, l] * X[j, l]

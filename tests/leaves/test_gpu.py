@@ -13,6 +13,7 @@ from programs import under_python
 from random_cases import check_automatic_schedule, check_random_schedule
 from random_programs import LARGE, Program
 from sparse_cases import check_named_kernels, check_random_sparse_statement, named_kernels
+from symmetric_cases import check_statement, check_ufunc, with_symmetry
 
 import distal_legate as dl
 from distal_legate.compiler.processors import described
@@ -152,6 +153,25 @@ def test_a_sparse_statement_that_does_not_fit_runs_on_cpus():
         assert not y.contents.store().allocation.in_framebuffers
     """
     under_python(program, env={"LEGATE_CONFIG": "--gpus 1 --fbmem 128"})
+
+
+def test_random_packed_and_cyclic_statements():
+    with dl.options(delegate_below=0):
+        for seed in range(60):
+            check_statement(random.Random(seed), by_hand=seed % 2, most_calls=6)
+            check_ufunc(random.Random(seed))
+
+
+@pytest.mark.parametrize("group", [dl.Symmetric(0, 1), dl.Antisymmetric(0, 1)])
+def test_packed_products_in_many_blocks_stay_in_the_framebuffer(group):
+    m = np.random.default_rng(0).standard_normal((2200, 2200))
+    x = m[:, :32].copy()
+    M, X = dl.tensor(m := with_symmetry(m, [group]), symmetry=group), dl.tensor(x)
+    assert "processors: GPUs" in str(dl.explain("ik,kj->ij", M, X))
+    Y, S = M @ X, dl.zeros(m.shape, symmetry=dl.Symmetric(0, 1))
+    S[i, j] = Y[i, k] * Y[j, k]
+    assert all(T.contents.store().allocation.in_framebuffers for T in (M, Y, S))
+    np.testing.assert_allclose(S.numpy(), (m @ x) @ (m @ x).T, atol=1e-5)
 
 
 def test_work_on_cpus_sees_what_gpus_wrote(tmp_path):

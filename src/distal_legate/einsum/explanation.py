@@ -114,7 +114,8 @@ def _leaves(schedule: Schedule) -> list[str]:
         return processors.described(schedule.nest, schedule.tensors, config.hardware())
     if any(map(is_arranged, statement.operands)):
         if isinstance(frame := packed_frame(schedule.nest), PackedFrame):
-            return ["leaf: the dense leaves, on CPUs, with blocks unpacked as they are needed"]
+            lines = processors.described(schedule.nest, schedule.tensors, config.hardware())
+            return [*lines, "leaf: the dense leaves, with blocks unpacked as they are needed"]
         return _leaves(Schedule(frame.nest, frame.nest.statement.operands))
     block = {index: int(r.size[0]) for index, r in iterations(schedule.nest, 1).ranges.items()}
     dtype = working_dtype(statement.dtype)

@@ -10,6 +10,7 @@ from distal_legate.leaves.dense.product import Labelled
 from distal_legate.leaves.elementwise.accumulation import accumulate
 from distal_legate.leaves.gpu.fused import CudaLeaf
 from distal_legate.leaves.gpu.library import Library
+from distal_legate.leaves.gpu.packed import CudaWorkshop
 from distal_legate.leaves.gpu.sparse.scatter import scatter
 from distal_legate.leaves.gpu.sparse.union import unite
 from distal_legate.leaves.gpu.strided import Strided
@@ -17,6 +18,7 @@ from distal_legate.leaves.leaf import Leaf
 from distal_legate.leaves.llvm.located import Located
 from distal_legate.leaves.packed.blocks import Blocks
 from distal_legate.leaves.packed.transfer import Held, starts_of
+from distal_legate.leaves.packed.workshop import HostWorkshop, Workshop
 from distal_legate.leaves.sparse.blocks import Block, turns_of
 from distal_legate.leaves.sparse.leaf import sparse_leaf
 from distal_legate.notation.dtypes import Array
@@ -60,21 +62,20 @@ def actions_for(
     work: Any, launch: Launch, point: int, library: Library | None = None
 ) -> list[Action]:
     xp = library.xp if library else np
+    add = partial(_accumulate, library) if library else accumulate
     match work:
         case Moves():
-            return moves_of(
-                work, point, xp, partial(_accumulate, library) if library else accumulate
-            )
+            return moves_of(work, point, xp, add)
         case Visits():
             return [_visit(work, row) for row in _rows(work.windows, point)]
         case LeafCalls():
             return [leaf_calls(work, point, partial(Window, xp=xp), partial(_leaf, work, library))]
         case BlockCalls():
-            return [_block_calls(work, point)]
+            return [_block_calls(work, point, library)]
         case TreeCalls():
             return [_tree_calls(work, point, library)]
         case Diagonals():
-            return [_diagonal(work, row) for row in _rows(work.windows, point)]
+            return [_diagonal(work, row, xp, add) for row in _rows(work.windows, point)]
     return [_routine(work, launch, point)]
 
 
@@ -147,16 +148,18 @@ def _workspace(calls: Calls, tiles: Sequence[Tile]) -> Array:
     return slot[(0,) * (slot.ndim - 1)]
 
 
-def _diagonal(diagonals: Diagonals, row: int) -> Action:
-    window, (_, operator, beta, _, written) = Window(diagonals.windows, row), diagonals.target
+def _diagonal(diagonals: Diagonals, row: int, xp: Any, add: Callable[..., None]) -> Action:
+    window = Window(diagonals.windows, row, xp)
+    _, operator, beta, _, written = diagonals.target
     assert written is not None
     stored, use = written
 
     def run(tiles: Sequence[Tile], tune: int) -> None:
         tile = window.view(tiles)
-        values = tile[mask := stored.on_diagonal(use.axes, window.lo, tile.shape)]
-        accumulate(values, None, beta, operator)
-        tile[mask] = values
+        mask = stored.on_diagonal(use.axes, window.lo, tile.shape)
+        values = tile[places := tuple(map(xp.asarray, mask.nonzero()))]
+        add(values, None, beta, operator)
+        tile[places] = values
 
     return run
 
@@ -218,18 +221,25 @@ def leaf_calls(
     return run
 
 
-def _block_calls(calls: BlockCalls, point: int) -> Action:
+def _block_calls(calls: BlockCalls, point: int, library: Library | None) -> Action:
     frame, boxes, windows = calls.frame, _boxes(calls, point), {}
     for use, view in frame.views.items():
         if use in calls.windows and (rows := calls.windows[use].point == point).any():
             own = calls.windows[use][rows]
-            around = Window(own.merged, 0)
+            around = Window(own.merged, 0, library.xp if library else np)
             windows[use] = around, starts_of(view, own.boxes.lo, own.shift - around.lo)
 
     def run(tiles: Sequence[Tile], tune: int) -> None:
+        if calls.statement.target not in windows:
+            return
         held = {use: Held(one.view(tiles), starts) for use, (one, starts) in windows.items()}
-        blocks = Blocks(frame, held, tune)
-        for box, beta in boxes() if calls.statement.target in held else ():
+        workshop: Workshop = (
+            CudaWorkshop(frame, held, Strided(library, _workspace(calls, tiles)))
+            if library
+            else HostWorkshop(frame)
+        )
+        blocks = Blocks(frame, held, workshop, tune)
+        for box, beta in boxes():
             blocks.run(box, beta)
 
     return run

@@ -7,7 +7,7 @@ import numpy as np
 from distal_legate.compiler.packed.comparison import Compare, Comparison
 from distal_legate.compiler.packed.rounding import Slab
 from distal_legate.leaves.elementwise.slabs import slabs
-from distal_legate.leaves.packed.generators.pack import EXPAND, PUT
+from distal_legate.leaves.packed.generators.rule import EXPAND, PUT
 from distal_legate.leaves.packed.transfer import Held, transfer
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.index import Index

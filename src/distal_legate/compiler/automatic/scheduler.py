@@ -25,6 +25,7 @@ from distal_legate.planning.devices import (
     with_default_leaf,
 )
 from distal_legate.planning.footprint import most_exchanged
+from distal_legate.planning.lowering import lowering_of
 from distal_legate.planning.memory import exchanged_bytes
 from distal_legate.planning.packed.frame import PackedFrame
 from distal_legate.planning.packed.frames import packed_frame
@@ -117,12 +118,28 @@ def _arranged(nest: Nest, machine: Machine | None, hardware: Hardware) -> Nest:
     nest = Schedule(nest, operands).merge_groups().nest
     nest = nest if callable(nest.method) else precompute_pairs(nest)
     if isinstance(frame := packed_frame(nest), PackedFrame):
-        is_uneven = frame.chains or (frame.shell and (machine or hardware.ranks > 1))
-        start = Schedule(nest, operands).balance() if is_uneven else Schedule(nest, operands)
-        chosen = _on_cpus(start, FrameJudge(frame, hardware), machine, hardware)
+        chosen = _in_blocks(Schedule(nest, operands), frame, machine, hardware)
     else:
         chosen = replace(_scheduled(frame.nest, machine, hardware), statement=nest.statement)
     return _of_kind(Schedule(chosen, operands), machine.kind if machine else None).nest
+
+
+def _in_blocks(
+    plain: Schedule, frame: PackedFrame, machine: Machine | None, hardware: Hardware
+) -> Nest:
+    """With a point for each GPU, if the statement then runs on them."""
+    judge, nest = FrameJudge(frame, hardware), plain.nest
+
+    def start(memories: int) -> Schedule:
+        is_uneven = frame.chains or (frame.shell and (machine or memories > 1))
+        return plain.balance() if is_uneven else plain
+
+    wants_gpus = hardware.prefers_gpus(kind_of(nest, machine)) and may_use_gpus(nest)
+    if wants_gpus and not frame.obstacle():
+        chosen = _spread_over_gpus(start(hardware.gpus), judge, machine, hardware)[0].nest
+        if not (hardware.gpus and lowering_of(chosen, hardware).obstacle):
+            return chosen
+    return _on_cpus(start(hardware.ranks), judge, machine, hardware)
 
 
 def _on_cpus(
@@ -150,6 +167,13 @@ def _on_cpus(
 def _on_gpus(
     start: Schedule, judge: DenseJudge, machine: Machine | None, hardware: Hardware
 ) -> Nest:
+    chosen, grid = _spread_over_gpus(start, judge, machine, hardware)
+    return (streamed(chosen, cuts_of(grid), hardware) if hardware.gpus else chosen).nest
+
+
+def _spread_over_gpus(
+    start: Schedule, judge: DenseJudge | FrameJudge, machine: Machine | None, hardware: Hardware
+) -> tuple[Schedule, Grid]:
     """Each GPU has a memory of its own, as a rank does."""
     count = max(hardware.gpus, 1)
     sizes = [one.size for one in ([machine] if machine else machines_of(start.nest))]
@@ -161,8 +185,7 @@ def _on_gpus(
     elif not machine:
         points = max(points, count)
     grid = judge.options(start, points)[0]
-    chosen = _of_kind(distributed(start, grid), kind_of(start.nest, machine))
-    return (streamed(chosen, cuts_of(grid), hardware) if hardware.gpus else chosen).nest
+    return _of_kind(distributed(start, grid), kind_of(start.nest, machine)), grid
 
 
 def _of_kind(schedule: Schedule, kind: Kind | None) -> Schedule:

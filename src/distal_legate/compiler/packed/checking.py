@@ -16,11 +16,13 @@ from distal_legate.notation.machine import Machine
 from distal_legate.notation.statement import TARGET, Factor, Operand, Statement, Term, Use
 from distal_legate.notation.symmetry import Symmetric, Symmetry, images
 from distal_legate.planning.cost import Cost, in_sequence
+from distal_legate.planning.devices import kind_of, may_use_gpus
 from distal_legate.planning.packed.cancelling import cancelling
-from distal_legate.planning.packed.frames import with_bundles
+from distal_legate.planning.packed.frames import packed_frame, with_bundles
 from distal_legate.runtime.contents import Contents
 from distal_legate.scheduling.machine_commands import divide_and_distribute
 from distal_legate.scheduling.nest import Method, Nest
+from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.storage.packed.arrangement import arrangement_of
 
 #: Runs a nest on these tensors as it is, with no check.
@@ -110,23 +112,26 @@ def check_of(nest: Nest) -> Check:
     groups = tuple(dict.fromkeys(compared + cancelling(statement)))
     # An image keeps the diagonal of an antisymmetric group, which must turn out to be zero.
     weakened = tuple(Symmetric(*g.axes) if g in groups else g for g in target.symmetry)
-    holder, points = replace(target, symmetry=weakened), math.prod(nest.grid)
+    holder = replace(target, symmetry=weakened)
     trusted = replace(statement, operands=(holder, *operands), snapshot=None, unproven=())
 
     def image(axes: tuple[int, ...], sign: int) -> Image:
         permuted = Use(TARGET, tuple(statement.target.axes[axis] for axis in axes))
-        before = None if statement.overwrites else _copy(holder, target, sign, points)
+        before = None if statement.overwrites else _copy(holder, target, sign, nest)
         return Image(sign, before, replace(nest, statement=replace(trusted, target=permuted)))
 
     found = tuple(image(*pair) for pair in images(compared, len(target.shape)))
-    return Check(compared, groups, found, _copy(target, holder, 1, points))
+    return Check(compared, groups, found, _copy(target, holder, 1, nest))
 
 
-def _copy(into: Operand, source: Operand, sign: int, points: int) -> Nest:
+def _copy(into: Operand, source: Operand, sign: int, checked: Nest) -> Nest:
+    """On the processors of the checked nest, if it can."""
     axes = tuple(Index(f"i{axis}") for axis in range(len(into.shape)))
     terms, sizes = (Term(sign, (Factor(Use(1, axes)),)),), tuple(zip(axes, into.shape, strict=True))
     copy = Statement((into, source), Use(TARGET, axes), 0, terms, sizes, into.dtype)
     nest = with_bundles(replace(Nest.of(copy), is_balanced=True))
-    # The comparison runs on CPUs, and this copy has no chunks in which to pass through a GPU.
-    machine = Machine(points, kind="cpu")
+    # It has no chunks in which to pass through a GPU, so it must be free to leave one that is full.
+    follows = packed_frame(nest).may_leave_gpus and may_use_gpus(checked)
+    kind = kind_of(checked) if follows and checked.method != CUPYNUMERIC else "cpu"
+    machine = Machine(math.prod(checked.grid), kind=kind)
     return divide_and_distribute(nest, nest.loops[0], Index("o"), Index("i"), machine)

@@ -15,6 +15,7 @@ from distal_legate.planning.frame import Frame, Route
 from distal_legate.planning.iterations import Iterations
 from distal_legate.planning.launches import Calls
 from distal_legate.planning.packed.triangles import Chain, balanced, in_shells, recut, unique_calls
+from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.storage.boxes import Floats, Ints
 from distal_legate.storage.packed.arrangement import Arrangement
 from distal_legate.storage.packed.orders import Order, order_of
@@ -38,6 +39,7 @@ class PackedFrame(Frame):
     mixed_route = Route.IN_PIECES
     adds_repeatedly = True
     is_delegated = False
+    may_leave_gpus = True
 
     @cached_property
     def chains(self) -> list[Chain]:
@@ -118,7 +120,7 @@ class PackedFrame(Frame):
         return BlockCalls(**fields, frame=self)
 
     def obstacle(self) -> str | None:
-        return "it unpacks blocks"
+        return "cuPyNumeric cannot unpack blocks" if self.nest.method == CUPYNUMERIC else None
 
 
 @dataclass(frozen=True, eq=False)

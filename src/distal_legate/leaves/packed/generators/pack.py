@@ -1,7 +1,6 @@
 """The copy between a dense block and a store whose axes are packed or reordered."""
 
 import itertools
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,21 +9,20 @@ from llvmlite import ir
 
 from distal_legate.leaves.llvm.emitter import Emitter, Int
 from distal_legate.leaves.llvm.processor import Processor
+from distal_legate.leaves.packed.generators.rule import (
+    EXPAND,
+    GROUP,
+    PUT,
+    SWEPT_GROUP,
+    TAKE,
+    Axis,
+    in_order,
+)
 from distal_legate.notation.dtypes import DType
-
-#: Store to block, mirror images included. The same for the unique part alone, and its reverse.
-EXPAND, TAKE, PUT = range(3)
-#: How a stored axis finds its position: it is counted, it is listed, or it follows from a group's
-#: listed coordinates. In a swept group the innermost loop counts one of them, and moves no other.
-RUN, LIST, GROUP, PHASED_GROUP, SWEPT_GROUP = range(5)
 
 
 def build(dtype: DType, processor: Processor, mode: int, loops: int, *structure: int) -> Any:
-    """`structure` has, for each stored axis: its kind, sign, number of members, and their loops.
-
-    The arguments are the addresses of the block and the store, the extent and the block's stride
-    for each loop, and what each `_Axis` reads.
-    """
+    """The arguments are the addresses of the block and the store, and those of a `Transfer`."""
     module = ir.Module()
     with Emitter(module, "entry", 1) as code, ExitStack() as nest:
         words = (code.arguments[0].word(at) for at in itertools.count())
@@ -32,7 +30,7 @@ def build(dtype: DType, processor: Processor, mode: int, loops: int, *structure:
         at = _Element(code, dtype, mode, next(words), next(words), true, false)
         walks = [(next(words), next(words)) for _ in range(loops)]
         numbers = iter(structure)
-        axes = [_Axis(kind, numbers, words) for kind in numbers]
+        axes = [Axis(kind, numbers, words) for kind in numbers]
         swept = next((axis for axis in axes if axis.kind == SWEPT_GROUP), None)
         for loop, (extent, stride) in enumerate(walks[:-1] if swept else walks):
             counter = nest.enter_context(code.loop(0, extent))
@@ -63,16 +61,7 @@ class _Element:
     is_negated: Int
 
     def in_order(self, values: list[Int], sign: int) -> "_Element":
-        """Sorts a group's coordinates, or only notes whether they descend."""
-        is_held, is_negated = self.is_held, self.is_negated
-        for end in range(1, len(values) * (self.mode == EXPAND)):
-            for at in range(end, 0, -1):
-                a, b = values[at - 1 : at + 1]
-                values[at - 1 : at + 1] = (a < b).choose(b, a), (a < b).choose(a, b)
-                is_negated = is_negated.differs(a < b) if sign < 0 else is_negated
-        if self.mode != EXPAND or sign < 0:
-            for a, b in itertools.pairwise(values):
-                is_held &= a + int(sign > 0) > b
+        is_held, is_negated = in_order(values, sign, self.mode, self.is_held, self.is_negated)
         return replace(self, is_held=is_held, is_negated=is_negated)
 
     def copy(self) -> None:
@@ -98,45 +87,7 @@ class _Element:
             self.code.builder.store(zero, self.block.pointer, align=1)
 
 
-class _Axis:
-    """Emits `Order`'s rule for one stored axis."""
-
-    def __init__(self, kind: int, structure: Iterator[int], words: Iterator[Int]) -> None:
-        self.kind, self.sign = kind, next(structure)
-        self.loops = list(itertools.islice(structure, next(structure)))
-        self.stride = next(words)
-        self._sources = [next(words) for _ in self.loops]
-        self.values = list(self._sources)
-        if kind >= GROUP:
-            self._starts, self._width = next(words), next(words)
-            #: For each member: its counts, its phases, and the pieces of the members after it.
-            self._tables = [(next(words), next(words), next(words)) for _ in self.loops]
-            self.start = self._starts.word()
-
-    def enter(self, loop: int, counter: Int) -> None:
-        for member, source in enumerate(self._sources):
-            if self.loops[member] == loop:
-                self.values[member] = source + counter if self.kind == RUN else source.word(counter)
-
-    def rank(self, member: int, value: Int) -> Int:
-        """What a member adds to the position, in a group of one piece."""
-        return value if member == len(self.loops) - 1 else self._tables[member][0].word(value)
-
-    def position(self) -> Int:
-        if self.kind < GROUP:
-            return self.values[0]
-        if self.kind == GROUP:
-            return sum(itertools.starmap(self.rank, enumerate(self.values)), self.start)
-        piece = rank = self.stride.code.constant(0)
-        for value, (counts, phases, later) in zip(
-            self.values[::-1], self._tables[::-1], strict=True
-        ):
-            piece += phases.word(value) * later
-            rank += counts.word(piece * self._width + value)
-        return rank + self._starts.word(piece)
-
-
-def _sweep(row: _Element, axis: _Axis, extent: Int, stride: Int) -> None:
+def _sweep(row: _Element, axis: Axis, extent: Int, stride: Int) -> None:
     """Between two other coordinates the counted one keeps its place, so nothing is sorted."""
     code, own, others = row.code, axis.loops.index(max(axis.loops)), list(axis.values)
     first = others.pop(own)
