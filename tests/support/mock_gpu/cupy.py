@@ -81,7 +81,8 @@ class ndarray:  # noqa: N801
 
     def __getitem__(self, key):
         key = _on_host(key if isinstance(key, tuple) else (key,))
-        return _on_device(self.values[key if ... in key else (*key, ...)])
+        has_ellipsis = any(part is ... for part in key)
+        return _on_device(self.values[key if has_ellipsis else (*key, ...)])
 
     def __setitem__(self, key, value):
         self.values[_on_host(key)] = _on_host(value)
