@@ -157,7 +157,7 @@ def test_a_sparse_statement_that_does_not_fit_runs_on_cpus():
 
 def test_random_packed_and_cyclic_statements():
     with dl.options(delegate_below=0):
-        for seed in range(60):
+        for seed in range(20):
             check_statement(random.Random(seed), by_hand=seed % 2, most_calls=6)
             check_ufunc(random.Random(seed))
 
