@@ -128,6 +128,13 @@ def test_a_product_of_any_layouts_stays_in_its_workspace(rng):
     assert algebra.room == room
 
 
+def test_a_librarys_ufunc_takes_an_axis_of_one_value_that_the_result_lacks():
+    x, out = np.arange(3.0), np.empty(3)
+    inputs = Labelled(x[None], ("j", "i")), Labelled(np.full(1, 4.0), ("k",))
+    Strided(NUMPY).apply("hypot", Labelled(out, ("i",)), *inputs)
+    np.testing.assert_array_equal(out, np.hypot(x, 4))
+
+
 def test_a_real_scale_leaves_the_parts_of_an_infinity_apart():
     values = np.full(4, complex(np.inf, 1))
     Strided(NUMPY).scale(Labelled(values, ("i",)), 2)

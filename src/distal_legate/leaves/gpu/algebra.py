@@ -174,7 +174,7 @@ class Algebra(ABC):
         extent = extents_of(factors)[label]
         for start in range(0, extent, step := -(-extent // pieces)):
             part, *parts = (
-                _indexed(x, {label: slice(start, start + step)}) for x in (out, *factors)
+                indexed(x, {label: slice(start, start + step)}) for x in (out, *factors)
             )
             self.multiply(part, parts, alpha, beta if label in out.labels or not start else 1)
 
@@ -199,10 +199,10 @@ def _needed(arrays: Sequence[Labelled], others: Sequence[Labelled]) -> Labels:
 
 def _squeezed(x: Labelled) -> Labelled:
     units = {label: 0 for label, extent in extents_of([x]).items() if extent == 1}
-    return _indexed(x, units) if units else x
+    return indexed(x, units) if units else x
 
 
-def _indexed(x: Labelled, key: dict[Hashable, Any]) -> Labelled:
+def indexed(x: Labelled, key: dict[Hashable, Any]) -> Labelled:
     axes = [key.get(label, slice(None)) for label in x.labels]
     kept = (label for label, axis in zip(x.labels, axes, strict=True) if isinstance(axis, slice))
     return Labelled(x.array[(*axes, ...)], tuple(kept))

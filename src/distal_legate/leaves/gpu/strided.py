@@ -9,7 +9,7 @@ import numpy as np
 
 from distal_legate.leaves.dense.product import Labelled
 from distal_legate.leaves.elementwise.structure import converts
-from distal_legate.leaves.gpu.algebra import Algebra, Labels, element
+from distal_legate.leaves.gpu.algebra import Algebra, Labels, element, indexed
 from distal_legate.leaves.gpu.elementwise import run_elementwise
 from distal_legate.leaves.gpu.gemms import route_of
 from distal_legate.leaves.gpu.library import Layout, Library
@@ -130,5 +130,7 @@ def aligned(x: Labelled, labels: Labels) -> Any:
     """
     if x.labels == labels:
         return x.array
+    # Any label that the other array lacks has one value.
+    x = indexed(x, {label: 0 for label in x.labels if label not in labels})
     turned = x.array.transpose([x.labels.index(label) for label in labels if label in x.labels])
     return turned[tuple(slice(None) if label in x.labels else None for label in labels)]
