@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.linalg.call import Call, Form
 from distal_legate.linalg.grid import orthogonal, spectral, systems
 from distal_legate.linalg.grid.choice import Grid, asked_for
 from distal_legate.linalg.operands import floating, matrices, matrix, operand, real_type, squares
 from distal_legate.linalg.point import methods as on_point
-from distal_legate.linalg.routes import Call, Form
 
 _SWAP, _ROW = np.dtype(np.int32), np.dtype(np.int64)
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
@@ -28,8 +28,8 @@ def lu(A: Any, machine: Any, pivot: object, block: Any) -> Call:
     A, form = _one(matrix(A))
     (m, n), dtype = form
     results = (((m,), _ROW), ((m, min(m, n)), dtype), ((min(m, n), n), dtype))
-    grid, method = _pivoting(systems.lu, machine, pivot, block)
-    return Call(on_point.lu, method, (), (A,), (form,), results, grid)
+    call = Call(on_point.lu, systems.lu, (), (A,), (form,), results, asked_for(machine, block))
+    return call if pivots(pivot) else _unpivoted(call)
 
 
 def lu_factor(a: Any, machine: Any, block: Any, **_: Any) -> Call:
@@ -40,8 +40,9 @@ def lu_factor(a: Any, machine: Any, block: Any, **_: Any) -> Call:
 
 def solve(A: Any, b: Any, machine: Any, pivot: object, block: Any) -> Call:
     operands, given = _system(A, b)
-    grid, method = _pivoting(systems.solve, machine, pivot, block)
-    return Call(on_point.solve, method, (), operands, given, given[1:], grid)
+    grid = asked_for(machine, block)
+    call = Call(on_point.solve, systems.solve, (), operands, given, given[1:], grid)
+    return call if pivots(pivot) else _unpivoted(call)
 
 
 def lu_solve(lu_and_piv: Any, b: Any, trans: Any, machine: Any, block: Any, **_: Any) -> Call:
@@ -164,10 +165,11 @@ def _system(a: Any, b: Any) -> tuple[tuple[Any, Any], tuple[Form, Form]]:
     return (a, b), (((n, n), dtype), (sides, dtype))
 
 
-def _pivoting(method: Any, machine: Any, pivot: object, block: Any) -> tuple[Grid | None, Any]:
-    """LAPACK always pivots."""
-    grid = asked_for(machine, block)
-    return (grid, method) if pivots(pivot) else (grid or Grid(), partial(method, pivots=False))
+def _unpivoted(call: Call) -> Call:
+    """LAPACK and cuSOLVER always pivot."""
+    assert call.on_grid is not None
+    method = partial(call.on_grid, pivots=False)
+    return call._replace(on_grid=method, grid=call.grid or Grid(), pivots=False)
 
 
 def _transposition(trans: Any) -> str:

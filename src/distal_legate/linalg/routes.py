@@ -1,67 +1,34 @@
-"""Sends a call to LAPACK in this process, to LAPACK on some points, or to a method for a grid."""
+"""Sends a call to LAPACK here, to LAPACK or cuSOLVER on some points, or to a method for a grid."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import starmap
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from distal_legate.compiler.graph.recording import values_of, wait
 from distal_legate.einsum.operands import OperandKind, operand_kind
 from distal_legate.leaves.lapack.calls import single_threaded
-from distal_legate.linalg.grid.choice import ON_ONE_POINT, Grid, check_kinds
+from distal_legate.linalg.call import Call, bytes_of
+from distal_legate.linalg.grid.choice import ON_ONE_POINT, Grid, kind_of
 from distal_legate.linalg.grid.site import Site
 from distal_legate.linalg.operands import as_given
+from distal_legate.linalg.point import on_gpus
 from distal_legate.linalg.point.slabs import on_slabs
-from distal_legate.notation.dtypes import Array, DType
+from distal_legate.notation.dtypes import Array
 from distal_legate.options import settings
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import agreement, config, gathering, pool, recycling
+from distal_legate.runtime import agreement, config, gathering, gpus, pool, recycling
 from distal_legate.runtime.contents import host_limit
 from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.tensor.base import at_hand, holding
 from distal_legate.tensor.creation import tensor
 from distal_legate.tensor.tensor import Tensor
 
-#: The shape and the type of an operand or a result of one problem.
-Form: TypeAlias = tuple[tuple[int, ...], DType]
-
 #: Results of fewer bytes than this are made without asking whether they fit.
 _SURE_TO_FIT = 1 << 20
-
-
-class Call(NamedTuple):
-    """A factorisation with its arguments. Both functions take the options, operands and results."""
-
-    on_point: Callable[..., None]
-    #: It takes a site first, and tensors that are not stacks. With None, there is no such method.
-    on_grid: Callable[..., None] | None
-    options: tuple[Hashable, ...]
-    operands: tuple[Any, ...]
-    given: tuple[Form, ...]
-    results: tuple[Form, ...]
-    grid: Grid | None
-
-    @property
-    def stack(self) -> tuple[int, ...]:
-        if len(self.operands) == 1:
-            return self.operands[0].shape[:-2]
-        pairs = zip(self.operands, self.given, strict=True)
-        stacks = [x.shape[: x.ndim - len(core)] for x, (core, _) in pairs]
-        return np.broadcast_shapes(*stacks) if any(stacks) else ()
-
-    @property
-    def largest(self) -> int:
-        """The bytes of the largest operand or result of one problem."""
-        return max([math.prod(x) * dtype.itemsize for x, dtype in self.given + self.results])
-
-    @property
-    def homes(self) -> list[Any]:
-        """The distributions of the operands."""
-        own = [x.signature.base.distribution for x in self.operands if isinstance(x, Tensor)]
-        return [one for one in own if one]
 
 
 def computed(call: Call) -> list[Any]:
@@ -70,7 +37,8 @@ def computed(call: Call) -> list[Any]:
     if is_plain and (results := _at_once(call)):
         return results
     stack = call.stack
-    if is_plain and all(type(x) is np.ndarray for x in call.operands):
+    is_plain = is_plain and all(type(x) is np.ndarray for x in call.operands)
+    if is_plain and not on_gpus.plan_for(call, stack, config.hardware()):
         _check_room(call, stack, pool.check_result)
         return [x if x.ndim else x[()] for x in _on_arrays(call, stack, call.operands)]
     kind = max(map(operand_kind, call.operands))
@@ -89,7 +57,7 @@ def computed(call: Call) -> list[Any]:
 
 def _at_once(call: Call) -> list[Any] | None:
     """For one small problem whose operands need nothing done. Routing it would double its time."""
-    if _bytes_of(call.given + call.results) > _SURE_TO_FIT:
+    if bytes_of(call.given + call.results) > _SURE_TO_FIT:
         return None
     given, has_tensors = [], False
     for x, form in zip(call.operands, call.given, strict=True):
@@ -143,7 +111,9 @@ def is_on_every_rank(call: Call, stack: tuple[int, ...]) -> bool:
 @one_at_a_time
 def _on_any(call: Call, stack: tuple[int, ...]) -> list[Any]:
     if call.grid is not None or call.homes:
-        check_kinds(call.grid, call.homes)
+        gpus.check_present(kind_of(call.grid, call.homes), config.hardware())
+    if (results := _on_gpus(call, stack)) is not None:
+        return results
     like, grid = call.operands[-1], grid_for(call, stack)
     home = like.distribution if isinstance(like, Tensor) else None
     is_empty = not all(x.size for x in call.operands)
@@ -156,9 +126,7 @@ def _on_any(call: Call, stack: tuple[int, ...]) -> list[Any]:
         memory = [recycling.empty(stack + shape, dtype)[0] for shape, dtype in call.results]
         _on_arrays(call, stack, list(map(_values, call.operands)), memory)
         return list(map(holding, memory))
-    homes = result_homes(call, stack)
-    pairs = zip(call.results, homes, strict=True)
-    results = [Tensor(stack + shape, dtype, own).dense() for (shape, dtype), own in pairs]
+    results = _new_results(call, stack)
     if is_empty:
         _fill_for_empty(results, stack)
     elif grid is not None:
@@ -173,7 +141,25 @@ def _on_any(call: Call, stack: tuple[int, ...]) -> list[Any]:
         if call.on_grid is None and call.largest > ON_ONE_POINT:
             gathering.note(call.on_point.__name__, call.largest)
         on_slabs(partial(call.on_point, *call.options), stack, call.operands, call.given, results)
-    return [x.redistribute(h) if h and h.block else x for x, h in zip(results, homes, strict=True)]
+    return _at_home(call, stack, results)
+
+
+def _on_gpus(call: Call, stack: tuple[int, ...]) -> list[Any] | None:
+    """None if the call is for CPUs, or if the GPUs gave it up."""
+    plan = on_gpus.plan_for(call, stack, config.hardware())
+    if plan is None or not on_gpus.factored(plan, call, stack, new := _new_results(call, stack)):
+        return None
+    return _at_home(call, stack, new)
+
+
+def _new_results(call: Call, stack: tuple[int, ...]) -> list[Tensor]:
+    pairs = zip(call.results, result_homes(call, stack), strict=True)
+    return [Tensor(stack + shape, dtype, home).dense() for (shape, dtype), home in pairs]
+
+
+def _at_home(call: Call, stack: tuple[int, ...], results: list[Tensor]) -> list[Any]:
+    pairs = zip(results, result_homes(call, stack), strict=True)
+    return [x.redistribute(home) if home and home.block else x for x, home in pairs]
 
 
 def _on_arrays(
@@ -237,10 +223,5 @@ def _fill_for_empty(zeros: Sequence[Any], stack: tuple[int, ...]) -> None:
 
 
 def _check_room(call: Call, stack: tuple[int, ...], check: Callable[[int, str], None]) -> None:
-    if (size := math.prod(stack) * _bytes_of(call.results)) > _SURE_TO_FIT:
+    if (size := math.prod(stack) * bytes_of(call.results)) > _SURE_TO_FIT:
         check(size, f"Factoring a matrix of shape {call.operands[0].shape}")
-
-
-@lru_cache(maxsize=512)
-def _bytes_of(forms: tuple[Form, ...]) -> int:
-    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in forms)

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from distal_legate.arrays import creation
 from distal_legate.linalg import calls
+from distal_legate.linalg.call import Call
 from distal_legate.linalg.operands import converted, squares
-from distal_legate.linalg.routes import Call, computed
+from distal_legate.linalg.routes import computed
 from distal_legate.notation.machine import Machine
 from distal_legate.tensor.tensor import Tensor
 

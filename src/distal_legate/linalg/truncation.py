@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from distal_legate.linalg import calls
+from distal_legate.linalg.call import Call
 from distal_legate.linalg.operands import adjoint, converted, random_like
 from distal_legate.linalg.point.methods import truncated_svd
-from distal_legate.linalg.routes import Call, computed, grid_for
+from distal_legate.linalg.routes import computed, grid_for
 
 #: The subspace has this many times as many vectors as are wanted, and at least this many more.
 _WIDER, _LEAST_SPARE = 1.5, 10

@@ -4,12 +4,14 @@ NumPy and the host's compiler do the work. Like CuPy's, its arrays do not mix wi
 """
 
 import ctypes
+import operator
 import threading
 from contextlib import contextmanager
 from functools import wraps
 from types import SimpleNamespace
 
 import host_cuda
+import host_cusolver
 import numpy as np
 
 from distal_legate.leaves.gpu.cutensor import DATA_TYPES
@@ -24,7 +26,9 @@ _TYPES = {number: np.dtype(name) for name, number in DATA_TYPES.items()}
 _ATTRIBUTES = {"shape", "strides", "dtype", "size", "ndim", "nbytes", "itemsize", "flags"}
 _ATTRIBUTES |= {"T", "mT", "real", "imag"}
 _METHODS = {"reshape", "transpose", "swapaxes", "view", "fill", "astype", "copy", "conj", "item"}
+_METHODS |= {"all", "diagonal", "sum", "tolist"}
 _FUNCTIONS = {"copyto", "cumsum", "empty", "zeros", "broadcast_to"}
+_FUNCTIONS |= {"eye", "tril", "triu"}
 
 
 def _on_host(x):
@@ -103,6 +107,10 @@ class ndarray:  # noqa: N801
         return self.values.copy()
 
 
+for _name in ("add", "and", "ge", "gt", "lt", "matmul", "mul", "ne", "truediv"):
+    setattr(ndarray, f"__{_name}__", _lifted(getattr(operator, f"__{_name}__")))
+
+
 def asarray(x):
     if isinstance(x, np.ndarray):
         return _on_device(x.copy())
@@ -176,6 +184,11 @@ def _using_allocator(allocate):
     yield
 
 
+def lifted_module(functions):
+    return SimpleNamespace(**{name: _lifted(one) for name, one in functions.items()})
+
+
+linalg = lifted_module(host_cusolver.LINALG)
 lib = SimpleNamespace(
     stride_tricks=SimpleNamespace(as_strided=_lifted(np.lib.stride_tricks.as_strided))
 )

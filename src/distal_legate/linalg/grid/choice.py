@@ -8,8 +8,8 @@ from typing import NamedTuple
 from distal_legate.linalg.grid.layout import Layers
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType
-from distal_legate.notation.machine import Machine
-from distal_legate.runtime import config, gpus
+from distal_legate.notation.machine import Kind, Machine
+from distal_legate.runtime import config
 
 #: Up to this many bytes, LAPACK on one point is done before a grid's launches are.
 ON_ONE_POINT = 16 << 20
@@ -68,10 +68,10 @@ def asked_for(machine: object, block: object) -> Grid | None:
     return Grid(machine, int(block))
 
 
-def check_kinds(grid: Grid | None, homes: Sequence[Distribution]) -> None:
-    """Factorisations run on CPUs whatever the kind, but GPUs that are asked for must exist."""
+def kind_of(grid: Grid | None, homes: Sequence[Distribution]) -> Kind | None:
+    """What the given machine asks for, or else one that an operand lives on."""
     machines = (grid and grid.machine, *(home.machine for home in homes))
-    gpus.check_present(next((x.kind for x in machines if x and x.kind), None), config.hardware())
+    return next((x.kind for x in machines if x and x.kind), None)
 
 
 def _default_block(shape: tuple[int, int], rows: int, columns: int, layers: int) -> int:

@@ -1,0 +1,42 @@
+"""The factorisations' GPU tasks under real Legate, on mock GPUs."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from mock_gpus import with_gpus
+from programs import needs_ranks, on_ranks, run
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_gpu_tests_pass():
+    program = "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))"
+    tests = Path(__file__).with_name("test_gpu_factorisations.py")
+    chosen = "not (float or complex128 or hard_spectra)"
+    arguments = [tests, "-x", "-p", "no:cacheprovider", "-k", chosen]
+    assert "skipped" not in run([sys.executable], program, args=arguments, env=with_gpus(2)).stdout
+
+
+@needs_ranks
+def test_two_ranks_finish_and_give_up_together():
+    program = """
+        import numpy as np, pytest
+        from linalg_cases import check_solve, check_svd
+        from lu_cases import random
+        import distal_legate as dl
+        from distal_legate.linalg.point import on_gpus
+
+        outcomes, factored = [], on_gpus.factored
+        on_gpus.factored = lambda *x: outcomes.append(factored(*x)) or outcomes[-1]
+        rows = dl.Distribution("xy->x", dl.Machine(2))
+        check_svd(random((1500, 100)), lambda a: dl.tensor(a, distribution=rows))
+        a = random((70, 48, 48))
+        check_solve(a, random((48,)), dl.tensor)
+        check_solve(a, random((48,)))
+        a[-1, :, 5] = 0
+        with pytest.raises(np.linalg.LinAlgError, match="column 5"):
+            dl.linalg.inv(dl.tensor(a))
+        assert outcomes == [True, True, False]
+    """
+    on_ranks(2, program, env=with_gpus(1))

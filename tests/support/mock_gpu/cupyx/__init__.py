@@ -1,0 +1,3 @@
+from host_cusolver import errstate
+
+__all__ = ["errstate"]
