@@ -173,3 +173,48 @@ def test_the_functions_on_two_ranks():
         print("checked")
     """
     assert on_ranks(2, program).stdout.count("checked") == 2
+
+
+@needs_ranks
+@pytest.mark.slow
+def test_a_rank_of_four_grows_by_its_share_of_the_result():
+    program = """
+        import numpy as np
+        import distal_legate as dl
+        from counting import growth
+
+        n, share = 2400, 2400**2 * 8 // 4
+        array, order = np.arange(n * n, dtype=float).reshape(n, n), np.arange(n) * 7 % n
+        x, y = dl.tensor(array), dl.tensor(array)
+
+        def put(a, values):
+            a[order] = values
+            return a
+
+        def check(function, shares):
+            found = function(y)
+            np.testing.assert_array_equal(found[::97].numpy(), function(array.copy())[::97])
+            y[...] = x
+            del found
+            assert growth(lambda: function(y)) < (shares + 0.5) * share, function
+            y[...] = x
+
+        def source(a):
+            return array if a is not y else x
+
+        with dl.options(gather="raise"):
+            check(lambda a: np.concatenate([a, a]), 2)
+            check(lambda a: np.roll(a, n // 3, 0), 1)
+            check(lambda a: np.pad(a, 1), 1)
+            check(lambda a: a[order], 1)
+            check(lambda a: put(a, 1), 0)
+            check(lambda a: put(a, source(a)), 0)
+
+            # Positions and values that lie in different cuts still pair up.
+            rows, expected = order[:120] % 50, array.copy()
+            np.add.at(y, rows, x[:120])
+            np.add.at(expected, rows, array[:120])
+            np.testing.assert_array_equal(y[:50].numpy(), expected[:50])
+        print("checked")
+    """
+    assert on_ranks(4, program, "--cpus", 1, timeout=300).stdout.count("checked") == 4

@@ -149,7 +149,7 @@ def test_each_rank_uses_its_cores_and_random_programs_are_right_with_margins_and
     dl.zeros(1 << 19).contents.visit(contents.Mode.WRITE, lambda tile, lo: both.wait())
 
     contents._SMALL_ELSEWHERE, itinerary._WORTH_MARGINS = 200, 64
-    scheduler.most_exchanged = lambda largest, points: largest // points // 4
+    scheduler.most_exchanged = lambda largest, points, **_: largest // points // 4
     for seed in range(3):
         with dl.options(delegate_below=1):
             Program(seed, ((17, 24, 40),)).run(40)

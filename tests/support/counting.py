@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from distal_legate.runtime import collectives, lockstep, tasks
+import distal_legate as dl
+from distal_legate.runtime import collectives, lockstep, pool, recycling, tasks
 
 MIB = 1 << 20
 #: With these, all that passes between the ranks of one machine goes through a network interface.
@@ -47,6 +48,19 @@ def restart_peak():
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     return resident_bytes()
+
+
+def growth(function):
+    """How far it raises the fullest rank's peak, with no pages left over from earlier work."""
+    dl.wait()
+    pool.collect()
+    for spare in pool.spare:
+        pool.give_back_pages(spare)
+    recycling.keep_at_most(0)
+    before = restart_peak()
+    result = function()  # noqa: F841  # or it would never be computed
+    dl.wait()
+    return max(collectives.all_gather("measuring", resident_bytes("VmHWM") - before))
 
 
 def interface_bytes(name):

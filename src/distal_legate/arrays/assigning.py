@@ -7,15 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.arrays.creation import full
 from distal_legate.arrays.keys import Key, check_mask, is_mask, parts_of
-from distal_legate.arrays.operands import DeclinedError, plain
-from distal_legate.arrays.selecting import Places
-from distal_legate.arrays.shapes import broadcast_to
+from distal_legate.arrays.operands import DeclinedError, along, plain
+from distal_legate.arrays.positions import POSITION, positions
+from distal_legate.arrays.selecting import Places, selected
+from distal_legate.arrays.shapes import broadcast_to, moveaxis
 from distal_legate.compiler.graph.recording import values_of
 from distal_legate.leaves.elementwise.interpreted import quietly
+from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import Array
+from distal_legate.notation.machine import Machine
+from distal_legate.planning.footprint import most_exchanged
 from distal_legate.planning.launches import Mode
-from distal_legate.runtime import threads
+from distal_legate.runtime import config, threads
 from distal_legate.runtime.contents import is_one_memory
 from distal_legate.tensor.base import gathered, whole_of
 from distal_legate.tensor.creation import zeros
@@ -23,6 +28,11 @@ from distal_legate.tensor.operators import OVERRIDES
 from distal_legate.tensor.sparse import check_dense
 from distal_legate.tensor.stored import is_all_here
 from distal_legate.tensor.tensor import Tensor
+
+#: Sending an element with its address takes about as long as a pass over this many.
+_PASSES_PER_PAIR = 32
+#: Slices of this many elements are much larger than their positions.
+_LONG_SLICE = 8
 
 
 def assign(x: Any, key: Any, value: Any, *, adds: bool = False) -> None:
@@ -77,11 +87,50 @@ def _scatter(x: Any, given: tuple[Any, ...], values: Any, *, adds: bool) -> None
             memory = whole.contents.array(Mode.UPDATE)
             _write(view.of(memory) if view else memory, parts, read(), adds=adds)
         return
+    if not adds and _is_most_slices(x, key):
+        _replace_slices(x, key, values)
+        return
     check_dense(key.shape, x, values)
     places = Places(x, list(key.coordinates()), key.shape)
     for box, _ in places.rounds():
-        at, part = places.within(box), spread[box].copy()
-        whole.write_pairs(at.local_pairs()[1], part.local_pairs()[1], adds)
+        whole.write_pairs(_own_run(places.within(box)), _own_run(spread[box]), adds)
+
+
+def _own_run(x: Any) -> Array:
+    """This rank's part of the elements in C order, wherever they lie. So a later one wins."""
+    runs = zeros(x.size, x.dtype, distribution=Distribution("x->x", Machine(config.rank_count())))
+    runs.reshape(x.shape)[...] = x
+    values: Array = runs.local_pairs()[1]
+    return values
+
+
+def _is_most_slices(x: Any, key: Key) -> bool:
+    """Whether the key is one vector of positions, and takes enough to be worth a pass over `x`."""
+    if not x.signature.is_plain or len(key.arrays) != 1 or len(key.batch) != 1:
+        return False
+    size = math.prod(key.shape)
+    return size >= _LONG_SLICE * key.batch[0] and size * _PASSES_PER_PAIR >= x.size
+
+
+def _replace_slices(x: Any, key: Key, values: Any) -> None:
+    """Each slice looks up the last value that names it, so that no element needs an address."""
+    (at,), (count,) = key.arrays, key.batch
+    values = moveaxis(values[(*[None] * (len(key.shape) - values.ndim), ...)], key.start, 0)
+    slices = key.slices_of(x)
+    chosen = full(len(slices), -1, POSITION)
+    assign(chosen, key.parts[at], positions(count))
+    is_named = chosen[(..., *[None] * (slices.ndim - 1))] >= 0
+    if len(values) == 1:
+        slices[...] = np.where(is_named, values, slices)
+        return
+    # What is looked up lies in another cut, so it is made and put back a part at a time.
+    axis, sources = 1 + int(np.argmax(slices.shape[1:])), np.maximum(chosen, 0)
+    values = broadcast_to(values, (count, *slices.shape[1:]))
+    room = most_exchanged(x.nbytes, config.rank_count(), is_one_pass=True) * config.rank_count()
+    width = max(slices.shape[axis] * room // (2 * slices.nbytes), 1)
+    for start in range(0, slices.shape[axis], width):
+        part = along(axis, slice(start, start + width))
+        slices[part] = np.where(is_named, selected(values[part], sources), slices[part])
 
 
 def _reader(values: Any) -> Callable[[], Array]:

@@ -10,7 +10,7 @@ from distal_legate.arrays.creation import asarray
 from distal_legate.arrays.datatypes import astype
 from distal_legate.arrays.operands import DeclinedError, plain
 from distal_legate.arrays.positions import POSITION, positions
-from distal_legate.arrays.shapes import broadcast_to
+from distal_legate.arrays.shapes import broadcast_to, moveaxis
 from distal_legate.arrays.statistics import reduced
 from distal_legate.tensor.base import gathered, to_read
 from distal_legate.tensor.creation import tensor
@@ -67,6 +67,12 @@ class Key:
     def lined_up(self, at: int) -> Any:
         """One of the arrays, as it broadcasts to the result."""
         return self.parts[at][(..., *[None] * (len(self.shape) - self.start - len(self.batch)))]
+
+    def slices_of(self, x: Any) -> Any:
+        """Of a key with one array: the view that the rest of it gives, with that axis first."""
+        (at,) = self.arrays
+        view = x[(*(slice(None) if isinstance(p, Tensor) else p for p in self.parts), ...)]
+        return moveaxis(view, sum(type(part) is not int for part in self.parts[:at]), 0)
 
     def coordinates(self) -> Iterator[Any]:
         """For each axis, the position of each element of the result: a number or a tensor."""

@@ -20,16 +20,20 @@ from distal_legate.tensor.base import note_gathered
 
 
 def _by_lines(function: Function, x: Any, axis: int, dtype: DType, *settings: Any) -> Any:
-    result, source = blank(x.shape, dtype, x), statements.whole(x)
-    if not x.size:
+    result = blank(x.shape, dtype, x)
+    if x.size:
+        _write_lines(lines.Lines(function, settings, axis), result, x)
+    else:
         result[...] = 0
-        return result
-    body = lines.Lines(function, settings, axis)
+    return result
+
+
+def _write_lines(body: lines.Lines, result: Any, x: Any) -> None:
+    source = statements.whole(x)
     if arrays := statements.tiny_arrays(result, x):
         body.run(*arrays)
     else:
-        statements.assign_by(body, statements.whole(result), source, [source.indices[axis]])
-    return result
+        statements.assign_by(body, statements.whole(result), source, [source.indices[body.axis]])
 
 
 def _is_one_line(x: Any, axis: int) -> bool:
@@ -53,11 +57,16 @@ def accumulated(operator: np.ufunc, x: Any, axis: int | None, dtype: DTypeLike |
 def _sums_in_blocks(x: Any, dtype: DType) -> Any:
     """Each block's own running sums, plus the total of the blocks before it."""
     result, parts = blank(x.shape, dtype, x), blocks(x.size)
-    sums = [_by_lines(lines.accumulate, part.of(x, 0), 1, dtype, np.add) for part in parts]
+    sums = [part.of(result, 0) for part in parts]
+    for part, own in zip(parts, sums, strict=True):
+        if part.length == 1:  # in a statement, a view has no axes of extent 1
+            own[...] = part.of(x, 0).astype(dtype)
+        else:
+            _write_lines(lines.Lines(lines.accumulate, (np.add,), -1), own, part.of(x, 0))
     totals = concatenate([np.zeros(1, dtype), *(own[:, -1] for own in sums)])
     before = accumulated(np.add, totals, 0, dtype)[:, None]
     for part, own in zip(parts, sums, strict=True):
-        np.add(own, before[part.start // BLOCK :][: part.rows], out=part.of(result, 0))
+        np.add(own, before[part.start // BLOCK :][: part.rows], out=own)
     return result
 
 

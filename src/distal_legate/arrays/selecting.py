@@ -22,7 +22,7 @@ from distal_legate.arrays.operands import (
 )
 from distal_legate.arrays.pointwise import clip
 from distal_legate.arrays.positions import POSITION, positions
-from distal_legate.arrays.shapes import broadcast_to, moveaxis, ravel
+from distal_legate.arrays.shapes import broadcast_to, ravel
 from distal_legate.einsum import einsum
 from distal_legate.leaves.elementwise.lookup import Lookup
 from distal_legate.leaves.elementwise.slabs import slabs
@@ -59,11 +59,9 @@ def selected(x: Any, key: Any) -> Any:
         return _of_sparse(x, found)
     if len(found.arrays) > 1:
         return _by_coordinates(plain(x), list(found.coordinates()), found.shape)
-    view = plain(x)[(*(slice(None) if isinstance(p, Tensor) else p for p in found.parts), ...)]
     if not found.arrays:
-        return view.copy()
-    (at,) = found.arrays
-    table = moveaxis(view, sum(type(part) is not int for part in found.parts[:at]), 0)
+        return plain(x)[(*found.parts, ...)].copy()
+    (at,), table = found.arrays, found.slices_of(plain(x))
     table = table[(*along(found.start, slice(None)), *[None] * len(found.batch), ...)]
     return _looked_up(table, found.lined_up(at))
 

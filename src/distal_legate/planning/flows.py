@@ -149,6 +149,14 @@ class WrittenFlow(Flow):
         volume = int(self.needs.boxes.bounding(self.needs.point)[1].volumes.sum())
         return volume == math.prod(self.shape) and not (self.is_carry or self.target.diagonal)
 
+    @property
+    def is_written_once(self) -> bool:
+        """Whether each step finishes its points' boxes, and no other step or point touches them."""
+        if self.period > 1 or not self.is_exclusive:
+            return False
+        is_tiled = self.is_dense and int(self.needs.boxes.volumes.sum()) == math.prod(self.shape)
+        return is_tiled or not self.needs.epoch.any()
+
 
 def _passed_on(needs: Needs, pieces: Pieces) -> Pieces:
     """Take each piece from the point that used it an epoch ago: a rotation becomes a shift."""

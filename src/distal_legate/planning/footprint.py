@@ -7,6 +7,8 @@ from distal_legate.planning.accesses import functions_of
 MAX_TEMPORARY_BYTES = 32 << 20
 #: The largest block of a packed tensor that a leaf unpacks.
 REUSED_BLOCK_BYTES = 24 << 20
+#: A smaller chunk is moved in little more time than the ranks take to meet for it.
+_WORTH_A_MEETING = 2 << 20
 
 
 def most_copies(statement: Statement) -> int:
@@ -16,6 +18,9 @@ def most_copies(statement: Statement) -> int:
     return sum(len(term.factors) for term in terms) + arguments + 2
 
 
-def most_exchanged(largest: int, points: int) -> int:
-    """The bytes that a point should hold of other ranks' values, beside a tensor of this size."""
-    return max(largest // points // 4, MAX_TEMPORARY_BYTES)
+def most_exchanged(largest: int, points: int, *, is_one_pass: bool = False) -> int:
+    """The bytes that a point should hold of other ranks' values, beside a tensor of this size.
+
+    Work that uses each element many times is slow in small chunks, so it may hold more.
+    """
+    return max(largest // points // 4, _WORTH_A_MEETING if is_one_pass else MAX_TEMPORARY_BYTES)

@@ -1,5 +1,7 @@
 """The bytes that a plan holds at each place, if no two places share memory."""
 
+import math
+
 import numpy as np
 
 from distal_legate.planning.flows import Flow, WrittenFlow
@@ -51,8 +53,18 @@ def exchanged_bytes(plan: Plan) -> int:
         elif isinstance(flow, ListedFlow):
             held += flow.held_bytes()
         elif far.any():
-            held += _most(flow, pieces.place, size * far if flow.is_nearly_at_home else size)
+            held += _most(flow, pieces.place, size * far if _gets_margins(plan, flow) else size)
     return int(held.max())
+
+
+def _gets_margins(plan: Plan, flow: Flow) -> bool:
+    """Whether only its halo takes room.
+
+    A share is held twice while it is given margins. That is worth it for a stencil, but not for a
+    pass over one tensor, of which only the chunks at the edges need be copied.
+    """
+    large = [x for x in plan.reads if 2 * math.prod(x.home.shape) >= math.prod(flow.home.shape)]
+    return flow.is_nearly_at_home and (len(large) > 1 or plan.statement.is_sparse)
 
 
 def _read(plan: Plan, flow: Flow) -> Floats:

@@ -17,7 +17,7 @@ from distal_legate.planning.plan import Plan, StoredArray
 from distal_legate.planning.reading import Reader, direct_route_of, route_of
 from distal_legate.planning.sparse.list_reading import ListReader
 from distal_legate.planning.sparse.listing import ListedFlow
-from distal_legate.planning.writing import Writer, is_in_place
+from distal_legate.planning.writing import Writer, is_in_place, is_sent_home
 from distal_legate.storage.boxes import Boxes, Ints, Mask
 
 #: A store has six axes, and the last of the workspace is its bytes.
@@ -105,9 +105,8 @@ class _Launching:
 
     def _writer(self, flow: WrittenFlow, buffer: int) -> Writer:
         has_far = self._is_apart and bool(self._far(flow).any())
-        if has_far and self._device.memories.is_direct and self._plan.steps == 1:
-            # The ranks send back what was written far from home, and first fetch what is updated.
-            has_far = not (flow.is_exclusive and (flow.target.overwrites or flow.is_nearly_at_home))
+        if has_far and self._device.memories.is_direct and is_sent_home(flow):
+            return Writer(self._plan, flow, buffer, True, self._program, by_epoch=True)
         in_place = is_in_place(flow, has_far) and not self._device.streams
         if has_far and flow.is_kept and not flow.is_widened:
             self._strays[flow.array] = flow

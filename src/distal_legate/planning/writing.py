@@ -16,6 +16,14 @@ def is_in_place(flow: WrittenFlow, has_far_pieces: bool) -> bool:
     return flow.is_kept or (flow.is_exclusive and not has_far_pieces)
 
 
+def is_sent_home(flow: WrittenFlow) -> bool:
+    """Whether ranks that exchange boxes themselves write it as if in place, wherever it lives.
+
+    They send back what each step wrote far from home, and first fetch what it updates.
+    """
+    return flow.is_written_once and (flow.target.overwrites or flow.is_nearly_at_home)
+
+
 class Writer:
     """Gives each point its window of a target: in place, or else a box for partial results.
 
@@ -24,16 +32,26 @@ class Writer:
     """
 
     def __init__(
-        self, plan: Plan, flow: WrittenFlow, buffer: int, in_place: bool, program: Program
+        self,
+        plan: Plan,
+        flow: WrittenFlow,
+        buffer: int,
+        in_place: bool,
+        program: Program,
+        *,
+        by_epoch: bool = False,
     ) -> None:
+        """A window in place holds all of a point's boxes, or with `by_epoch` only one."""
         self.flow, self.in_place, self._plan, self._buffer = flow, in_place, plan, buffer
-        self.period = plan.steps if in_place else flow.period
+        self.period = plan.steps if in_place and not by_epoch else flow.period
         self.beta = flow.target.beta if in_place else 0
         self._mode, needs = Mode.WRITE if flow.target.overwrites else Mode.UPDATE, flow.needs
         #: The calls that apply beta. If there are none, a window is scaled before any call.
         self.first = np.zeros(len(plan.calls.step), bool)
         if in_place:
-            self._windows = Windows.in_place(buffer, flow.axes, *needs.boxes.bounding(needs.point))
+            is_whole = self.period == plan.steps
+            boxes = needs.boxes.bounding(needs.point) if is_whole else (needs.point, needs.boxes)
+            self._windows = Windows.in_place(buffer, flow.axes, *boxes)
             self.first[flow.rows] = self._first_in_place()
         else:
             stack = program.stack(plan.points, needs.gathered, flow.target.dtype)
@@ -48,9 +66,9 @@ class Writer:
 
     def open(self, launch: Launch, step: int) -> Windows:
         epoch, late = divmod(step, self.period)
-        own, mode = self._windows, self._mode
-        if not self.in_place:
-            own, mode = own[self.flow.needs.epoch == epoch], Mode.WRITE
+        own, mode = self._windows, self._mode if self.in_place else Mode.WRITE
+        if self.period < self._plan.steps:
+            own = own[self.flow.needs.epoch == epoch]
         windows = launch.cover(own, Mode.UPDATE if late else mode)
         if not late and not self.first.any():
             launch.work.append(

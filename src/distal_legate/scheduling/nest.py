@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.index import Index
 from distal_legate.notation.machine import Machine
-from distal_legate.notation.statement import Statement
+from distal_legate.notation.statement import Statement, Use
 from distal_legate.scheduling.relations import Relation, introduced, replaced
 
 
@@ -79,13 +79,24 @@ class Nest:
     @cached_property
     def step_loops(self) -> tuple[Index, ...]:
         """The sequential loops around the leaf. All loops inside them run in one leaf call."""
-        if self.statement.others or isinstance(self.method, Body):  # it overwrites the targets
-            return ()
         depth = max((self.loops.index(loop) + 1 for _, loop in self.communicated), default=0)
-        if self.method is not None:
+        if self.method is not None and not isinstance(self.method, Body):
             depth = len(self.loops) - len(self.leaf)
         apart = (*self.distributed, self.parallel)
-        return tuple(loop for loop in self.loops[:depth] if loop not in apart)
+        steps = tuple(loop for loop in self.loops[:depth] if loop not in apart)
+        return steps if all(map(self.may_step, steps)) else ()
+
+    def may_step(self, loop: Index) -> bool:
+        """A leaf that overwrites its targets must be given other parts of them at each step."""
+        statement = self.statement
+        if not (statement.others or isinstance(self.method, Body)):
+            return True
+        targets = (statement.target, *(use for use, _ in statement.others))
+        return all(self.moves_along(loop, target) for target in targets)
+
+    def moves_along(self, loop: Index, use: Use) -> bool:
+        """Whether the loop came from one of the use's indices."""
+        return any(loop in self.descendants(self.statement.loop_of(i)) for i in use.indices)
 
     @property
     def inner_loops(self) -> list[Index]:

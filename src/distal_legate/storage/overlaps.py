@@ -98,6 +98,7 @@ def layout_of_view(view: View, base: View, home: Home) -> Layout | None:
     """Where a view's elements live, given its base's home. None if no layout comes near that.
 
     It is exact for slices. After a reshape, a row that two points share counts as the first's.
+    So do rows that an inner axis of the base cuts among several.
     """
     base, layout = base.as_stored, home.layout
     if not view.size:
@@ -118,7 +119,11 @@ def layout_of_view(view: View, base: View, home: Home) -> Layout | None:
             continue
         own = max(range(len(steps)), key=lambda n: abs(steps[n]))
         if lo < 0 or last >= period or own in spans:
-            return None
+            if not spans:
+                return None
+            for n in cutting:
+                rules[n] = Fixed(0)
+            continue
         distances = ranges - view.offset % period
         edges = -(-distances // steps[own]) if steps[own] > 0 else distances // steps[own] + 1
         spans[own] = tuple(map(tuple, np.sort(edges).clip(0, view.shape[own]).tolist()))

@@ -8,7 +8,6 @@ from distal_legate.compiler.automatic.grids import Grid
 from distal_legate.compiler.schedule import Schedule
 from distal_legate.notation.index import Index
 from distal_legate.notation.machine import Machine
-from distal_legate.scheduling.nest import Body
 
 _MOST_CHUNKS = 1024
 
@@ -34,16 +33,12 @@ def chunked(schedule: Schedule, loop: Index | None = None) -> Iterator[Schedule]
     yield schedule
     nest = schedule.nest
     inner = schedule.loops[len(nest.distributed) :]
-    statement = nest.statement
-    if statement.others or isinstance(nest.method, Body) or not nest.cuttable:
+    loops = [one for one in ([loop] if loop else nest.cuttable) if nest.may_step(one)]
+    if not loops:
         return
-    loop = loop or max(nest.cuttable, key=nest.extents.__getitem__)
-    uses = (statement.target, *Estimator(statement).reads)
-    follows = [
-        use.slot
-        for use in uses
-        if any(loop in nest.descendants(statement.loop_of(index)) for index in use.indices)
-    ]
+    loop, estimator = max(loops, key=nest.extents.__getitem__), Estimator(nest.statement)
+    uses = (*estimator.writes, *estimator.reads)
+    follows = [use.slot for use in uses if nest.moves_along(loop, use)]
     outer, rest = new_loops(schedule, loop)
     for chunks in (4**power for power in itertools.count(1)):
         if chunks > min(_MOST_CHUNKS, 4 * nest.extents[loop]):

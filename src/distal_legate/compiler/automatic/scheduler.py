@@ -202,7 +202,8 @@ def _lean(schedule: Schedule, points: int) -> Schedule:
     """In the fewest chunks with which a point holds little of what others own, if any do that."""
     nest = schedule.nest
     sizes = (math.prod(x.shape) * x.dtype.itemsize for x in nest.statement.operands)
-    room, held = most_exchanged(max(sizes), points), exchanged_bytes(lower(nest))
+    room = most_exchanged(max(sizes), points, is_one_pass=_is_one_pass(nest))
+    held = exchanged_bytes(lower(nest))
     if held <= room:
         return schedule
     found = [(held, 0, schedule)]
@@ -216,6 +217,13 @@ def _lean(schedule: Schedule, points: int) -> Schedule:
             if size <= room:
                 break
     return min(found, key=lambda one: one[:2])[2]
+
+
+def _is_one_pass(nest: Nest) -> bool:
+    """Whether it takes no more iterations than its largest tensor has elements."""
+    statement = nest.statement
+    iterations = math.prod(n for index, n in statement.sizes if index not in statement.uncut)
+    return iterations <= max(math.prod(operand.shape) for operand in statement.operands)
 
 
 def _fitted(start: Schedule, options: list[Grid], memory: int) -> Schedule:
