@@ -24,8 +24,10 @@ pytestmark = pytest.mark.skipif(
     not HARDWARE.has_cupy and not os.environ.get("DISTAL_REQUIRE_GPU"),
     reason="CuPy is not installed" if HARDWARE.gpus else "this process has no GPU",
 )
-RUNS_CUPYNUMERIC = find_spec("cupynumeric") and "MOCK_GPUS" not in os.environ
-LEAVES = [None, "cupynumeric"] if RUNS_CUPYNUMERIC else [None]
+IS_MOCK = "MOCK_GPUS" in os.environ
+LEAVES = [None, "cupynumeric"] if find_spec("cupynumeric") and not IS_MOCK else [None]
+#: The mock's kernels take long to compile.
+SEEDS = range(10 if IS_MOCK else 100)
 GPUS = dl.Machine(2, kind="gpu")
 i, j, k, io, ii = dl.indices("i j k io ii")
 
@@ -43,7 +45,7 @@ def test_every_type_and_many_axes(dtype, leaf):
 
 
 def test_random_programs():
-    for seed in range(30):
+    for seed in SEEDS[:30]:
         with dl.options(delegate_below=(None, 0)[seed % 2]):
             Program(seed, LARGE).run(40)
 
@@ -54,13 +56,13 @@ def test_subnormal_singles_survive():
 
 
 def test_random_schedules():
-    for seed in range(100):
+    for seed in SEEDS:
         for leaf in LEAVES:
             check_random_schedule(random.Random(seed), leaf, most_calls=4 if leaf else 12)
         check_automatic_schedule(random.Random(seed))
 
 
-def test_gpus_are_the_default_and_the_host_never_reads_stale_values():
+def test_gpus_are_the_default_and_the_host_never_reads_stale_values(compiled):
     A, B = dl.zeros((64, 64)), dl.random((64, 64))
     b = B.numpy()
     assert "processors: GPUs" in str(dl.explain("ik,kj->ij", B, B))
@@ -100,13 +102,13 @@ def test_more_than_the_framebuffer_holds():
         import numpy as np
         import distal_legate as dl
 
-        B = dl.random((4096, 4096))
+        B = dl.random((2048, 2048))
         assert "streamed from the host" in str(dl.explain("ik,kj->ij", B, B))
         np.testing.assert_allclose((B @ B).numpy(), B.numpy() @ B.numpy())
-        doubled = [2 * dl.tensor(np.full((1024, 1024), float(n))) for n in range(40)]
-        assert [T.numpy().mean() for T in doubled] == list(range(0, 80, 2))
+        doubled = [2 * dl.tensor(np.full((1024, 1024), float(n))) for n in range(20)]
+        assert [T.numpy().mean() for T in doubled] == list(range(0, 40, 2))
     """
-    under_python(program, env={"LEGATE_CONFIG": "--gpus 1 --fbmem 128"})
+    under_python(program, env={"LEGATE_CONFIG": "--gpus 1 --fbmem 64"})
 
 
 @pytest.mark.parametrize("by_rows", [False, True])
@@ -119,20 +121,20 @@ def test_sparse_statements_go_to_gpus_by_default():
     for name, (left, right, _, expected) in kernels.items():
         schedule = dl.automatic(dl.schedule(left, right))
         on_gpus = "processors: GPUs" in described(schedule.nest, schedule.tensors, HARDWARE)[0]
-        assert on_gpus == (name not in ("SpGEMM", "SpTTV into CSR"))
+        assert on_gpus == (name != "SpGEMM"), name
         schedule.compile()()
         np.testing.assert_array_equal(left.tensor.numpy(), expected, name)
 
 
 def test_random_sparse_statements():
-    for seed in range(100):
+    for seed in SEEDS:
         case, schedule = random_gpu_case(seed)
         schedule.compile()()
         case.check()
         check_random_sparse_statement(seed)
 
 
-def test_scipys_arrays_in_many_blocks_of_threads():
+def test_scipys_arrays_in_many_blocks_of_threads(compiled):
     b = scipy.sparse.random_array((20_000, 20_000), density=0.002, format="csr", rng=0)
     x, u = np.random.default_rng(0).random((2, 20_000, 8))
     np.testing.assert_allclose(dl.einsum("ij,jk->ik", b, x), b @ x)

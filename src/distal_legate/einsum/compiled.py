@@ -10,7 +10,6 @@ import numpy as np
 from distal_legate.einsum import credit
 from distal_legate.einsum.binding import result_shape
 from distal_legate.einsum.chain import contract_arrays, on_addresses
-from distal_legate.einsum.delegation import machine_for
 from distal_legate.einsum.layout import allocate, result_strides
 from distal_legate.einsum.on_scipy import contract_in_place, in_order
 from distal_legate.einsum.on_tensors import contract_tensors
@@ -22,7 +21,7 @@ from distal_legate.einsum.unreadable import in_slabs, is_readable
 from distal_legate.leaves.dense.records import address
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.machine import Machine
-from distal_legate.runtime import config, recycling, timeline
+from distal_legate.runtime import recycling, timeline
 from distal_legate.runtime.interop import to_cupynumeric
 from distal_legate.runtime.pool import check_result
 from distal_legate.tensor.creation import tensor
@@ -44,7 +43,7 @@ def contract(
         return _with_sparse(problem, kind, operands, out, machine, order)
     if kind is not OperandKind.HOST:
         return _in_legate(problem, kind, operands, out, machine)
-    evaluate = partial(contract_arrays, machine=machine or machine_for(problem, config.hardware()))
+    evaluate = partial(contract_arrays, machine=machine)
     if out is not None and _takes_result(out, problem, operands):
         in_slabs(problem, operands, np.asarray(out), evaluate)
         return out

@@ -10,7 +10,6 @@ from distal_legate.einsum.problem import Problem
 from distal_legate.einsum.recipe import Matmul
 from distal_legate.einsum.stepwise import write_recipe
 from distal_legate.notation.dtypes import Array
-from distal_legate.notation.machine import Machine
 from distal_legate.options import settings
 from distal_legate.runtime import access, config, direct, threads
 from distal_legate.runtime.workarounds import forks
@@ -28,8 +27,8 @@ LARGE = 2e8
 _REUSE_OF_A_VECTOR = 2
 #: The passes over memory that NumPy makes beyond ours, when it copies to make a matrix product.
 _EXTRA_PASSES = 3
-# Round figures for each second. A transfer includes a copy on the host, which is most of its time.
-_CORE_FLOPS, _GPU_FLOPS, _HOST_BYTES, _TRANSFERRED_BYTES = 4e10, 1e13, 3e10, 4e9
+# Round figures for each second. The driver passes a transfer through its own pinned buffers.
+_CORE_FLOPS, _GPU_FLOPS, _HOST_BYTES, _TRANSFERRED_BYTES = 4e10, 1e13, 3e10, 8e9
 #: The launches that carry the operands there and the result back.
 _GPU_SECONDS = 3e-3
 
@@ -77,12 +76,11 @@ def is_delegated(
     return not _may_run_leaves_here() or (_needs_all_cores(problem) and not is_asked_for)
 
 
-def machine_for(problem: Problem, hardware: Hardware) -> Machine | None:
-    """The cores, if a call on host arrays would end sooner there than on the GPUs."""
+def repays_gpus(problem: Problem, hardware: Hardware) -> bool:
+    """Whether a call on host arrays would end sooner on the GPUs than on the cores."""
     if not hardware.gpus or hardware.ranks > 1:
-        return None
-    size, flops = _elements(problem) * problem.dtype.itemsize, _flops(problem)
-    return None if pays_on_gpus(size, flops, hardware) else Machine(hardware.processors, kind="cpu")
+        return hardware.gpus > 0
+    return pays_on_gpus(_elements(problem) * problem.dtype.itemsize, _flops(problem), hardware)
 
 
 def pays_on_gpus(size: int, flops: float, hardware: Hardware) -> bool:
@@ -94,9 +92,7 @@ def pays_on_gpus(size: int, flops: float, hardware: Hardware) -> bool:
 
 def _may_run_leaves_here() -> bool:
     """A forked child may have inherited the compiler's locks from another thread."""
-    if forks.is_orphaned or threads.local.is_task or not direct.is_possible():
-        return False
-    return not config.hardware().gpus
+    return not (forks.is_orphaned or threads.local.is_task) and direct.is_possible()
 
 
 def _needs_all_cores(problem: Problem) -> bool:

@@ -18,8 +18,7 @@ from distal_legate.leaves.dense.conversion import unbroadcast
 from distal_legate.notation.dtypes import Array, DType
 from distal_legate.notation.formats import CSC, Format, economical
 from distal_legate.options import settings
-from distal_legate.runtime import config
-from distal_legate.runtime.contents import is_one_memory
+from distal_legate.runtime import config, direct
 from distal_legate.runtime.sparse.cores import UnsuitedError
 from distal_legate.scheduling import paths
 from distal_legate.scheduling.paths import Factor, Labels
@@ -66,7 +65,7 @@ def in_order(result: Array, order: str) -> Array:
 
 
 def _is_possible(problem: Problem) -> bool:
-    return settings().delegate_below != 0 and is_one_memory() and _is_plain(problem)
+    return settings().delegate_below != 0 and direct.is_possible() and _is_plain(problem)
 
 
 @lru_cache(maxsize=1024)

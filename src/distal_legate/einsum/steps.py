@@ -57,15 +57,15 @@ class Product(NamedTuple):
         terms = tuple(pair_up(term, kept, self.path, names) for term in statement.terms)
         return replace(statement, terms=terms)
 
-    def schedule(self, machine: Machine | None) -> Schedule:
+    def schedule(self, machine: Machine | None, hardware: Hardware | None = None) -> Schedule:
         statement, tensors = bind(self.left, self.right, self.dtype)
         start = Schedule(Nest.of(self.paired(statement)), tensors)
-        return scheduled_for(start, hardware_for(machine), machine)
+        return scheduled_for(start, hardware or hardware_for(machine), machine)
 
 
-def hardware_for(machine: Machine | None) -> Hardware:
+def hardware_for(machine: Machine | None, *, may_use_gpus: bool = True) -> Hardware:
     hardware = config.hardware()
-    is_direct = machine is None and direct.is_possible() and not hardware.gpus
+    is_direct = machine is None and direct.is_possible() and not (hardware.gpus and may_use_gpus)
     return hardware.direct if is_direct else hardware
 
 
@@ -73,7 +73,8 @@ def is_one_statement(problem: Problem) -> bool:
     """For arrays."""
     shapes = (tuple(problem.sizes[n] for n in term) for term in (problem.output, *problem.inputs))
     result, *operands = (Placeholder(shape, problem.dtype) for shape in shapes)
-    return len(_products(problem, operands, result, None, Placeholder)) == 1
+    hardware = hardware_for(None, may_use_gpus=False)
+    return len(_products(problem, operands, result, None, Placeholder, hardware)) == 1
 
 
 def schedules_of(
@@ -82,9 +83,10 @@ def schedules_of(
     result: Any,
     machine: Machine | None,
     intermediate: Callable[..., Any],
+    hardware: Hardware | None = None,
 ) -> list[Schedule]:
-    products = _products(problem, operands, result, machine, intermediate)
-    return [product.schedule(machine) for product in products]
+    products = _products(problem, operands, result, machine, intermediate, hardware)
+    return [product.schedule(machine, hardware) for product in products]
 
 
 def _products(
@@ -93,11 +95,12 @@ def _products(
     result: Any,
     machine: Machine | None,
     intermediate: Callable[..., Any],
+    hardware: Hardware | None,
 ) -> list[Product]:
     """A short chain is one statement, if that repeats little. Nothing else would fuse it."""
 
     def is_better_whole(chain: Product) -> bool:
-        return _repetition(chain.schedule(machine).nest) <= _REPEATED_WORK
+        return _repetition(chain.schedule(machine, hardware).nest) <= _REPEATED_WORK
 
     return products_of(problem, operands, result, intermediate, is_better_whole)
 

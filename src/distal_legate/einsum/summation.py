@@ -12,7 +12,7 @@ from distal_legate.einsum import originals
 from distal_legate.einsum.binding import Form, bind, volume
 from distal_legate.einsum.casting import checked_dtype, read_keywords
 from distal_legate.einsum.compiled import contract, delivered_on_host
-from distal_legate.einsum.delegation import is_delegated, machine_for, work
+from distal_legate.einsum.delegation import is_delegated, repays_gpus, work
 from distal_legate.einsum.explanation import Explanation
 from distal_legate.einsum.layout import Strides, allocate
 from distal_legate.einsum.operands import (
@@ -164,8 +164,9 @@ def explain(
         dtypes = [x.dtype for x in (*operands, out) if x is not None] + [keywords.get("dtype")]
         unheld = next(dtype for dtype in map(np.dtype, dtypes) if not is_supported(dtype))
         raise TypeError(f"There is no plan to explain: calls on {unheld} always go to NumPy.")
-    if kind is OperandKind.HOST:
-        machine = machine or machine_for(call.problem, config.hardware())
+    hardware = config.hardware()
+    if kind is OperandKind.HOST and hardware.gpus and not repays_gpus(call.problem, hardware):
+        machine = machine or Machine(hardware.processors, kind="cpu")
     return Explanation(call.problem, operands, out, machine)
 
 

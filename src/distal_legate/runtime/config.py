@@ -153,10 +153,8 @@ def legate_config(gpus: int) -> str:
     # Realm warns when its threads have no cores of their own, and when it finds no GPU. Legion
     # warns of its own data structures, such as a KD tree that it cannot refine.
     logging = ["threads=error", "legion=error"]
-    if size.gpus:
-        defaults |= {"gpus": size.gpus, "fbmem": size.fbmem}
+    defaults |= {"gpus": size.gpus, "fbmem": size.fbmem} if size.gpus else {"gpus": 0}
     if not gpus:
-        defaults["gpus"] = 0
         logging.append("gpu=none")
     if user.logging:
         logging.append(user.logging)
@@ -183,14 +181,15 @@ def record_running() -> _Size:
 
 @cache
 def _hardware(size: _Size) -> Hardware:
-    has_cupy = size.gpus > 0 and _cupy_version() >= _OLDEST_CUPY
+    has_cupy = size.gpus > 0 and _has_cupy()
     framebuffer = int(_PLANNED_FRACTION * size.fbmem * _MIB)
     cpus, gpus, memory = (size.ranks * each for each in (size.cpus, size.gpus, size.sysmem * _MIB))
     return Hardware(size.ranks, cpus, gpus, framebuffer, has_cupy, memory)
 
 
-def _cupy_version() -> int:
-    return int(import_module("cupy").__version__.split(".")[0]) if find_spec("cupy") else 0
+def _has_cupy() -> bool:
+    version = import_module("cupy").__version__ if find_spec("cupy") else "0"
+    return int(version.split(".")[0]) >= _OLDEST_CUPY
 
 
 def _size() -> _Size:
@@ -238,7 +237,8 @@ def _room_for_cpus(user: argparse.Namespace) -> int:
 
 def _planned_gpus(user: argparse.Namespace) -> int:
     present = driver.device_count() if user.gpus != 0 and libcuda.is_usable() else 0
-    return min(user.gpus or present * is_automatic(user), present)
+    has_use = present and is_automatic(user) and (_has_cupy() or find_spec("cupynumeric"))
+    return min(user.gpus or (present if has_use else 0), present)
 
 
 def _legates_own_fbmem(flags: argparse.Namespace, gpus: int) -> int:

@@ -22,6 +22,7 @@ from distal_legate.planning.launches import Launch, Mode, Routine
 from distal_legate.runtime import (
     access,
     agreement,
+    carrying,
     config,
     direct,
     execution,
@@ -217,6 +218,14 @@ class Contents:
         else:
             self.check_same(array)
             tilewise.fill(self.binding(Mode.WRITE), self.home(), array)
+
+    @one_at_a_time
+    def upload_for_gpus(self, array: Array) -> None:
+        """`upload`, of values of this type that GPUs are about to read."""
+        if carrying.suits(array):
+            carrying.carry(self.store(overwritten=True), Mode.WRITE, array)
+        else:
+            self.upload(array)
 
     @one_at_a_time
     def download(self, into: Array | None = None) -> Array:

@@ -129,10 +129,12 @@ def issue(launch: Launch, bindings: Sequence[Binding], run: int, tune: int = 0) 
     is_one_by_one = (launch.points == 1 and arguments) or (launch.on_gpus and not is_tiled)
 
     if is_one_by_one or any(argument.collides for argument in arguments):
-        return [_issue_point(p, launch, arguments, stores, work) for p in range(launch.points)]
+        # A point with nothing to do would have no store, and Legion runs such a task on any rank.
+        busy = np.flatnonzero(sum(region.boxes.volumes for region in launch.regions)).tolist()
+        return [_issue_point(point, launch, arguments, stores, work) for point in busy]
     if is_tiled:
         grid = launch.grid if arguments else (launch.points,)
-        task = tasks.create(grid, launch.on_gpus)
+        task = _manual_task(grid, launch, arguments)
         for argument in arguments:
             assert argument.tiling is not None
             tile, colours, projections = argument.tiling
@@ -154,6 +156,13 @@ def issue(launch: Launch, bindings: Sequence[Binding], run: int, tune: int = 0) 
     else:
         job.submit(task)
     return [job]
+
+
+def _manual_task(grid: tuple[int, ...], launch: Launch, arguments: Sequence[_Argument]) -> Any:
+    if not launch.on_gpus:
+        return tasks.create(grid)
+    inputs, outputs = (sum(x.mode is not m for x in arguments) for m in (Mode.WRITE, Mode.READ))
+    return tasks.create_on_gpus(grid, inputs, outputs)
 
 
 def _symbolic(projection: Projection) -> Any:
@@ -192,7 +201,7 @@ def _issue_point(
     """One point alone, on slices: a launch of one point ignores partitions."""
     used = [argument for argument in arguments if argument.boxes.volumes[point]]
     with access.legate().Scope(machine=tasks.processor_of(point, launch.points, launch.on_gpus)):
-        task = tasks.create((1,), launch.on_gpus)
+        task = _manual_task((1,), launch, used)
         for argument in used:
             box = map(slice, argument.boxes.lo[point].tolist(), argument.boxes.hi[point].tolist())
             argument.add_to(task, stores[argument.buffer].logical[tuple(box)])

@@ -68,6 +68,8 @@ class Allocation:
     copies: dict[int, int] = field(default_factory=dict)
     in_framebuffers: dict[int, int] = field(default_factory=dict)
     last_on_gpus: int = 0
+    #: Whether GPUs wrote it last, so that the host does not have its values.
+    is_on_gpus: bool = False
     #: On several ranks: this rank's instances, and where those of a small store were last seen.
     residents: Residents = field(default_factory=Residents)
     spans: list[tuple[int, int]] = field(default_factory=list)
@@ -86,7 +88,7 @@ class Allocation:
     def lend(self, *, is_written: bool) -> None:
         """Note that Legion is about to work on it."""
         if is_written:
-            self.site = None
+            self.site, self.is_on_gpus = None, False
         elif self.site is not None:
             self.site.is_exclusive = False
 

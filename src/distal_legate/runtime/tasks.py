@@ -1,4 +1,4 @@
-"""The one Legate task, and the table through which each launch tells it what to do."""
+"""The Legate tasks, and the table through which each launch tells them what to do."""
 
 import itertools
 import threading
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distal_legate.runtime import access, collectives, config, threads
-from distal_legate.runtime.workarounds import collector, window
+from distal_legate.runtime.workarounds import collector, task_options, window
 from distal_legate.storage.hardware import respace
 
 _MOST_PENDING = 128
@@ -81,12 +81,18 @@ class Job:
                 self._running.release()
 
 
-def create(grid: tuple[int, ...] | None, on_gpus: bool = False) -> Any:
+def create(grid: tuple[int, ...] | None) -> Any:
     """A manual launch over a grid, or an automatic one that its constraints will shape."""
     runtime = access.legate().get_legate_runtime()
     if grid is None:
-        return runtime.create_auto_task(runtime.core_library, _task_id(on_gpus))
-    return runtime.create_manual_task(runtime.core_library, _task_id(on_gpus), grid)
+        return runtime.create_auto_task(runtime.core_library, _cpu_task())
+    return runtime.create_manual_task(runtime.core_library, _cpu_task(), grid)
+
+
+def create_on_gpus(grid: tuple[int, ...], inputs: int, outputs: int) -> Any:
+    """A manual launch that will be given so many stores."""
+    runtime = access.legate().get_legate_runtime()
+    return runtime.create_manual_task(runtime.core_library, _gpu_task(inputs, outputs), grid)
 
 
 def run_automatically(reads: Sequence[tuple[Any, Callable[[Any], None]]]) -> None:
@@ -148,15 +154,26 @@ def _runtime_fence() -> None:
 
 
 @cache
-def _task_id(on_gpus: bool) -> Any:
+def _cpu_task() -> Any:
     """Legate runs a task on GPUs whenever it can, so each variant is a task of its own."""
     core = access.legate()
     collector.install()
     library = core.get_legate_runtime().core_library
     task_id = library.get_new_task_id()
-    variants = [(core.VariantCode.GPU if on_gpus else core.VariantCode.CPU, _run)]
+    variants = [(core.VariantCode.CPU, _run)]
     library.register_task(core.TaskInfo.from_variants(task_id, "distal_legate", variants))
     return task_id
+
+
+@cache
+def _gpu_task(inputs: int, outputs: int) -> Any:
+    """It keeps to its own stream, so Legate need not wait for the transfers on the others."""
+    core = access.legate()
+    collector.install()
+    options = core.VariantOptions(elide_device_ctx_sync=True)
+    return task_options.registered(
+        _run, inputs, outputs, variants=(core.VariantCode.GPU,), options=options
+    )
 
 
 def _run(context: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from distal_legate.notation.dtypes import Array, DType
 from distal_legate.planning import placement
 from distal_legate.planning.launches import Buffer, Launch, Mode, Program
-from distal_legate.runtime import config, execution, pool, ranked, reading, sites
+from distal_legate.runtime import carrying, config, execution, pool, ranked, reading, sites
 from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import Store
 from distal_legate.storage.boxes import Boxes
@@ -28,6 +28,9 @@ def fill(target: Binding, home: Home, source: Array | None) -> None:
 
 def read(source: Binding, home: Home, into: Array) -> None:
     """On several ranks every rank must ask, and each gets the whole."""
+    if isinstance(source, Store) and source.allocation.is_on_gpus and carrying.suits(into):
+        carrying.carry(source, Mode.READ, into)
+        return
     result, ranks = HostBuffer(into), config.rank_count()
     if not isinstance(source, Store) or ranks == 1:
         execution.launch([copying(home)], [result, source])

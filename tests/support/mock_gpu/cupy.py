@@ -103,8 +103,19 @@ class ndarray:  # noqa: N801
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
-    def get(self):
-        return self.values.copy()
+    def get(self, out=None):
+        out = np.empty(self.shape, self.dtype) if out is None else out
+        _transfer(out, self.values)
+        return out
+
+    def set(self, array):
+        _transfer(self.values, array)
+
+
+def _transfer(into, values):
+    assert (into.shape, into.dtype) == (values.shape, values.dtype)
+    assert into.flags.c_contiguous
+    into[...] = values
 
 
 for _name in ("add", "and", "ge", "gt", "lt", "matmul", "mul", "ne", "truediv"):

@@ -10,7 +10,7 @@ from distal_legate.planning.devices import Device
 from distal_legate.planning.lowering import lowering_of
 from distal_legate.storage.hardware import Hardware
 
-#: Each chunk is several launches, all of which are planned beforehand.
+#: On one GPU. Each chunk is several launches, all of which are planned beforehand.
 _MOST_CHUNKS = 1 << 13
 
 
@@ -35,7 +35,7 @@ def streamed(schedule: Schedule, cuts: Cuts, hardware: Hardware) -> Schedule:
     chunks = dict.fromkeys(nest.statement.indices, 1)
     if nest.statement.others or is_small_enough(schedule):
         return schedule
-    while math.prod(chunks.values()) < _MOST_CHUNKS:
+    while sharing * math.prod(chunks.values()) < _MOST_CHUNKS:
         long = [i for i in estimator.cuttable if chunks[i] * cuts.get(i, 1) < estimator.extents[i]]
         if not long:
             break

@@ -1,0 +1,125 @@
+"""Real Legate with GPU processors, on a mock driver whose devices' memory is the host's."""
+
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from mock_gpus import with_gpus
+from programs import needs_ranks, on_ranks, run, under_python
+
+TESTS = Path(__file__).parents[1]
+COUNTERS = """
+        import ctypes
+        import numpy as np
+        import distal_legate as dl
+
+        def counter(name, kind=ctypes.c_long):
+            return kind.in_dll(ctypes.CDLL("libcuda.so.1"), name)
+"""
+
+
+def test_the_tests_for_real_gpus_pass():
+    chosen = [str(path) for path in sorted(TESTS.glob("*/test_gpu.py"))]
+    program = f"""
+        import pytest
+
+        raise SystemExit(pytest.main([*{chosen}, "-qx", "-p", "no:cacheprovider"]))
+    """
+    assert " passed" in run([sys.executable], program, env=with_gpus(2), timeout=600).stdout
+
+
+def test_a_task_does_not_wait_for_the_whole_context():
+    program = f"""{COUNTERS}
+        A = dl.random((512, 512))
+        dl.wait()
+        before = counter("context_waits").value
+        B = np.tanh(A @ A) @ A
+        np.testing.assert_allclose(B.numpy(), np.tanh(A.numpy() @ A.numpy()) @ A.numpy())
+        assert B.contents.store().allocation.is_on_gpus
+        assert counter("context_waits").value == before
+    """
+    under_python(program, env=with_gpus(1))
+
+
+@pytest.mark.parametrize("gpus", [1, 3])
+def test_arrays_are_carried_to_gpus_and_back_with_no_copy_on_the_host(gpus):
+    program = f"""{COUNTERS}
+        a, b = np.random.default_rng(0).random((2, 700, 700))
+        for x, y, order in ((a, b, "C"), (a.T, b, "F"), (a, a, "K"), (a[::2, ::-1], b, "C")):
+            before = counter("bytes_copied").value
+            with dl.options(delegate_below=0):
+                found = dl.einsum("ik,kj->ij", x, y, order=order, machine=dl.Machine({gpus}))
+            np.testing.assert_allclose(found, x @ y)
+            if {gpus} == 1:
+                by_legion = counter("bytes_copied").value - before
+                assert by_legion == (0 if x.flags.forc else x.nbytes), by_legion
+    """
+    under_python(program, env=with_gpus(gpus))
+
+
+def test_arrays_that_do_not_repay_a_transfer_get_the_leaves_for_cpus():
+    program = f"""{COUNTERS}
+        import scipy.sparse
+        from distal_legate.leaves.gpu import cuda
+        from distal_legate.runtime import direct
+
+        runs, recorded = [], direct._recorded
+        direct._recorded = lambda *given: runs.append(given) or recorded(*given)
+        cuda.library = None
+        for n in (60, 240):
+            x, y = np.random.default_rng(0).random((2, n, n, n))
+            for _ in range(20 if n == 60 else 1):
+                found = dl.einsum("ijk,kji->jik", x, y)
+            np.testing.assert_allclose(found, np.einsum("ijk,kji->jik", x, y))
+            assert runs
+            runs.clear()
+        b = scipy.sparse.eye_array(3_000_000, format="csr")
+        assert dl.matmul(b, np.ones(3_000_000)).sum() == 3_000_000
+    """
+    under_python(program, env=with_gpus(1))
+
+
+def test_nothing_is_reserved_on_gpus_that_no_library_can_use():
+    program = f"""{COUNTERS}
+        import sys
+
+        sys.modules["cupynumeric"] = sys.modules["cupy"] = None
+        A = dl.random((600, 600), distribution=dl.Distribution("xy->x", dl.Machine(2)))
+        np.testing.assert_allclose((A @ A).numpy(), A.numpy() @ A.numpy())
+        assert counter("bytes_allocated").value == 0
+    """
+    under_python(program, env=with_gpus(1))
+
+
+def test_a_fault_on_the_device_ends_the_process_with_cudas_error():
+    program = f"""{COUNTERS}
+        A = dl.random((512, 512))
+        (A @ A).numpy()
+        counter("sticky_error", ctypes.c_int).value = 700  # an illegal address
+        (A @ A).numpy()
+        dl.wait()
+    """
+    result = under_python(program, env=with_gpus(1), check=False)
+    assert result.returncode == -signal.SIGABRT
+    assert "CUDA error 700" in result.stdout
+
+
+@needs_ranks
+def test_random_programs_and_schedules_on_the_gpus_of_two_ranks():
+    program = """
+        import random
+
+        from random_cases import check_random_schedule
+        from random_programs import LARGE, Program
+
+        import distal_legate as dl
+        from distal_legate.runtime import config
+
+        assert config.hardware().gpus == 2
+        for seed in range(6):
+            check_random_schedule(random.Random(seed), None, most_calls=12)
+            with dl.options(delegate_below=(None, 0)[seed % 2]):
+                Program(seed, LARGE).run(20)
+    """
+    on_ranks(2, program, "--fbmem", 256, env=with_gpus(1))
