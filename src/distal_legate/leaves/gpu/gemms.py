@@ -135,7 +135,8 @@ def _in_place(dtype: DType, layouts: tuple[Layout, ...]) -> Route:
         turned = oriented(contraction_of_layouts(dtype, layouts), swaps)
         for inner, (flag_a, flag_b, *sizes) in gemms_in(turned):
             around = [loop for at, loop in enumerate(turned.loops) if at not in inner]
-            free = (x for x in around if not x.is_summed)
+            # cuBLAS does not promise to take a batch that runs backwards.
+            free = (x for x in around if not x.is_summed and min(x.strides) >= 0)
             batch = max(free, default=Loop(1, (0, 0, 0)))
             around = [loop for loop in around if loop is not batch]
             strides = (batch.strides[array] // item for array in (V, S, C))
