@@ -115,3 +115,14 @@ def test_on_ranks():
         2,
         program,
     ).stderr
+
+
+def test_views_are_read_and_written():
+    i, j, k = dl.indices("i j k")
+    x, y = np.arange(144.0).reshape(12, 12), np.arange(36.0).reshape(6, 6) * (1 + 2j)
+    X, Y = dl.tensor(x), dl.tensor(y)
+    left = X[::2, ::-2][i, j]
+    update = dl.schedule(left, left + Y.imag[i, k] * Y.real.T[k, j])
+    update.substitute([i, j, k], "cupynumeric").compile()()
+    x[::2, ::-2] += y.imag @ y.real.T
+    np.testing.assert_array_equal(X.numpy(), x)

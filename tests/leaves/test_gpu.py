@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import scipy.sparse
 from array_cases import DTYPES, PRODUCTS, WIDE, check_contraction
+from function_cases import NEVER_GATHER, check, operand
 from gpu_cases import random_gpu_case
 from programs import under_python
 from random_cases import check_automatic_schedule, check_random_schedule
 from random_programs import LARGE, Program
 from sparse_cases import check_named_kernels, check_random_sparse_statement, named_kernels
+from strided_cases import check_statement_on_views
 from symmetric_cases import check_statement, check_ufunc, with_symmetry
 
 import distal_legate as dl
@@ -174,6 +176,36 @@ def test_packed_products_in_many_blocks_stay_in_the_framebuffer(group):
     S[i, j] = Y[i, k] * Y[j, k]
     assert all(T.contents.store().allocation.in_framebuffers for T in (M, Y, S))
     np.testing.assert_allclose(S.numpy(), (m @ x) @ (m @ x).T, atol=1e-5)
+
+
+def test_random_views(compiled):
+    for seed in range(12):
+        check_statement_on_views(seed)
+
+
+@pytest.mark.parametrize("name", NEVER_GATHER)
+def test_an_array_function(name, compiled):
+    array = operand((9, 8))
+    check(NEVER_GATHER[name], array, dl.tensor(array, distribution=dl.Distribution("xy->x", GPUS)))
+
+
+def test_views_of_more_than_the_framebuffer_holds():
+    program = """
+        import numpy as np
+        import distal_legate as dl
+
+        x = np.arange(1500.0**2).reshape(1500, 1500)
+        X = dl.tensor(x)
+        assert X.trace() == x.trace()
+        for one in (x, X):
+            one[::4, ::-4] *= 2
+            np.einsum("ii->i", one)[...] += 1
+        np.testing.assert_array_equal(X.numpy(), x)
+        # Each fits, and takes far more than its view's elements.
+        tensors = [dl.tensor(x[:600]) for _ in range(4)]
+        assert {float(T[::3, ::3].sum()) for T in tensors} == {x[:600:3, ::3].sum()}
+    """
+    under_python(program, env={"LEGATE_CONFIG": "--gpus 1 --fbmem 16"})
 
 
 def test_work_on_cpus_sees_what_gpus_wrote(tmp_path):

@@ -11,7 +11,7 @@ SUBSCRIPTS = ("ik,kj->ij", "ik,jk->ji", "bik,bkj->bij", "ij,j->i", "ij->j", "ij,
 
 
 def random_view(rng, shape, dtype, *, is_written=False):
-    """A tensor and an array with the same values, and a function that views either in this shape."""
+    """A tensor and an array with equal values, and a function that views either in this shape."""
     changes, whole, stored = [], list(shape), np.dtype(dtype)
     if not is_written and shape and rng.random() < 0.2:
         whole[rng.randrange(len(shape))] = 1
@@ -66,5 +66,5 @@ def check_statement_on_views(seed):
     function = rng.choice((np.add, np.multiply, np.maximum, np.logical_and))
     for x, y in ((part(target), view(other)), (part(expected), view(values))):
         function(x, y, out=x)
-        x += np.flip(x)
+        np.add(x, np.flip(x), out=x)
     assert_array_equal(target.numpy(), expected, strict=True)

@@ -14,7 +14,6 @@ from distal_legate.runtime.contents import Contents
 from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.scheduling.nest import Nest
 from distal_legate.scheduling.printing import schedule_text
-from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.storage.hardware import Hardware
 
 
@@ -59,10 +58,7 @@ class Compiled:
 
     def _needs_copy(self, x: Any, target: Any) -> bool:
         """A plan knows only the target itself as what the right side may share values with."""
-        if type(x) is Number:
-            return False
-        is_foreign = self._nest.method == CUPYNUMERIC and x.signature.view is not None
-        return is_foreign or (x is not target and x.variable is target.variable)
+        return type(x) is not Number and x is not target and x.variable is target.variable
 
 
 def _hardware() -> Hardware:

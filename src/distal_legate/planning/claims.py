@@ -1,12 +1,16 @@
 """The memory that Legion's instances of a program's buffers take."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 
 from distal_legate.planning.devices import Device
-from distal_legate.planning.launches import Claim, Demand, Program
+from distal_legate.planning.launches import Claim, Demand, Program, Region
 from distal_legate.planning.plan import Plan
 from distal_legate.storage.boxes import Boxes, Ints, row_keys, totals
 from distal_legate.storage.hardware import Hardware, respace
+from distal_legate.storage.views import View
 
 
 def demand_of(plan: Plan, program: Program, device: Device, room: int) -> Demand:
@@ -20,6 +24,38 @@ def demand_of(plan: Plan, program: Program, device: Device, room: int) -> Demand
     return Demand(
         on_gpus, claims, int(2 * room + largest) * -(-plan.points // device.memories.ranks)
     )
+
+
+def demand_with_views(
+    program: Program, views: Mapping[int, tuple[View, View]], hardware: Hardware
+) -> tuple[Demand, list[int]]:
+    """Given the buffers that are views, each with its base. Also those that must be copied first.
+
+    Legion's instance of a view is the base's box around it, which may be far larger than the plan
+    took it to be. cuPyNumeric knows nothing of views.
+    """
+    planned = program.demand
+    assert planned is not None
+    if any(launch.is_issued_to_cupynumeric for launch in program.launches):
+        return planned, list(views)
+
+    def around(region: Region) -> Region:
+        if region.buffer not in views:
+            return region
+        view, base = views[region.buffer]
+        return replace(region, boxes=view.boxes_in(base, region.boxes))
+
+    launches = [replace(x, regions=list(map(around, x.regions))) for x in program.launches]
+    buffers = [
+        replace(buffer, dtype=views[number][1].dtype) if number in views else buffer
+        for number, buffer in enumerate(program.buffers)
+    ]
+    memories = Device.gpus(hardware).memories
+    claims = claims_of(Program(buffers, launches=launches), memories, on_gpus=True)
+    if (demand := replace(planned, claims=claims)).size <= hardware.framebuffer:
+        return demand, []
+    copied = [number for number in views if claims[number].size > planned.claims[number].size]
+    return replace(planned, claims=claims | {n: planned.claims[n] for n in copied}), copied
 
 
 def claims_of(program: Program, memories: Hardware, on_gpus: bool) -> dict[int, Claim]:

@@ -6,14 +6,34 @@ Legion keeps such a copy for as long as it is valid, and aborts if a memory has 
 import gc
 import itertools
 from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from distal_legate.planning.launches import Demand
-from distal_legate.runtime import pool, stores, tasks
-from distal_legate.runtime.stores import Store
+from distal_legate.planning.claims import demand_with_views
+from distal_legate.planning.launches import Demand, Program
+from distal_legate.runtime import config, pool, stores, tasks
+from distal_legate.runtime.stores import Store, StoreView
 
 #: What may be in use in the fullest framebuffer: dropped stores count until the next fence.
 _taken = 0
 _uses = itertools.count(1)
+_with_views: WeakKeyDictionary[Program, dict[Any, tuple[Demand, list[int]]]] = WeakKeyDictionary()
+#: A loop may take another view each time.
+_MOST_REMEMBERED = 256
+
+
+def demand_on(program: Program, bindings: Sequence[Any]) -> tuple[Demand, list[int]]:
+    """What a program takes with these bindings, and the views that it needs copies of."""
+    assert program.demand is not None
+    bound = ((number, bindings[number]) for number in program.demand.claims)
+    if not (views := {n: (x.view, x.whole) for n, x in bound if isinstance(x, StoreView)}):
+        return program.demand, []
+    known = _with_views.setdefault(program, {})
+    if (key := tuple(views.items())) not in known:
+        if len(known) > _MOST_REMEMBERED:
+            known.clear()
+        known[key] = demand_with_views(program, views, config.hardware())
+    return known[key]
 
 
 def claim(demand: Demand, bindings: Sequence[Store], framebuffer: int) -> None:

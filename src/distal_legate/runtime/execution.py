@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -30,10 +31,11 @@ from distal_legate.runtime import (
 )
 from distal_legate.runtime.failures import Failure
 from distal_legate.runtime.launcher import Binding, HostBuffer, issue
-from distal_legate.runtime.stores import Store, type_of
+from distal_legate.runtime.stores import Store, StoreView, type_of
 from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.runtime.workarounds import collector, neighbours, window
 from distal_legate.storage.boxes import Boxes
+from distal_legate.storage.homes import home_of, spread_layout
 
 _runs = itertools.count(1)
 _labels: WeakKeyDictionary[Launch, tuple[str, str]] = WeakKeyDictionary()
@@ -105,12 +107,42 @@ def run_on_stores(program: Program, slots: Sequence[Binding | None], tune: int) 
         bindings[number] = pool.new_store(
             buffer.shape, type_of(buffer.dtype), buffer.nbytes // ranks
         )
-    if program.demand:
-        for number in program.demand.claims:
-            if isinstance(bindings[number], HostBuffer):
-                bindings[number] = _stored(bindings[number])
-        copies.claim(program.demand, bindings, config.hardware().framebuffer)
+    written = _claim(program, bindings) if program.demand else []
     launch(program.launches, bindings, tune)
+    for view, copy in written:
+        _copy(view, copy)
+
+
+def _claim(program: Program, bindings: list[Any]) -> list[tuple[StoreView, Store]]:
+    """Rebinds to copies what the processors cannot reach. Gives the views that must be put back."""
+    demand, copied = copies.demand_on(program, bindings)
+    regions = (region for one in program.launches for region in one.regions) if copied else ()
+    is_written = {region.buffer for region in regions if region.mode is not Mode.READ}
+    written = []
+    for number in demand.claims:
+        given = bindings[number]
+        if isinstance(given, HostBuffer):
+            bindings[number] = _stored(given)
+        elif number in copied:
+            bindings[number] = _store_for(program.buffers[number].shape, given.view.dtype)
+            _copy(bindings[number], given)
+            if number in is_written:
+                written.append((given, bindings[number]))
+    copies.claim(demand, bindings, config.hardware().framebuffer)
+    return written
+
+
+def _copy(into: Store, source: Store) -> None:
+    """On CPUs, between a view and a store of its shape."""
+    shape = (source if isinstance(into, StoreView) else into).shape
+    home = home_of(spread_layout(shape, config.hardware().processors), shape)
+    launch([placement.fill(home.layout.grid, home.originals, 0, 1)], [into, source])
+
+
+def _store_for(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Store:
+    size = math.prod(shape) * dtype.itemsize // config.hardware().ranks
+    pool.check_room(size, f"A copy of a view of shape {shape}")
+    return pool.new_store(shape, type_of(dtype), size)
 
 
 def _stored(borrowed: HostBuffer) -> Store:
