@@ -17,7 +17,7 @@ from distal_legate.tensor.tensor import Tensor
 
 def operand(values: Any) -> Any:
     """Something dense that has a shape and a dtype."""
-    if type(values) is np.ndarray or (isinstance(values, Tensor) and not values.format):
+    if type(values) is np.ndarray or (isinstance(values, Tensor) and not values.signature.format):
         return values
     if is_sparse(values):
         raise TypeError(
@@ -42,7 +42,8 @@ def matrix(values: Any) -> Any:
 
 
 def squares(values: Any) -> Any:
-    if (shape := (a := matrices(values)).shape)[-1] != shape[-2]:
+    if len(shape := (a := operand(values)).shape) < 2 or shape[-1] != shape[-2]:
+        matrices(a)
         raise LinAlgError(f"The last 2 dimensions of A must be square, and it has shape {shape}.")
     return a
 

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from distal_legate.compiler.graph.recording import values_of, wait
+from distal_legate.compiler.graph.signatures import Signature, signature_of
 from distal_legate.einsum.operands import OperandKind, operand_kind
 from distal_legate.leaves.lapack.calls import single_threaded
-from distal_legate.linalg.call import Call, bytes_of
+from distal_legate.linalg.call import Call, Form, bytes_of
 from distal_legate.linalg.grid.choice import ON_ONE_POINT, Grid, kind_of
 from distal_legate.linalg.grid.site import Site
 from distal_legate.linalg.operands import as_given
@@ -57,21 +58,33 @@ def computed(call: Call) -> list[Any]:
 
 def _at_once(call: Call) -> list[Any] | None:
     """For one small problem whose operands need nothing done. Routing it would double its time."""
-    if bytes_of(call.given + call.results) > _SURE_TO_FIT:
+    on_point, _, options, operands, forms, results, _, _ = call
+    if (signatures := _small_results(forms, results)) is None:
         return None
     given, has_tensors = [], False
-    for x, form in zip(call.operands, call.given, strict=True):
+    for x, form in zip(operands, forms):  # noqa: B905 (a keyword is slow)
         values = x
         if type(x) is Tensor and (own := x.signature).is_plain and own.base.distribution is None:
             values, has_tensors = at_hand(x) if own.shape == form[0] else None, True
         if type(values) is not np.ndarray or (values.shape, values.dtype) != form:
             return None
-        if not (values.size and values.flags.aligned):
+        if not values.flags.aligned:
             return None
         given.append(values)
-    results = list(starmap(np.empty, call.results))
-    call.on_point(*call.options, *given, *results)
-    return list(map(holding, results)) if has_tensors else [x if x.ndim else x[()] for x in results]
+    found = [*starmap(np.empty, results)]
+    on_point(*options, *given, *found)
+    return (
+        [*map(holding, found, signatures)]
+        if has_tensors
+        else [x if x.ndim else x[()] for x in found]
+    )
+
+
+@lru_cache(maxsize=512)
+def _small_results(given: tuple[Form, ...], results: tuple[Form, ...]) -> list[Signature] | None:
+    """None unless the problem is small, and not empty."""
+    is_small = bytes_of(given + results) <= _SURE_TO_FIT and all(all(x) for x, _ in given)
+    return [*starmap(signature_of, results)] if is_small else None
 
 
 def grid_for(call: Call, stack: tuple[int, ...]) -> Grid | None:

@@ -21,6 +21,8 @@ from distal_legate.notation.dtypes import DType
 INDEX = np.dtype(np.int32)
 #: The columns and rows of the pieces in which a copy transposes.
 _TILE = (16, 256)
+#: A square tile of wider vectors would not fit in the registers twice.
+_WIDEST = 8
 #: What the complex routines are called, where that is not the real ones' name.
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "syrk": "herk"}
 
@@ -68,8 +70,14 @@ class Calls:
         is_straight = abs(read.column_step) <= abs(read.row_step)
         tile = (into.columns, into.rows) if is_straight else _TILE
         words = (*into.words, *read.words, *band, *tile, unit, self.status)
+        conjugates, item = conjugates and self.is_complex, self.dtype.itemsize
+        along = read.column_step if is_straight else read.row_step
+        # Vectors overlap at the edges, and so would conjugate twice in place.
+        is_even = into.column_step == along == item and not (conjugates and target == source)
+        shortest = into.columns if is_straight else min(into.rows, into.columns)
+        width = self._width(shortest) if is_even else 1
         if target.rows and target.columns:
-            self.generated("copy", words, conjugates and self.is_complex, finite)
+            self.generated("copy", words, width, width > 1 and not is_straight, conjugates, finite)
         return target
 
     def identity(self, target: Matrix) -> None:
@@ -82,13 +90,15 @@ class Calls:
             yield result
         elif result.rows == result.columns:
             yield result.T
-            self.generated("transpose", result.words)
+            self.generated("transpose", result.words, self._width(result.rows))
         else:
             yield (work := self.empty(result.rows, result.columns))
             self.copy(result, work)
 
-    def generated(self, name: str, words: tuple[int, ...], *structure: Hashable) -> None:
-        entry = native("lapack.generators.between", self.dtype, host(), name, *structure)
+    def generated(
+        self, name: str, words: tuple[int, ...], width: int, *structure: Hashable
+    ) -> None:
+        entry = native("lapack.generators.between", self.dtype, host(), name, width, *structure)
         self.tape.call(entry, words)
 
     def blas(self, name: str, *arguments: Any) -> None:
@@ -130,6 +140,11 @@ class Calls:
         turn, own = "N" if bool(a.lead) == bool(values.lead) else "T", values.in_fortran_order
         side, sizes = "L" if values.lead else "R", (own.rows, own.columns)
         self.blas("trsm", side, part, turn, diagonal, *sizes, 1.0, *triangle, own, own.lead)
+
+    def _width(self, extent: int) -> int:
+        """The elements that move at once along a contiguous axis."""
+        width = min(host().lanes(self.dtype), _WIDEST)
+        return width if extent >= width else 1
 
     def _named(self, name: str) -> str:
         own = _COMPLEX_NAMES.get(name, name) if self.is_complex else name

@@ -4,6 +4,8 @@ Operands are only read, and may have any strides. Results have contiguous rows o
 Fortran, C's order is the transpose, so the transposed problem is solved where that saves a copy.
 """
 
+from contextlib import nullcontext
+
 from distal_legate.leaves.lapack.calls import INDEX, Calls, Work, indexed
 from distal_legate.leaves.lapack.matrices import LOWER, UPPER, Matrix
 
@@ -13,18 +15,24 @@ _UNBLOCKED = 128 * 128
 _NARROW, _WIDE, _PANELS = 32, 128, 12
 #: The most reflectors that LAPACK applies at once.
 _BLOCK = 64
+#: Up to this order, OpenBLAS's Cholesky of a lower triangle saves more than transposing costs.
+_WORTH_TURNING = 256
 
 
 def cholesky(do: Calls, upper: bool, a: Matrix, factor: Matrix) -> None:
-    do.copy(factor, a, UPPER if upper else LOWER, finite=True)
-    part = "U" if upper == bool(factor.lead) else "L"
-    do.lapack("potrf", part, a.rows, factor, factor.in_fortran_order.lead, is_checked=True)
+    if upper:
+        a, factor = a.T, factor.T
+    with do.fortran(factor) if a.rows <= _WORTH_TURNING else nullcontext(factor) as own:
+        do.copy(own, a, LOWER, finite=True)
+        part, lead = "L" if own.lead else "U", own.in_fortran_order.lead
+        do.lapack("potrf", part, a.rows, own, lead, is_checked=True)
 
 
 def lu_factor(do: Calls, a: Matrix, factors: Matrix, swaps: Matrix) -> None:
-    """The swaps count from 1."""
+    """The swaps are contiguous, and count from 0."""
     with do.fortran(factors) as own:
         do.lapack("getrf", a.rows, a.columns, do.copy(own, a), own.lead, swaps)
+    do.generated("count from 0", (swaps.address, swaps.rows), 1)
 
 
 def lu(do: Calls, a: Matrix, swaps: Matrix, lower: Matrix, upper: Matrix) -> None:
@@ -81,7 +89,7 @@ def det(do: Calls, a: Matrix, *results: Matrix) -> None:
     n, factors, swaps = a.rows, do.copy_of(a), do.empty(a.rows, 1, INDEX)
     do.lapack("getrf", n, n, factors, n, swaps)
     words = (*factors.words, swaps.address, *(word for one in results for word in one.words))
-    do.generated("determinant", words, len(results))
+    do.generated("determinant", words, 1, len(results))
 
 
 def reflectors(do: Calls, a: Matrix, factors: Matrix, scales: Matrix) -> None:

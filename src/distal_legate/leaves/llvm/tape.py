@@ -7,7 +7,7 @@ stand-ins for the addresses, and later calls play the tape without holding the G
 import ctypes
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
@@ -62,11 +62,12 @@ class Tape:
         return self.parts[0] if len(self.parts) == 1 and isinstance(self.parts[0], int) else 0
 
     def play(self, addresses: Sequence[int]) -> None:
-        with (
-            workspace(self.scratch_bytes) as scratch,
-            self.guard() if self.guard else nullcontext(),
-        ):
-            self.play_in((scratch, *addresses))
+        with workspace(self.scratch_bytes) as scratch:
+            if self.guard is None:  # a null context would be a tenth of a small call
+                self.play_in((scratch, *addresses))
+                return
+            with self.guard():
+                self.play_in((scratch, *addresses))
 
     def play_in(self, arguments: Sequence[int]) -> None:
         """The first is the address of the scratch memory."""

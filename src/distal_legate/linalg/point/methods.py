@@ -27,12 +27,11 @@ def cholesky(upper: bool, a: Array, factor: Array) -> None:
 
 def lu_factor(a: Array, factors: Array, swaps: Array) -> None:
     _run(drivers.lu_factor, (), a, factors, swaps)
-    swaps -= 1
 
 
 def lu(a: Array, order: Array, lower: Array, upper: Array) -> None:
     _run(drivers.lu, (), a, swaps := np.empty(min(a.shape), np.int32), lower, upper)
-    order[...] = order_of(swaps - 1, len(a))
+    order[...] = order_of(swaps, len(a))
 
 
 def order_of(swaps: Array, rows: int) -> Array:
