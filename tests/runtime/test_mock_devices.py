@@ -58,6 +58,28 @@ def test_arrays_are_carried_to_gpus_and_back_with_no_copy_on_the_host(gpus):
     under_python(program, env=with_gpus(gpus))
 
 
+def test_a_loop_stays_on_the_gpu_and_makes_no_stores():
+    program = f"""{COUNTERS}
+        from distal_legate.runtime import pool
+
+        def step(A, w):
+            B = np.zeros_like(A)
+            B[1:] += A[:-1] * w
+            return B - B.max(axis=1)[:, None] / 2 + A / 4
+
+        a, w = np.random.default_rng(0).random((600, 600)), np.linspace(0, 1, 600)
+        A = dl.tensor(a)
+        for turn in range(8):
+            if turn == 4:
+                before, pool._allocated = counter("bytes_copied").value, None
+            a, A = step(a, w + turn), step(A, w + turn)
+            dl.wait()
+        assert counter("bytes_copied").value == before
+        np.testing.assert_allclose(A.numpy(), a)
+    """
+    under_python(program, env=with_gpus(1))
+
+
 def test_arrays_that_do_not_repay_a_transfer_get_the_leaves_for_cpus():
     program = f"""{COUNTERS}
         import scipy.sparse

@@ -91,9 +91,15 @@ class Lowered:
         new = {id(arrays[n]): arrays[n].unallocated_bytes(home) for n, home in self.homes.items()}
         pool.check_room(sum(new.values()) + self.working_bytes, "The statement")
         bindings: list[Binding | None] = [None] * len(arrays)
+        demand = self.program.demand
+        on_gpus = demand.claims if demand and demand.on_gpus else {}
         for number in self.local:
-            bindings[number] = LocalValues(arrays[number].on_host())
+            contents = arrays[number]
+            is_there = number in on_gpus and contents.host is None and not contents.is_untouched
+            bindings[number] = contents.store() if is_there else LocalValues(contents.on_host())
         for number, home in self.homes.items():
+            if number in on_gpus and number not in self.replaced:
+                arrays[number].start_on_gpus()
             bindings[number] = arrays[number].store(home, overwritten=number in self.replaced)
         execution.run_on_stores(self.program, bindings, tune)
         if TARGET in self.homes:

@@ -120,6 +120,26 @@ class Contents:
         self._store, self.host, self._address = store, None, 0
         return store
 
+    @one_at_a_time
+    def start_on_gpus(self) -> None:
+        """If the values have no store yet, make it there, where they are about to be used."""
+        if self._store is None:
+            self._start_on_gpus(self.host)
+
+    def _start_on_gpus(self, values: Array | None) -> bool:
+        """With these values, or zeros. False if they cannot go there directly."""
+        is_run = values is None or values.flags.c_contiguous
+        if not (is_run and carrying.fits(self.shape, self.dtype)):
+            return False
+        access.legate()
+        store = self._new_store(self.home())
+        if values is None:
+            carrying.clear(store)
+        else:
+            carrying.carry(store, Mode.WRITE, values)
+        self._store, self.host, self._address = store, None, 0
+        return True
+
     def _new_store(self, home: Home) -> Store:
         hardware, purpose = config.hardware(), f"A {self.dtype} tensor of shape {self.shape}"
         size = self.nbytes
@@ -221,10 +241,8 @@ class Contents:
 
     @one_at_a_time
     def upload_for_gpus(self, array: Array) -> None:
-        """`upload`, of values of this type that GPUs are about to read."""
-        if carrying.suits(array):
-            carrying.carry(self.store(overwritten=True), Mode.WRITE, array)
-        else:
+        """`upload` for new contents, of values of their type that GPUs are about to read."""
+        if not self._start_on_gpus(array):
             self.upload(array)
 
     @one_at_a_time

@@ -36,10 +36,11 @@ def demand_on(program: Program, bindings: Sequence[Any]) -> tuple[Demand, list[i
     return known[key]
 
 
-def claim(demand: Demand, bindings: Sequence[Store], framebuffer: int) -> None:
+def claim(demand: Demand, bindings: Sequence[object], framebuffer: int) -> None:
     """Make room for a program's instances, and note them. They fit in an empty framebuffer."""
     global _taken  # noqa: PLW0603
-    wanted = [(bindings[buffer].allocation, claim) for buffer, claim in demand.claims.items()]
+    claimed = ((bindings[buffer], claim) for buffer, claim in demand.claims.items())
+    wanted = [(store.allocation, claim) for store, claim in claimed if isinstance(store, Store)]
 
     def missing() -> int:
         return demand.passing + sum(c.size for one, c in wanted if c.key not in one.in_framebuffers)

@@ -30,7 +30,7 @@ from distal_legate.runtime import (
     tasks,
 )
 from distal_legate.runtime.failures import Failure
-from distal_legate.runtime.launcher import Binding, HostBuffer, issue
+from distal_legate.runtime.launcher import Binding, CarriedValues, HostBuffer, LocalValues, issue
 from distal_legate.runtime.stores import Store, StoreView, type_of
 from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.runtime.workarounds import collector, neighbours, window
@@ -118,10 +118,12 @@ def _claim(program: Program, bindings: list[Any]) -> list[tuple[StoreView, Store
     demand, copied = copies.demand_on(program, bindings)
     regions = (region for one in program.launches for region in one.regions) if copied else ()
     is_written = {region.buffer for region in regions if region.mode is not Mode.READ}
-    written = []
+    written, may_carry = [], not any(one.is_issued_to_cupynumeric for one in program.launches)
     for number in demand.claims:
         given = bindings[number]
-        if isinstance(given, HostBuffer):
+        if may_carry and isinstance(given, LocalValues):
+            bindings[number] = CarriedValues(given.tile.array)
+        elif isinstance(given, HostBuffer):
             bindings[number] = _stored(given)
         elif number in copied:
             bindings[number] = _store_for(program.buffers[number].shape, given.view.dtype)

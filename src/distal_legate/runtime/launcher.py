@@ -39,6 +39,10 @@ class LocalValues(HostBuffer):
     blocks = False
 
 
+class CarriedValues(LocalValues):
+    """Small ones, which a GPU's task copies to its device by itself."""
+
+
 Binding: TypeAlias = Store | HostBuffer
 
 
@@ -220,6 +224,7 @@ def _work(
     if config.hardware().ranks > 1:  # this rank may have no point in the launch, to do it in a task
         health.pass_on(only_reported=True)
     instances = [b.allocation.instance if isinstance(b, Store) else None for b in bound]
+    carried = [number for number, b in enumerate(bound) if type(b) is CarriedValues]
     library, xp = None, np
     if launch.on_gpus and launch.work:
         from distal_legate.leaves.gpu import cuda
@@ -229,6 +234,8 @@ def _work(
 
     def act(point: int, arguments: Sequence[_Argument], context: Any) -> None:
         tiles, inputs, outputs = list(hosted), iter(context.inputs), iter(context.outputs)
+        for number in carried:
+            tiles[number] = Tile(xp.asarray(hosted[number].array), hosted[number].origin)
         for argument in arguments:
             physical = next(inputs) if argument.mode is not Mode.WRITE else None
             physical = next(outputs) if argument.mode is not Mode.READ else physical

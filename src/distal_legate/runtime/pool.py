@@ -21,8 +21,8 @@ from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.runtime.workarounds import collector, consensus, neighbours
 
 _MIB = 1 << 20
-#: Smaller stores are left to Legate when they are dropped.
-_LARGE = 4 * _MIB
+#: Smaller stores are left to Legate when they are dropped, but for some of those on GPUs.
+_LARGE, _MOST_SPARE = 4 * _MIB, 64
 #: Kept free for Legion's own use, and for the padding of instances.
 _MARGIN = 16 * _MIB
 
@@ -140,7 +140,8 @@ def collect() -> None:
     while stores.dropped:
         allocation = stores.dropped.popleft()
         _held -= allocation.size + sum(allocation.copies.values())
-        may_serve = allocation.size >= _LARGE if config.rank_count() == 1 else allocation.kind
+        is_dear = allocation.size >= _LARGE or (allocation.is_on_gpus and len(spare) < _MOST_SPARE)
+        may_serve = is_dear if config.rank_count() == 1 else allocation.kind
         if may_serve and not (allocation.is_shared or allocation.copies):
             spare.append(allocation)
         else:

@@ -25,6 +25,13 @@ class Viewed:
     def stays_on_host(self) -> bool:
         return self._base.stays_on_host
 
+    @property
+    def is_untouched(self) -> bool:
+        return self._base.is_untouched
+
+    def start_on_gpus(self) -> None:
+        self._base.start_on_gpus()
+
     def unallocated_bytes(self, preferred: Home | None = None) -> int:
         return self._base.unallocated_bytes()
 

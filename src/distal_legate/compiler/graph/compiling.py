@@ -119,7 +119,8 @@ def _reuse_memory(
             if donor is not None:
                 given.add(donor)
                 last[donor] = at
-            is_blank = operation.is_completed and not operation.updates and step.hardware.is_direct
+            may_be_blank = step.hardware.is_direct or step.hardware.ranks == 1
+            is_blank = operation.is_completed and not operation.updates and may_be_blank
             step.outputs.append(Output(value, signature, donor, is_blank))
     for value, at in last.items():
         if value not in program.live:

@@ -88,6 +88,8 @@ class Step:
                 self._place(values, is_blank=is_blank)
             elif is_blank and self.hardware.is_one_memory:
                 values[value].address(Mode.WRITE)
+            elif is_blank and self.hardware.ranks == 1:
+                values[value].store(overwritten=True)
         lying = self._lying(values) if self.followed else ()
         kernel = (known := self._kernels.get(lying)) or self._compiled(lying)
         kernel(*[_operand(values[value], part) for value, part in self.places])

@@ -109,6 +109,9 @@ class Borrowed(Vector):
     def store(self, preferred: Home | None = None, *, overwritten: bool = False) -> Any:
         return self.buffer
 
+    def start_on_gpus(self) -> None:
+        """A copy would outlast the call."""
+
 
 def even_runs(length: int) -> list[Run]:
     ranks = config.rank_count()
