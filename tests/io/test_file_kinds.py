@@ -2,8 +2,10 @@
 
 import bz2
 import io
+import itertools
 import lzma
 import tracemalloc
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from numpy.testing import assert_array_equal
 
 import distal_legate as dl
 from distal_legate.io import lines, parsing, text
+from distal_legate.io.members import Member
 from distal_legate.io.table import Census
 
 BODY = "1 2 4.5\n3 4 -1\n"
@@ -163,7 +166,7 @@ def test_pydatas_npz_in_both_directions(tmp_path):
         ({"fill_value": 1}, "fill value must be 0"),
         ({"indices": None}, "lacks a part"),
         ({"indices": [7]}, "indices must be < 2"),
-        ({"data": np.array([None])}, "allow_pickle"),
+        ({"data": np.array([None])}, "holds object values"),
         ({"coords": [[0], [2]]}, "no coordinate 2"),
         ({"coords": [[0.5], [1]]}, "list of integers"),
         ({"format": "lil"}, "not implemented"),
@@ -174,3 +177,20 @@ def test_a_bad_npz_is_named_with_its_fault(arrays, fault, tmp_path):
     np.savez(tmp_path / "t.npz", **{k: x for k, x in (good | arrays).items() if x is not None})
     with pytest.raises(ValueError, match=rf"t\.npz: .*{fault}"):
         dl.read(tmp_path / "t.npz")
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_range_of_any_axis_of_an_archives_array(order, tmp_path):
+    array = np.arange(60.0).reshape(3, 4, 5).copy(order)
+    np.savez_compressed(tmp_path / "t.npz", a=array)
+    with ZipFile(tmp_path / "t.npz") as archive:
+        for axis, span in itertools.product(range(3), (slice(1, 3), slice(2, 2))):
+            expected = array[(*[slice(None)] * axis, span)]
+            assert_array_equal(Member(archive, "a").part(span, axis), expected, strict=True)
+
+
+def test_a_changed_byte_of_an_npz_is_found(tmp_path):
+    dl.write(path := tmp_path / "t.npz", dl.tensor([[0, 1.25]], format=dl.COO))
+    path.write_bytes(path.read_bytes().replace(*(np.float64(x).tobytes() for x in (1.25, 1.5))))
+    with pytest.raises(ValueError, match="Bad CRC"):
+        dl.read(path)

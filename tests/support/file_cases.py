@@ -1,12 +1,14 @@
 """Tensors of every storage, for the tests of files on one rank and on several."""
 
+from collections import namedtuple
+
 import numpy as np
 from numpy.testing import assert_array_equal
 
 import distal_legate as dl
-from distal_legate.io.npz import Listed
 from distal_legate.storage.sparse.entries import EntryList
 
+Listed = namedtuple("Listed", "coordinates values shape")
 D, C, S = dl.Dense, dl.Compressed, dl.Singleton
 
 

@@ -3,16 +3,18 @@
 import errno
 import os
 import sys
+import tracemalloc
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pytest
-from file_cases import CASES, assert_same, suffixes_for
+import scipy.sparse
+from file_cases import CASES, assert_same, numbered, suffixes_for
 from numpy.testing import assert_array_equal
 
 import distal_legate as dl
-from distal_legate.io import blocks, chunks, text_writing
+from distal_legate.io import blocks, chunks, npz, text_writing
 from distal_legate.io.together import together
 from distal_legate.runtime import exchange
 
@@ -92,6 +94,35 @@ def texts():
     assert_array_equal(read(skew + "\n".join(map(str, range(36)))), lower - lower.T, strict=True)
 
 
+def archives():
+    path, matrix = FOLDER / "saved.npz", numbered((12, 10))
+    matrix[4:7] = 0
+    by_rows = scipy.sparse.csr_array(matrix)
+    others = (by_rows.asformat(name) for name in ("csc", "coo", "dia"))
+    for array in (by_rows, by_rows.tobsr((3, 2)), scipy.sparse.csr_array(matrix[1]), *others):
+        once(scipy.sparse.save_npz, path, array)
+        assert_array_equal((T := dl.read(path)).numpy(), array.toarray(), strict=True)
+        assert (T.format == dl.CSC) == (array.format == "csc")
+    good = {"format": "csr", "shape": (2, 3), "data": [1.0] * 3, "indices": [0, 1, 2]}
+    once(lambda: np.savez(path, **good, indptr=[0, 1, 2]))
+    assert dl.read(path).tolist() == [[1, 0, 0], [0, 1, 0]]
+    for arrays, fault in (
+        ({"indptr": [0, 2, 1]}, "does not describe"),
+        ({"indptr": [0, 1, 3], "indices": [0, 1, 3]}, "no coordinate 3"),
+    ):
+        once(lambda: np.savez(path, **good | arrays))  # noqa: B023
+        assert_all_raise(ValueError, fault, dl.read, path)
+
+    count = 1_200_000
+    pos, crd = np.arange(0, count + 1, 10), np.arange(count) % 10
+    once(scipy.sparse.save_npz, path, scipy.sparse.csr_array((np.ones(count), crd, pos)), False)
+    tracemalloc.start()
+    (own,) = npz.read(path, None).contents.parts
+    assert len(own) == count // 3
+    assert tracemalloc.get_traced_memory()[1] < sum(x.nbytes for x in own.arrays) + (4 << 20)
+    tracemalloc.stop()
+
+
 with dl.options(gather="raise", delegate_below=0):
     assert_same(dl.read(FOLDER / "alone.zarr"), CASES["runs"]())
     for name in NAMES:
@@ -99,5 +130,6 @@ with dl.options(gather="raise", delegate_below=0):
     failures()
 with dl.options(gather="raise"):
     texts()
+    archives()
     round_trips("scalar", CASES["scalar"]())
 once(lambda: [pytest.fail(f"{path} was left") for path in FOLDER.glob(".*")])

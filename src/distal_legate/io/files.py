@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from distal_legate.io import checkpoints, npy, npz, text, text_writing
+from distal_legate.io import checkpoints, npy, npz, npz_writing, text, text_writing
 from distal_legate.io.drafts import draft_of
 from distal_legate.io.entries import Entries
-from distal_legate.io.together import together
+from distal_legate.io.together import agreed_size, together
 from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.formats import Format
 from distal_legate.notation.symmetry import Groups
@@ -20,7 +20,7 @@ from distal_legate.storage.sparse.entries import EntryList
 from distal_legate.tensor.creation import as_shape
 from distal_legate.tensor.creation import tensor as from_array
 from distal_legate.tensor.pairs.numbering import ranks_of
-from distal_legate.tensor.sparse_creation import from_coordinates, of_entries
+from distal_legate.tensor.sparse_creation import of_entries
 from distal_legate.tensor.tensor import Tensor
 
 #: The kind of file that each suffix names. A compression's suffix may follow that of a text.
@@ -70,11 +70,12 @@ def read(
         if kind == "zarr":
             return checkpoints.read(file, extents, format, distribution, name)
         if kind != "npz":
-            return _of_text(text.read(file, kind, extents), format, distribution, name)
+            return _of_own(text.read(file, kind, extents), format, distribution, name)
+        agreed_size(file)
         with together():
-            found = npz.read(file, extents)
-        if isinstance(found, npz.Listed):
-            return from_coordinates(*found, format=format, distribution=distribution, name=name)
+            found, saved_as = npz.read(file, extents)
+        if isinstance(found, Entries):
+            return _of_own(found, saved_as if format is None else format, distribution, name)
         return from_array(found, format=format, distribution=distribution, name=name)
 
 
@@ -102,12 +103,12 @@ def write(path: str | os.PathLike[str], tensor: Tensor) -> None:
         if kind == "npy":
             npy.write(draft, tensor)
         elif kind == "npz":
-            npz.write(draft, tensor)
+            npz_writing.write(draft, tensor)
         else:
             text_writing.write(draft, file, kind, tensor)
 
 
-def _of_text(
+def _of_own(
     own: Entries, format: Format | None, distribution: Distribution | None, name: str | None
 ) -> Tensor:
     parts, shape, dtype, is_dense = own

@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import hashlib
 import lzma
 import math
 import os
@@ -18,8 +17,8 @@ from distal_legate.io.heading import Heading
 from distal_legate.io.lines import LineError, line_number
 from distal_legate.io.progress import progress
 from distal_legate.io.table import Census
-from distal_legate.io.together import together
-from distal_legate.runtime import agreement, collectives, exchange, pool
+from distal_legate.io.together import agreed_size, together
+from distal_legate.runtime import collectives, exchange, pool
 from distal_legate.runtime.sparse.contents import even_share
 
 _PURPOSE = "reading a file"
@@ -35,7 +34,7 @@ COMPRESSIONS: dict[str, Callable[[IO[bytes], Literal["rb", "wb"]], Any]] = {
 
 def read(file: Path, kind: str, shape: tuple[int, ...] | None = None) -> Entries:
     """This rank's share of a file: the lines in a range of its bytes. `kind` is "mtx" or "tns"."""
-    size = _agreed_size(file)
+    size = agreed_size(file)
     pool.make_way(size // exchange.rank_count())
     with (
         together(),
@@ -81,18 +80,6 @@ def wrapped(file: Path, raw: IO[bytes], mode: Literal["rb", "wb"]) -> Any:
     """A context for the plain bytes of `raw`, which is compressed as the file's name says."""
     wrap = COMPRESSIONS.get(file.suffix.lower())
     return wrap(raw, mode) if wrap else nullcontext(raw)
-
-
-def _agreed_size(file: Path) -> int:
-    """Each node may have a copy of its own. Only then is all of it compared."""
-    with together():
-        status = file.stat()
-    own = str(file), status.st_size, status.st_mtime_ns
-    if len(set(collectives.all_gather(_PURPOSE, own))) > 1:
-        with together(), file.open("rb") as raw:
-            digest = hashlib.file_digest(raw, "sha256").digest()
-        agreement.check_same(f"The file {file}", digest)
-    return status.st_size
 
 
 def _own_range(stream: IO[bytes]) -> tuple[int, float]:

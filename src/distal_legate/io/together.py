@@ -1,9 +1,11 @@
 """Makes a fault that one rank meets in a file the same exception on every rank."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
-from distal_legate.runtime import collectives, exchange
+from distal_legate.runtime import agreement, collectives, exchange
 
 
 @contextmanager
@@ -29,6 +31,18 @@ def closing_together() -> Iterator[ExitStack]:
         raise
     with together():
         stack.close()
+
+
+def agreed_size(file: Path) -> int:
+    """Raises unless all ranks have the same file. Only copies are compared byte by byte."""
+    with together():
+        status = file.stat()
+    own = str(file), status.st_size, status.st_mtime_ns
+    if len(set(collectives.all_gather("reading a file", own))) > 1:
+        with together(), file.open("rb") as raw:
+            digest = hashlib.file_digest(raw, "sha256").digest()
+        agreement.check_same(f"The file {file}", digest)
+    return status.st_size
 
 
 def _raise_first(own: Exception | None) -> None:

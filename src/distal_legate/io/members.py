@@ -1,0 +1,80 @@
+"""Reads a range of an array in a zip archive, and holds little of what it passes over."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+from zipfile import ZipFile
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from distal_legate.notation.dtypes import Array
+
+_CHUNK = 1 << 20
+
+
+class Member:
+    """One `.npy` file of an archive. Raises `KeyError` if there is none of this name."""
+
+    def __init__(self, archive: ZipFile, name: str) -> None:
+        self._archive, self._info = archive, archive.getinfo(f"{name}.npy")
+        with archive.open(self._info) as stream:
+            is_first = npy_format.read_magic(stream) == (1, 0)
+            header = (
+                npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
+            )
+            self.shape, self._is_fortran, self.dtype = header(stream)
+            self._start = stream.tell()
+        if self.dtype.hasobject or not self.dtype.itemsize:
+            raise ValueError(f"its {name} holds {self.dtype} values, which a tensor cannot.")
+        size = math.prod(self.shape) * self.dtype.itemsize
+        if min(self.shape, default=0) < 0 or self._start + size > self._info.file_size:
+            raise EOFError(f"{name} is too short for the shape {self.shape}")
+
+    def whole(self) -> Array:
+        with self._archive.open(self._info) as stream:
+            values: Array = npy_format.read_array(stream)
+        return values
+
+    def part(self, span: slice, axis: int = 0) -> Array:
+        """A range of one axis. Whoever reads the last also checks the archive's checksum."""
+        flip = -1 if self._is_fortran else 1
+        shape, axis = self.shape[::flip], range(len(self.shape))[::flip][axis]
+        count, inner = span.stop - span.start, math.prod(shape[axis + 1 :]) * self.dtype.itemsize
+        part = np.empty((*shape[:axis], count, *shape[axis + 1 :]), self.dtype)
+        if not part.size:
+            return part.T if self._is_fortran else part
+        runs = part.reshape(math.prod(shape[:axis]), -1).view(np.uint8)
+        with self._values() as stream:
+            for number, run in enumerate(runs):
+                _skip(stream, (shape[axis] - count if number else span.start) * inner)
+                for at in range(0, len(run), _CHUNK):
+                    piece = run[at : at + _CHUNK]
+                    piece[...] = np.frombuffer(_read(stream, len(piece)), np.uint8)
+        return part.T if self._is_fortran else part
+
+    def chunks(self) -> Iterator[Array]:
+        """Of a vector, in order."""
+        step, item = _CHUNK // self.dtype.itemsize, self.dtype.itemsize
+        with self._values() as stream:
+            for at in range(0, self.shape[0], step):
+                yield np.frombuffer(_read(stream, min(step, self.shape[0] - at) * item), self.dtype)
+
+    @contextmanager
+    def _values(self) -> Iterator[IO[bytes]]:
+        with self._archive.open(self._info) as stream:
+            _skip(stream, self._start)
+            yield stream
+
+
+def _skip(stream: IO[bytes], size: int) -> None:
+    """`seek` takes larger steps, or leaves the checksum unchecked."""
+    for at in range(0, size, _CHUNK):
+        _read(stream, min(_CHUNK, size - at))
+
+
+def _read(stream: IO[bytes], size: int) -> bytes:
+    if len(found := stream.read(size)) < size:
+        raise EOFError("an array ends early")
+    return found
