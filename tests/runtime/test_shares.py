@@ -79,6 +79,34 @@ VIEWS = """
         np.testing.assert_array_equal(result.numpy(), view(T.numpy()))
 """
 
+REPLICAS = """
+    everywhere, n = dl.Distribution("x->*", dl.Machine(2)), 601
+    array, expected = np.random.default_rng(0).random((n, n)) / n, np.ones(n)
+    A = dl.tensor(array, distribution=dl.Distribution("xy->x", dl.Machine(2)))
+    v, w = (dl.tensor(expected, distribution=everywhere) for _ in range(2))
+
+    def power():
+        w[...] = A @ v
+        v[...] = w + 1
+        expected[...] = array @ expected + 1
+        np.testing.assert_allclose(float(v.sum()), expected.sum())
+
+    launches, _, sent = steady(power)
+    assert (launches, sent) == (0, n * 8), (launches, sent)  # each rank gets the other's half of v
+
+    def product():
+        w[...] = A @ v
+        float(w.sum())
+
+    assert steady(product)[::2] == (0, 0)  # it keeps that until v is written
+
+    # A schedule's launches see what was written by address, and the other way round.
+    i, j, io, ii = dl.indices("i j io ii")
+    dl.schedule(w[i], A[i, j] * v[j]).distribute([i], [io], [ii], dl.Machine(2)).compile()()
+    np.testing.assert_allclose((A @ w).numpy(), array @ array @ expected)
+    assert steady(power)[0] == 0
+"""
+
 MEMORY = """
     n = 300
     M, share = dl.tensor(np.eye(n) / 2), n**3 * 8 // 2
@@ -131,7 +159,7 @@ ERRORS = """
 
 def test_launches_meetings_traffic_and_memory_on_two_ranks():
     """One job, since starting it takes longer than any part does. It ends out of step."""
-    program = START + SCALARS + VIEWS + MEMORY + ERRORS
+    program = START + SCALARS + VIEWS + REPLICAS + MEMORY + ERRORS
     result = on_ranks(2, program, "--cpus", 1, timeout=300, check=False)
     assert result.stdout.count("checked") == 2, result.stderr
 

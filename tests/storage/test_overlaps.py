@@ -5,10 +5,12 @@ import random
 import numpy as np
 import pytest
 
-from distal_legate.notation.distribution import Layout, Partitioned
+from distal_legate.notation.distribution import Fixed, Layout, Partitioned, Replicated
 from distal_legate.storage.boxes import Boxes
+from distal_legate.storage.hardware import Hardware
 from distal_legate.storage.homes import home_of
 from distal_legate.storage.overlaps import layout_of_view, overlap
+from distal_legate.storage.shares import holdings_of, shares_of
 from distal_legate.storage.views import View
 
 
@@ -57,6 +59,28 @@ def test_a_reshape_is_cut_into_few_parts_and_keeps_its_narrow_columns():
     merged = View.whole((200, 30), whole.dtype)
     around = merged.boxes_in(whole, Boxes(np.array([[30, 4]]), np.array([[70, 7]])))
     assert (around.lo.tolist(), around.hi.tolist()) == ([[1, 0, 4]], [[4, 20, 7]])
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4, 6])
+def test_shares_divide_what_ranks_hold_among_those_with_replicas(ranks):
+    hardware, found = Hardware(ranks, ranks), 0
+    for rng in map(random.Random, range(200)):
+        base, grid = numbered(rng), rng.choice([(ranks,), (2, ranks), (ranks, 2), (2, 2), (2, 3)])
+        options = [Replicated(), Replicated(), Fixed(1), *map(Partitioned, range(base.ndim))]
+        home = home_of(Layout(grid, tuple(rng.choices(options, k=len(grid)))), base.shape)
+        if (shares := shares_of(home, hardware)) is None:
+            assert len(grid) > 1
+            continue
+        found += home.is_replicated
+        held, owners = np.zeros((ranks, *base.shape), bool), np.zeros(base.shape, int)
+        for point, rank in enumerate(hardware.rank_of(np.arange(home.points), home.points)):
+            held[rank][tuple(map(slice, home.tiles.lo[point], home.tiles.hi[point]))] = True
+        for rank, ends in enumerate(zip(shares.boxes.lo, shares.boxes.hi, strict=True)):
+            owners[box := tuple(map(slice, *ends))] += 1
+            assert held[rank][box].all()
+        assert (owners == 1).all()
+        assert (holdings_of(home, hardware).boxes.volumes == held.reshape(ranks, -1).sum(1)).all()
+    assert found > 50
 
 
 @pytest.mark.parametrize("grid", [(2,), (5,), (2, 3)])

@@ -118,6 +118,14 @@ class Flow:
         return bool(self.bytes_moved <= HALO_SHARE * self.bytes_of(self.needs.boxes.volumes).sum())
 
     @property
+    def is_in_own_tiles(self) -> bool:
+        """Whether each box lies in a tile at its own place, which may be a replica."""
+        home, place = self.home, self._place
+        near = home.last_point_at(place, self.places)
+        is_inside = self.needs.boxes[:, list(self.axes)].lie_in(home.tiles[near])
+        return bool((is_inside & (respace(near, home.points, self.places) == place)).all())
+
+    @property
     def _place(self) -> Ints:
         return respace(self.needs.point, self.points, self.places)
 

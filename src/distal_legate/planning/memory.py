@@ -52,7 +52,7 @@ def exchanged_bytes(plan: Plan) -> int:
             held += _written(plan, flow)
         elif isinstance(flow, ListedFlow):
             held += flow.held_bytes()
-        elif far.any():
+        elif far.any() and not flow.is_in_own_tiles:
             held += _most(flow, pieces.place, size * far if _gets_margins(plan, flow) else size)
     return int(held.max())
 

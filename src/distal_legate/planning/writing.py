@@ -21,7 +21,8 @@ def is_sent_home(flow: WrittenFlow) -> bool:
 
     They send back what each step wrote far from home, and first fetch what it updates.
     """
-    return flow.is_written_once and (flow.target.overwrites or flow.is_nearly_at_home)
+    is_cheap = flow.target.overwrites or flow.is_nearly_at_home or flow.is_in_own_tiles
+    return flow.is_written_once and is_cheap
 
 
 class Writer:

@@ -39,7 +39,7 @@ from distal_legate.runtime.launcher import Binding, HostBuffer
 from distal_legate.runtime.stores import Store, type_of
 from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.storage.homes import Home, home_of, spread_layout
-from distal_legate.storage.shares import shares_of
+from distal_legate.storage.shares import holdings_of, shares_of
 
 #: In one process, a copy is split among the cores in pieces of at least this many bytes.
 _WORTH_A_CORE = 1 << 20
@@ -114,7 +114,7 @@ class Contents:
                 tilewise.fill(target, home, values)
         elif overwritten and preferred and self._is_free_to_move and preferred != self.lies_at:
             hardware = config.hardware()
-            if shares_of(preferred, hardware) != shares_of(self.home(), hardware):
+            if holdings_of(preferred, hardware) != holdings_of(self.home(), hardware):
                 store = self._new_store(preferred)  # else the old one would have two instances
             store.allocation.home = preferred
         self._store, self.host, self._address = store, None, 0

@@ -17,7 +17,7 @@ from distal_legate.runtime.failures import Health
 from distal_legate.runtime.launcher import HostBuffer
 from distal_legate.runtime.stores import Allocation, Site, Store
 from distal_legate.storage.boxes import Boxes
-from distal_legate.storage.shares import Shares, even_shares, shares_of
+from distal_legate.storage.shares import Shares, even_shares, holdings_of, shares_of
 
 
 def are_possible() -> bool:
@@ -32,7 +32,19 @@ def is_settled(store: Store, mode: Mode) -> bool:
 
 
 def settle(store: Store, mode: Mode = Mode.UPDATE) -> Site:
-    """Leave each rank with the only valid copy of its share. With WRITE, the values are lost."""
+    """Leave each rank with the only valid copy of its share. With WRITE, the values are lost.
+
+    The rest of a rank's replica is its share's margins, which are filled when they are next read.
+    """
+    site, allocation = _narrowed(store, mode), store.allocation
+    replicas = allocation.home and holdings_of(allocation.home, config.hardware())
+    if replicas is None or replicas == site.shares or not allocation.may_widen:
+        return site
+    widen(store, replicas)
+    return store.site if is_settled(store, Mode.UPDATE) else _narrowed(store)
+
+
+def _narrowed(store: Store, mode: Mode = Mode.UPDATE) -> Site:
     allocation, hardware = store.allocation, config.hardware()
     shares = allocation.home and shares_of(allocation.home, hardware)
     shares = shares or even_shares(store.shape, hardware.ranks)
@@ -59,7 +71,7 @@ def widen(store: Store, reach: Shares) -> None:
         allocation.may_widen = False
         return
     was_left_alone = allocation.site is old
-    narrow = settle(store)
+    narrow = _narrowed(store)
     inset = int((narrow.shares.boxes.lo[rank] - reach.boxes.lo[rank]) @ strides)
     is_inside = (narrow.start, narrow.strides) == (start + inset, strides)
     if not all(collectives.all_gather("making room for halos", is_inside)):

@@ -12,7 +12,7 @@ from distal_legate.planning.launches import Launch, Mode
 from distal_legate.runtime import collectives, config, execution, pool, sites
 from distal_legate.runtime.stores import Allocation, Store, type_of
 from distal_legate.storage.homes import Home
-from distal_legate.storage.shares import shares_of
+from distal_legate.storage.shares import holdings_of
 
 #: Spare stores are at most this many, and take at most this share of the pool.
 _MOST_SPARES, _MOST_OF_POOL = 64, 0.25
@@ -33,7 +33,7 @@ def new_store(home: Home, dtype: DType, size: int, purpose: str, shaping: list[L
     """
     global _most_held
     pool.collect()
-    kind = (home.shape, dtype, shares_of(home, config.hardware()), bool(shaping))
+    kind = (home.shape, dtype, holdings_of(home, config.hardware()), bool(shaping))
     if size >= _LARGE:
         _recent.append(kind)
     spares = {one.number: one for one in pool.spare}

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from distal_legate.storage.boxes import Boxes
+from distal_legate.storage.boxes import Boxes, Ints, first_rows, row_keys
 from distal_legate.storage.hardware import Hardware
 from distal_legate.storage.homes import Home, home_of, spread_layout
 
@@ -41,13 +41,41 @@ class Shares:
 
 
 @lru_cache(maxsize=1024)
-def shares_of(home: Home, hardware: Hardware) -> Shares | None:
-    """None unless each rank's tiles make one box, of which no other rank has a replica."""
+def holdings_of(home: Home, hardware: Hardware) -> Shares | None:
+    """The box that each rank's tiles make, replicas included. None if some make no box."""
     held = np.flatnonzero(home.tiles.volumes)
-    boxes = home.tiles[held].by_point(hardware.rank_of(held, home.points), hardware.ranks)
-    is_exact = int(boxes.volumes.sum()) == math.prod(home.shape)
+    rank = hardware.rank_of(held, home.points)
+    boxes, is_new = (
+        home.tiles[held].by_point(rank, hardware.ranks),
+        first_rows(row_keys([rank, home.original(held)])),
+    )
+    tiled = sum(home.tiles.volumes[held[is_new]].tolist())
+    different = sum(boxes.volumes[first_rows(row_keys(boxes.columns))].tolist())
+    is_exact = tiled == sum(boxes.volumes.tolist()) and different == math.prod(home.shape)
     folded = boxes.extents[boxes.volumes > 0, MAX_DIMENSIONS:]
     return Shares.of(boxes) if is_exact and (folded == home.shape[MAX_DIMENSIONS:]).all() else None
+
+
+@lru_cache(maxsize=1024)
+def shares_of(home: Home, hardware: Hardware) -> Shares | None:
+    """The box that each rank owns. Ranks that have replicas of one box each own a slab of it."""
+    if (holdings := holdings_of(home, hardware)) is None:
+        return None
+    boxes = holdings.boxes
+    lo, hi, keys = boxes.lo.copy(), boxes.hi.copy(), row_keys(boxes.columns)
+    for key in np.unique(keys[boxes.volumes > 0]):
+        ranks = np.flatnonzero(keys == key)
+        extents = boxes.extents[ranks[0], :MAX_DIMENSIONS]
+        axis = int(np.minimum(extents, len(ranks)).argmax())
+        edges = lo[ranks[0], axis] + _edges(int(extents[axis]), len(ranks))
+        lo[ranks, axis], hi[ranks, axis] = edges[:-1], edges[1:]
+    return Shares.of(Boxes(lo, hi))
+
+
+def _edges(extent: int, parts: int) -> Ints:
+    """As a schedule divides it, but with something left for each of the last parts."""
+    before = np.arange(parts + 1)
+    return np.maximum(np.minimum(before * -(-extent // parts), extent - parts + before), 0)
 
 
 def even_shares(shape: tuple[int, ...], ranks: int) -> Shares:

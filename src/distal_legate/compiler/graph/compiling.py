@@ -79,7 +79,7 @@ def compiled(
 
 
 def _has_shares(signature: Signature, hardware: Hardware) -> bool:
-    """Legion keeps track of replicas, and of ranks that have scattered tiles."""
+    """Legion keeps track of ranks that have scattered tiles."""
     if signature.format or not signature.nbytes or not (layout := signature.arrangement.layout):
         return True
     return shares_of(home_of(layout, signature.stored.shape), hardware) is not None
