@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 from zipfile import ZipFile
 
 import numpy as np
@@ -21,7 +21,7 @@ class Member:
         self._archive, self._info = archive, archive.getinfo(f"{name}.npy")
         with archive.open(self._info) as stream:
             is_first = npy_format.read_magic(stream) == (1, 0)
-            header = (
+            header: Any = (
                 npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
             )
             self.shape, self._is_fortran, self.dtype = header(stream)

@@ -37,7 +37,7 @@ def settle(store: Store, mode: Mode = Mode.UPDATE) -> Site:
     The rest of a rank's replica is its share's margins, which are filled when they are next read.
     """
     site, allocation = _narrowed(store, mode), store.allocation
-    replicas = allocation.home and holdings_of(allocation.home, config.hardware())
+    replicas = holdings_of(allocation.home, config.hardware()) if allocation.home else None
     if replicas is None or replicas == site.shares or not allocation.may_widen:
         return site
     widen(store, replicas)
