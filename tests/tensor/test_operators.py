@@ -112,6 +112,14 @@ def test_cupynumeric_arrays_go_in_and_out_as_copies():
     assert_array_equal(T.numpy(), square.T)
 
 
+def test_a_ufunc_of_a_sparse_tensor_takes_keywords_at_their_defaults():
+    left, T = np.ones((2, 3)), dl.tensor(np.eye(3), format=dl.CSR)
+    product = np.matmul(left, T, out=None, casting="same_kind", dtype=None)
+    assert_array_equal(product.numpy(), left)
+    with pytest.raises(TypeError, match="not supported with these arguments"):
+        np.matmul(left, T, dtype=np.dtype(float))
+
+
 @pytest.mark.parametrize("shape", [(), (1,), (1, 1)])
 @pytest.mark.parametrize("dtype", ["f2", "f8"])
 def test_one_element_keeps_the_sign_of_zero(shape, dtype):

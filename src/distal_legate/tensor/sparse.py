@@ -117,7 +117,10 @@ class SparseTensor(Tensor):
 
     @property
     def __legate_data_interface__(self) -> Any:
-        raise TypeError(f"{self} is several stores. Use .csr_stores() or .cupynumeric().")
+        raise TypeError(
+            f"{self} is several stores. Use .csr_stores() or .cupynumeric(). To multiply an array "
+            "by it, use distal_legate.matmul(array, tensor)."
+        )
 
     def _set(self, value: Any) -> None:
         if self.variable.failure is not None:

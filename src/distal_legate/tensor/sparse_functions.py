@@ -18,12 +18,18 @@ from distal_legate.tensor.elementwise import broadcast_shape, elementwise
 from distal_legate.tensor.operators import OVERRIDES
 
 _SUMS, _NUMBERS = (np.add, np.subtract), (int, float, complex)
+#: Of a ufunc's keywords. Other libraries spell them out, as cuPyNumeric does for `array @ tensor`.
+_DEFAULTS = {("casting", "same_kind"), ("order", "K"), ("dtype", None)}
 
 
 def applied(function: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
     """A ufunc. It raises where only the dense form of a sparse tensor would do."""
     (out,) = keywords.pop("out", (None,))[:1]
-    if method == "__call__" and not keywords and function.nout == 1:
+    is_usual = all(
+        type(value) in (str, type(None)) and (name, value) in _DEFAULTS
+        for name, value in keywords.items()
+    )
+    if method == "__call__" and is_usual and function.nout == 1:
         if function in OVERRIDES:
             return OVERRIDES[function](*map(_held, inputs), out=out)
         if not function.signature and (result := of_elements(function, inputs, out)) is not None:
