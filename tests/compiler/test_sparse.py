@@ -10,6 +10,8 @@ from programs import needs_ranks, on_ranks, under_python
 from sparse_cases import check_named_kernels, check_random_sparse_statement
 
 import distal_legate as dl
+from distal_legate.compiler.automatic.scheduler import scheduled_for
+from distal_legate.storage.hardware import Hardware
 
 i, j, k, f, p, outer, inner = dl.indices("i j k f p outer inner")
 
@@ -124,6 +126,34 @@ def test_a_heavy_row_shows_in_pieces_and_costs_and_is_shared_out():
     assert by_rows.cost().peak_flops > 2 * shared.cost().peak_flops
     chosen = dl.automatic(dl.schedule(y[i], even[i, j] * x[j]))
     assert chosen.cost().peak_flops == shared.cost().peak_flops
+
+
+@pytest.mark.parametrize(
+    ("rest", "length", "work"), [("in order", 1, 4), ("in order", 30, 1.1), ("scattered", 30, 2.6)]
+)
+def test_balance_shares_out_rows_and_scattered_reads(rest, length, work):
+    """Half of the values are one row, and each of the rest is `work` times as much work."""
+    n, rng = 150_000, np.random.default_rng(0)
+    columns = np.arange(n) if rest == "in order" else rng.permutation(n)
+    starts = [0, *range(n, 2 * n + 1, length)]
+    b = scipy.sparse.csr_array((np.ones(2 * n), np.concatenate([np.arange(n), columns]), starts))
+    B, x, y = dl.tensor(b), dl.tensor(vector := rng.random(n)), dl.zeros(b.shape[0])
+    even = by_nonzeros(dl.schedule(y[i], B[i, j] * x[j]), B[i, j], dl.Machine(2))
+    assert even.cost().peak_flops == 2 * n
+    first = 2 * n - (1 + work) * n / 2 / work
+    assert even.balance().cost().peak_flops == pytest.approx(2 * first, rel=0.02)
+    even.balance().compile()()
+    np.testing.assert_allclose(y.numpy(), b @ vector)
+
+
+def test_cores_share_the_work_of_a_heavy_row_and_of_scattered_ones():
+    n, rng = 150_000, np.random.default_rng(0)
+    columns, starts = np.concatenate([np.arange(n), rng.permutation(n)]), range(n, 2 * n + 1, 30)
+    b = scipy.sparse.csr_array((np.ones(2 * n), columns, [0, *starts]))
+    plain = dl.schedule(dl.zeros(b.shape[0])[i], dl.tensor(b)[i, j] * dl.zeros(n)[j])
+    chosen = scheduled_for(plain, Hardware(1, 8, is_direct=True))
+    assert "balance the work" in str(chosen)
+    assert chosen.cost().peak_flops == pytest.approx(2 * n * 3.6 / 8, rel=0.05)
 
 
 def test_a_point_fetches_only_the_columns_that_it_touches():

@@ -232,6 +232,8 @@ class Schedule:
     def balance(self) -> "Schedule":
         """Move the cuts of a packed tensor's indices, to share out its unique part evenly.
 
+        The cuts of a `pos` loop over all of a tensor's indices move to share out the work.
+
         Example:
             >>> G = dl.zeros((8, 8), symmetry=dl.Symmetric(0, 1), name="G")
             >>> gram = dl.schedule(G[i, j], B[i, k] * B[j, k])

@@ -48,7 +48,7 @@ class Nest:
     method: Method | None = None
     #: Where operands that have no distribution of their own are to live.
     placed: tuple[tuple[int, Distribution], ...] = ()
-    #: Whether cuts move to where they share out the unique part of a packed target evenly.
+    #: Whether cuts move to where they share out work evenly: on a packed target, or under pos.
     is_balanced: bool = False
 
     @classmethod

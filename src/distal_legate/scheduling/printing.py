@@ -33,7 +33,9 @@ def schedule_text(nest: Nest) -> str:
     if nest.relations:
         lines.append(f"where {'; '.join(map(str, nest.relations))}")
     if nest.is_balanced:
-        lines.append("with cuts that balance the unique part")
+        lines.append(
+            f"with cuts that balance the {'work' if nest.statement.is_sparse else 'unique part'}"
+        )
     if nest.machine:
         lines.append(f"on {nest.machine}")
     return printable("\n".join(lines))

@@ -25,6 +25,7 @@ from distal_legate.planning.sparse.calls import work_of
 from distal_legate.planning.sparse.chains import with_chains_ordered
 from distal_legate.planning.sparse.frame import sparse_frame
 from distal_legate.planning.sparse.ordering import without_beta
+from distal_legate.planning.sparse.workload import Workload
 from distal_legate.scheduling.nest import Nest
 from distal_legate.storage.boxes import totals
 from distal_legate.storage.hardware import Hardware
@@ -67,7 +68,7 @@ def _chosen(schedule: Schedule, points: int | None, hardware: Hardware, on_gpus:
     if points == 1:
         return ordered
     are_cores = is_shared and points == hardware.processors
-    options = [option.nest for option in _options(schedule, points, are_cores)]
+    options = [option.nest for option in _options(schedule, points, are_cores, is_shared)]
     if ordered != nest:  # every point repeats a temporary that lacks the index which is cut
         options += [replace(option, statement=ordered.statement) for option in options]
         shared = (index for one in ordered.statement.temporaries for index in one.indices)
@@ -85,8 +86,13 @@ def _chosen(schedule: Schedule, points: int | None, hardware: Hardware, on_gpus:
     return options[scores.index(min(scores))]
 
 
-def _options(schedule: Schedule, points: int, are_cores: bool) -> Iterator[Schedule]:
-    """By rows, by the non-zeros of the largest operand, and on the grid where that lies."""
+def _options(
+    schedule: Schedule, points: int, are_cores: bool, is_shared: bool
+) -> Iterator[Schedule]:
+    """By rows, by the non-zeros of the largest operand, and on the grid where that lies.
+
+    Points that have a memory each take even shares of the non-zeros, as a distribution does.
+    """
     statement, tensors = schedule.nest.statement, schedule.tensors
     uses = sorted(_sparse_reads(statement), key=lambda use: -tensors[use.slot].nnz)
     if statement.operands[TARGET].format:  # its pieces must follow one another
@@ -97,7 +103,8 @@ def _options(schedule: Schedule, points: int, are_cores: bool) -> Iterator[Sched
     yield schedule.parallelize(row) if are_cores else distributed(schedule, ((row, points),))
     if not uses:
         return
-    yield _by_nonzeros(schedule, uses[0], points)
+    by_nonzeros = _by_nonzeros(schedule, uses[0], points)
+    yield by_nonzeros.balance() if is_shared else by_nonzeros
     where = statement.operands[uses[0].slot].distribution
     if where and where.machine.size == points and where.machine.ndim > 1:
         rules = zip(where.layout.rules, where.layout.grid, strict=True)
@@ -145,5 +152,10 @@ def _busiest(nest: Nest, patterns: Mapping[int, Summary], points: int) -> float:
     products = sum((count for _, _, count in frame.products(calls)), np.zeros(len(calls.each)))
     windows = [call.windows.values() for call in calls.each]
     values = np.array([sum(len(range(*one.spans[-1])) for one in own) for own in windows])
-    work = products * (np.array([*map(work_of, windows)]) + 1) / (values + 1)
+    walking = np.array([*map(work_of, windows)], float)
+    for use in calls.each[0].windows if calls.each else ():
+        if load := Workload.of(frame.statement, use, frame.patterns[use.slot]):
+            own = (call.windows[use].spans[-1] for call in calls.each)
+            walking += [*map(load.misses_in, own)]
+    work = products * (walking + 1) / (values + 1)
     return float(totals(calls.point, work, points).max())

@@ -12,6 +12,7 @@ from distal_legate.notation.statement import Statement, Term, Use
 from distal_legate.planning.footprint import MAX_TEMPORARY_BYTES
 from distal_legate.planning.iterations import Iterations, Ranges, as_range, iterations
 from distal_legate.planning.sparse.walk import Walk
+from distal_legate.planning.sparse.workload import VALUES_PER_NODE, Workload
 from distal_legate.scheduling.checks import MAX_EXTENT
 from distal_legate.scheduling.nest import Nest, ScheduleError
 from distal_legate.scheduling.relations import Position
@@ -21,8 +22,6 @@ from distal_legate.storage.sparse.summary import Summary
 from distal_legate.storage.sparse.trees import Window
 
 MAX_CALLS = 2**17
-#: Starting and ending the loop over a node's children takes as long as this many values do.
-_VALUES_PER_NODE = 3
 _EVEN_ENOUGH = 1.02
 #: A search asks this much at once if each question takes a launch.
 _TRIES_AT_ONCE = 63
@@ -62,9 +61,14 @@ def calls_of(
     walks = [one for _, one in walk.stages]
     uses = [*dict.fromkeys(u for w in walks for t, _, _ in w.products() for u in w.stored_uses(t))]
     rows = _parallel_rows(nest, uses) if lanes > 1 else None
-    table = iterations(
-        nest, 1 if rows else processors, lambda r, at: _keys(patterns[r.use.slot], r, at, result)
-    )
+
+    def locate(relation: Position, positions: Ints) -> Ints:
+        use, pattern = relation.use, patterns[relation.use.slot]
+        is_evened = nest.is_balanced and len(relation.indices) == len(pattern.sizes)
+        load = Workload.of(statement, use, pattern) if is_evened else None
+        return _keys(pattern, relation, load.evened(positions) if load else positions, result)
+
+    table = iterations(nest, 1 if rows else processors, locate)
     calls = _in_one_tree(walk, table, uses)
     if rows:
         first = {u: patterns[u.slot] for u in uses if statement.stored_axes(u)[0] == rows}
@@ -86,7 +90,7 @@ def ranges_of(rows: Iterable[range]) -> Ranges:
 def work_of(windows: Iterable[Window]) -> int:
     """The time to walk these parts of trees, in stored values."""
     sizes = ([hi - lo for lo, hi in window.spans] for window in windows)
-    return sum(values + _VALUES_PER_NODE * sum(nodes) for *nodes, values in sizes)
+    return sum(values + VALUES_PER_NODE * sum(nodes) for *nodes, values in sizes)
 
 
 def _in_one_tree(walk: Walk, table: Iterations, uses: list[Use]) -> list[TreeCall]:
