@@ -122,6 +122,36 @@ def test_values_beside_a_large_element_are_not_its_noise(way, dtype, large):
     assert_refused(way, np.array([[0, large, 1], [-large, 3, 2], [-1, -2, 0]], dtype), ANTI)
 
 
+@pytest.mark.parametrize("way", ["array", "update", "statement", "pairs"])
+@pytest.mark.parametrize(("dtype", "large"), [("f8", 1e16), ("c16", 1e30), ("f4", 1e6)])
+@pytest.mark.parametrize(
+    ("group", "places"),
+    [(SYMMETRIC, [(0, 0), (1, 1)]), (SYMMETRIC, [(0, 3), (1, 2)]), (ANTI, [(0, 2), (1, 2)])],
+)
+def test_two_large_elements_hide_nothing_in_their_rows(way, dtype, large, group, places):
+    x = congruent(dtype, group.sign, n=8) / 8
+    for place in places:
+        x[place], x[place[::-1]] = group.sign * large, large
+    assert_taken(way, x, group)
+    for place in ((0, 1), (7, 1)):
+        wrong = x.copy()
+        wrong[place] += 1
+        assert_refused(way, wrong, group)
+
+
+@pytest.mark.parametrize("way", ["array", "tensor"])
+@pytest.mark.parametrize(("dtype", "large"), [("f8", 1e8), ("f4", 1e3)])
+def test_two_large_rows_whose_product_cancels_pass(way, dtype, large):
+    """They have two large elements and a gap of order 1 between them too."""
+    for seed, n in enumerate([3, 4, 5, 8] * 3):
+        s, x = normal(dtype, 2, n, n, seed=seed)
+        s = s + s.T
+        x[1] -= (x[1] @ (along := x[0] @ s)) / (along @ along) * along
+        x[:2] *= large
+        assert_taken(way, x @ s @ x.T, SYMMETRIC)
+        assert_taken(way, large**2 * in_eigenbasis(dtype, np.ones(n)), SYMMETRIC)
+
+
 def test_a_refusal_says_how_to_proceed():
     x = 1e16 * in_eigenbasis("f8", np.array([2.0, 0, 0]))
     with pytest.raises(ValueError, match=r"dl\.symmetrize"):

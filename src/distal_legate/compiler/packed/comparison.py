@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from distal_legate.compiler.packed.neighbours import FAR_BELOW, Neighbours
 from distal_legate.compiler.packed.rounding import (
     Gather,
     Rows,
@@ -22,11 +23,14 @@ from distal_legate.compiler.packed.rounding import (
 from distal_legate.notation.dtypes import Array
 from distal_legate.notation.index import listed
 from distal_legate.notation.symmetry import Symmetry
+from distal_legate.storage.boxes import Ints
 
 #: Called with a slab, its mirror image, and what the statement added to the slab if it added.
 Compare: TypeAlias = Callable[[Slab, Array, Array | None], None]
 #: Makes that call for every slab of this rank, from any threads, and waits.
 Walk: TypeAlias = Callable[[Compare], object]
+#: Given a slab, its coordinates and what was added: the largest gaps that are rounding.
+_Explain: TypeAlias = Callable[[Slab, Sequence[Ints], Array | None], Array]
 
 #: Noise reaches at most this many times the largest gap that is sure to be rounding.
 _SPREAD = 16
@@ -46,6 +50,7 @@ class _Noise(NamedTuple):
     #: The largest gap that is sure to be rounding, as a share of its element's scale.
     share: float
     has_doubts: bool
+    largest_gap: float
     #: The largest gap in the rows of the two largest elements, and in those of the very largest.
     beside_top: tuple[float, ...]
     #: For each row, whether it may have cancelled to noise, as in a matrix in its eigenbasis. Its
@@ -59,7 +64,8 @@ class Comparison:
 
     A gap is sure to be rounding if it is small beside the pair itself, or a few roundings of the
     scale of the pair's rows. Those gaps then show how noisy the tensor is, and the rest must be
-    like them. Each of these steps is a pass over the values, made only if the last left a doubt.
+    like them. Last, the rest of a pair's rows may refute their scale. Each of these steps is a pass
+    over the values, made only if the last left a doubt.
     """
 
     what: str
@@ -71,6 +77,8 @@ class Comparison:
     unique: Sequence[Array]
     #: The same of what the statement added, so that large old values hide no fault in that.
     added: Sequence[Array] | None = None
+    #: Whether the slabs hold mirror images too, and not just the unique part.
+    has_images: bool = True
     gather: Gather = lambda own: [own]
 
     def require(self, walk: Walk) -> None:
@@ -89,7 +97,9 @@ class Comparison:
 
     def _fault(self, walk: Walk) -> _Fault | None:
         noise = self._noise(walk)
-        return self._worst_fault(walk, noise) if noise.has_doubts else None
+        if noise.has_doubts and (fault := self._beyond_noise(walk, noise)):
+            return fault
+        return self._refuted(walk) if noise.largest_gap > self._small else None
 
     def _was_float32(self, walk: Walk) -> bool:
         """Whether every value fits in float32, and not just by being a round number."""
@@ -138,21 +148,54 @@ class Comparison:
         is_noisy |= sizes <= min(_SPREAD * _FINEST * second, self._small)
         is_noisy |= second <= min(self._few * largest, self._small)
         beside_top = tuple(gaps[sizes >= size].max(initial=0) for size in (second, largest))
-        return _Noise(max(all_shares), doubts.any(), beside_top, is_noisy)
+        return _Noise(max(all_shares), doubts.any(), gaps.max(), beside_top, is_noisy)
 
-    def _worst_fault(self, walk: Walk, noise: _Noise) -> _Fault | None:
-        rows, faults = self._rows, []
-        scales_at = self._scales.at
+    def _beyond_noise(self, walk: Walk, noise: _Noise) -> _Fault | None:
+        rows, scales_at = self._rows, self._scales.at
         level, (second, _) = self._noise_level(noise), self._top_of_new
 
-        def compare(slab: Slab, image: Array, added: Array | None) -> None:
-            gaps, coordinates = _gaps(slab.values, image), slab.coordinates()
+        def explain(slab: Slab, coordinates: Sequence[Ints], added: Array | None) -> Array:
             scales = scales_at(coordinates)
             is_noisy = rows.sum_at(noise.is_noisy, coordinates) > 0
             # Rows that are not noise must keep half of their digits, if those are not negligible.
             by_rows = np.maximum(self._small * scales, _FINEST**2 * second)
             as_noise = np.where(is_noisy, level, by_rows.clip(max=level))
-            explained = np.maximum(self._surely_rounding(slab, added, scales), as_noise)
+            return np.maximum(self._surely_rounding(slab, added, scales), as_noise)
+
+        return self._worst_fault(walk, explain)
+
+    def _refuted(self, walk: Walk) -> _Fault | None:
+        """A witness agrees with its image, and lies far below its scale but above any noise."""
+        rows, scales, neighbours = self._rows, self._scales, Neighbours(self._rows)
+        is_compared = rows.is_image if self.has_images else rows.has_image
+
+        def harmless(slab: Slab, added: Array | None) -> Array:
+            by_digits = self._small * magnitudes(slab.values).clip(min=1)
+            return np.maximum(self._by_own_size(slab, added), by_digits)
+
+        def compare(slab: Slab, image: Array, added: Array | None) -> None:
+            gaps, coordinates = _gaps(slab.values, image), slab.coordinates()
+            sizes = magnitudes(slab.values)
+            agrees = (gaps <= self._by_own_size(slab, added)) & (sizes > 0)
+            agrees &= is_compared(coordinates)
+            is_witness = agrees & (sizes < FAR_BELOW * scales.at(coordinates))
+            is_witness &= sizes > self._few * scales.least_at(coordinates)
+            marks = gaps > harmless(slab, added), agrees, is_witness
+            neighbours.add(coordinates, marks, sizes, gaps)
+
+        def explain(slab: Slab, coordinates: Sequence[Ints], added: Array | None) -> Array:
+            return np.maximum(harmless(slab, added), neighbours.explained(coordinates))
+
+        walk(compare)
+        is_in_doubt = neighbours.settle(self.gather, self._small)
+        return self._worst_fault(walk, explain) if is_in_doubt else None
+
+    def _worst_fault(self, walk: Walk, explain: _Explain) -> _Fault | None:
+        faults = []
+
+        def compare(slab: Slab, image: Array, added: Array | None) -> None:
+            gaps, coordinates = _gaps(slab.values, image), slab.coordinates()
+            explained = explain(slab, coordinates, added)
             at = np.unravel_index(np.where(gaps > explained, gaps, 0).argmax(), gaps.shape)
             if gaps[at] > explained[at]:
                 where = tuple(int(np.broadcast_to(x, gaps.shape)[at]) for x in coordinates)

@@ -57,6 +57,7 @@ class Reference:
             self._slabs,
             unique=list(values.values()),
             added=None if old is None else list(old.values()),
+            has_images=False,
             gather=partial(exchange.all_gather, purpose="checking a symmetry"),
         )
 

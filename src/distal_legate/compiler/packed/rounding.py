@@ -7,6 +7,7 @@ product of its rows'. Nothing here knows what computed the values.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -80,6 +81,8 @@ class Rows:
         first = {axis: group.axes[0] for group in groups for axis in group.axes}
         self.starts = [sum(shape[: first.get(axis, axis)]) for axis in range(len(shape))]
         self.count = sum(shape)
+        #: The pairs of dimensions that are neighbours in a group.
+        self._steps = [pair for group in groups for pair in itertools.pairwise(group.axes)]
         antisymmetric = (group.axes for group in groups if group.sign < 0)
         #: The pairs of dimensions whose diagonal is zero.
         self.hollow = [pair for axes in antisymmetric for pair in itertools.combinations(axes, 2)]
@@ -87,10 +90,24 @@ class Rows:
     def is_on_diagonal(self, coordinates: Sequence[Ints]) -> Any:
         return sum(coordinates[a] == coordinates[b] for a, b in self.hollow) > 0
 
+    def is_image(self, coordinates: Sequence[Ints]) -> Any:
+        """Whether the coordinates of some group rise, so that the element is not stored."""
+        return sum(coordinates[a] < coordinates[b] for a, b in self._steps) > 0
+
+    def has_image(self, coordinates: Sequence[Ints]) -> Any:
+        return sum(coordinates[a] != coordinates[b] for a, b in self._steps) > 0
+
+    def at(self, of_rows: Array, coordinates: Sequence[Ints]) -> list[Array]:
+        """For each dimension, the values of the elements' rows."""
+        pairs = zip(self.starts, coordinates, strict=True)
+        return [of_rows[start:][along] for start, along in pairs]
+
     def sum_at(self, of_rows: Array, coordinates: Sequence[Ints]) -> Any:
         """For each element, the sum over the rows that it is in."""
-        pairs = zip(self.starts, coordinates, strict=True)
-        return sum(of_rows[start:][along] for start, along in pairs)
+        return sum(self.at(of_rows, coordinates))
+
+    def combined_at(self, operator: np.ufunc, of_rows: Array, coordinates: Sequence[Ints]) -> Any:
+        return reduce(operator, self.at(of_rows, coordinates))
 
     def reduce(
         self, operator: np.ufunc, of_rows: Array, values: Array, coordinates: Sequence[Ints]
@@ -124,6 +141,13 @@ class Scales:
         if self._typical is not None:
             larger = np.maximum(logarithms, rows.sum_at(self._typical, coordinates) + _ABOVE_MEAN)
             logarithms = np.where(rows.is_on_diagonal(coordinates), larger, logarithms)
+        return np.exp2(logarithms.clip(max=np.finfo(float).maxexp - 1))
+
+    def least_at(self, coordinates: Sequence[Ints]) -> Array:
+        """As if each group's rows all had the least of their scales."""
+        starts, own = self._rows.starts, self._rows.at(self._bounding, coordinates)
+        groups = ([x for x, at in zip(own, starts, strict=True) if at == start] for start in starts)
+        logarithms: Any = sum(reduce(np.minimum, group) for group in groups)
         return np.exp2(logarithms.clip(max=np.finfo(float).maxexp - 1))
 
     def _balanced(self, measure: Callable[[Array], Array]) -> Array:
