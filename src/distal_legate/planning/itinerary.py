@@ -13,7 +13,15 @@ import numpy as np
 
 from distal_legate.planning.flows import HALO_SHARE
 from distal_legate.planning.launches import Launch, Mode, Moves, Program, Region
-from distal_legate.planning.transfers import Held, Spot, Transfers, Wanted, fetching, sharing
+from distal_legate.planning.transfers import (
+    Held,
+    Spot,
+    Transfers,
+    Wanted,
+    fetching,
+    relaying,
+    sharing,
+)
 from distal_legate.storage.boxes import Boxes, Ints, expand
 from distal_legate.storage.hardware import Hardware
 from distal_legate.storage.shares import Shares, even_shares
@@ -75,14 +83,15 @@ class Itinerary:
         return own.size * buffer.dtype.itemsize
 
     def _is_repeated(self, launch: Launch) -> bool:
+        if not all(isinstance(work, Moves) for work in launch.work):
+            return False
         written = (self._held[x.buffer] for x in launch.regions if x.mode is not Mode.READ)
         size = sum(
             int(x.boxes.volumes.sum()) * self._held[x.buffer].view.dtype.itemsize
             for x in launch.regions
             if x.mode is Mode.READ
         )
-        is_moving = all(isinstance(work, Moves) for work in launch.work)
-        return is_moving and size <= _MOST_REPEATED and not any(x.shares for x in written)
+        return size <= _MOST_REPEATED and not any(x.shares for x in written)
 
     def _places(self, launch: Launch) -> tuple[Ints, Ints]:
         """Each rank that runs a point, and that point."""
@@ -91,13 +100,19 @@ class Itinerary:
         point = np.arange(launch.points)
         return self._hardware.rank_of(point, launch.points), point
 
-    def _uses(self, launches: list[Launch]) -> list[list[_Use]]:
-        """Boxes that are read again, and not written meanwhile, are fetched once."""
-        found, known = list[list[_Use]](), dict[int, dict[bytes, _Use]]()
+    def _uses(self, launches: list[Launch]) -> list[list[_Use | None]]:
+        """Boxes that are read again, and not written meanwhile, are fetched once.
+
+        A region whose boxes are all in place has none.
+        """
+        found, known = list[list[_Use | None]](), dict[int, dict[bytes, _Use]]()
         for at, launch in enumerate(launches):
             found.append([])
             rank, point = self._places(launch)
             for region in launch.regions:
+                if self._is_in_place(region.buffer, rank, region.boxes[point]):
+                    found[-1].append(None)
+                    continue
                 boxes = _without_repeats(self._held[region.buffer].view, region.boxes)
                 wanted = Wanted.of(rank, boxes[point], self._hardware.ranks)
                 use = _Use(region.buffer, wanted, at, at)
@@ -110,22 +125,46 @@ class Itinerary:
                     known.pop(region.buffer, None)
         return found
 
-    def _leg(self, at: int, launch: Launch, uses: list[_Use]) -> Leg:
-        leg = Leg(launch, {}, [], [], self._is_repeated(launch))
+    def _is_in_place(self, buffer: int, rank: Ints, boxes: Boxes) -> bool:
+        """Whether the boxes lie in these ranks' shares of a whole store, or reaches of a relay."""
+        held = self._held[buffer]
+        own = held.shares or held.reach
+        return bool(own and held.view == held.base and boxes.lie_in(own.boxes[rank]).all())
+
+    def _leg(self, at: int, launch: Launch, uses: list[_Use | None]) -> Leg:
+        leg, (rank, points) = (
+            Leg(launch, {}, [], [], self._is_repeated(launch)),
+            self._places(launch),
+        )
         self._taken = [one for one in self._taken if one[2] >= at]
-        for use, region in dict(zip(uses, launch.regions, strict=True)).items():
-            if use.first == at:
-                self._provide(use, region.mode, leg)
-        rank, points = self._places(launch)
+        pairs = list(zip(uses, launch.regions, strict=True))
+        for use, region in dict(pairs).items():
+            if use and use.first == at:
+                self._provide(use, region, leg)
+        for use, region in pairs:
+            if use is None and region.had:
+                self._provide_lacking(region, at, leg)
         for point in points[rank == self._rank].tolist():
-            pairs = zip(uses, launch.regions, strict=True)
             leg.tiles[point] = [self._tile(use, region, point) for use, region in pairs]
         return leg
 
-    def _provide(self, use: _Use, mode: Mode, leg: Leg) -> None:
+    def _provide_lacking(self, region: Region, at: int, leg: Leg) -> None:
+        """The boxes of a relay that their points do not have yet."""
+        rank, boxes = self._places(leg.launch)[0], region.boxes
+        lacks = ~boxes.lie_in(region.had[0])
+        for had in region.had[1:]:
+            if lacks.any() and self._is_in_place(region.buffer, rank, had):
+                lacks &= ~boxes.lie_in(had)
+        if lacks.any():
+            wanted = Wanted.of(rank[lacks], boxes[lacks], self._hardware.ranks)
+            self._provide(_Use(region.buffer, wanted, at, at), region, leg)
+
+    def _provide(self, use: _Use, region: Region, leg: Leg) -> None:
         """Find a place for this rank's boxes, and note what must move for them."""
-        held, wanted, rank = self._held[use.buffer], use.wanted, self._rank
-        around = held.view.boxes_in(held.base, wanted.boxes)
+        held, wanted, rank, mode = self._held[use.buffer], use.wanted, self._rank, region.mode
+        around = wanted.boxes
+        if held.view != held.base:
+            around = held.view.boxes_in(held.base, around)
         reach = held.reach.boxes[wanted.rank] if held.reach else around
         is_near = around.lie_in(reach)
         for row in np.flatnonzero(wanted.rank == rank).tolist():
@@ -135,7 +174,12 @@ class Itinerary:
                 if is_near[row]
                 else self._in_arena(part, use.last)
             )
-        if held.shares is None:
+        if held.shares is None and held.reach:
+            assert mode is Mode.READ, "a relay is written within its reach"
+            writers = region.had[0].volumes > 0
+            written = Wanted(self._places(leg.launch)[0][writers], region.had[0][writers])
+            leg.before.append(relaying(use.buffer, held, wanted, use.spots, written, rank))
+        elif held.shares is None:
             if mode is not Mode.READ and len(wanted.rank) and not leg.is_repeated:
                 leg.after.append(sharing(use.buffer, held, wanted, rank, self._hardware.ranks))
         elif not around.lie_in(held.shares.boxes[wanted.rank]).all():
@@ -158,7 +202,10 @@ class Itinerary:
         self.arena_bytes = max(self.arena_bytes, start + size)
         return Spot(0, View.whole(part.shape, part.dtype)._replace(offset=start))
 
-    def _tile(self, use: _Use, region: Region, point: int) -> tuple[Spot, list[int]] | None:
+    def _tile(self, use: _Use | None, region: Region, point: int) -> tuple[Spot, list[int]] | None:
+        if use is None:
+            is_used = (region.boxes.lo[point] < region.boxes.hi[point]).all()
+            return self._reach(region.buffer) if is_used else None
         whole, rows = self._held[use.buffer].view, list(use.spots)
         box = _without_repeats(whole, region.boxes[[point]])
         if not box.volumes[0]:
@@ -171,6 +218,14 @@ class Itinerary:
         )
         origin = use.wanted.boxes.lo[row].tolist()
         return Spot(memory, view._replace(shape=shape, strides=strides)), origin
+
+    def _reach(self, buffer: int) -> tuple[Spot, list[int]]:
+        """All that this rank has of a buffer."""
+        held = self._held[buffer]
+        assert held.reach is not None
+        lo, hi = held.reach.boxes.lo[self._rank], held.reach.boxes.hi[self._rank]
+        view = View(tuple((hi - lo).tolist()), held.strides, 0, held.view.dtype)
+        return Spot(buffer + 1, view), lo.tolist()
 
 
 def reach_for(

@@ -17,6 +17,7 @@ from distal_legate.planning.iterations import Ranges
 from distal_legate.scheduling.nest import Body, Method
 from distal_legate.scheduling.substitution import CUPYNUMERIC
 from distal_legate.storage.boxes import Boxes, Ints, Mask, ordinals
+from distal_legate.storage.shares import Shares
 from distal_legate.storage.sparse.trees import ArrayName
 
 
@@ -34,6 +35,8 @@ class Region:
     buffer: int
     boxes: Boxes
     mode: Mode
+    #: If it reads a relay: the box that each point last wrote, and those that it has read since.
+    had: tuple[Boxes, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,8 +176,8 @@ class Launch:
         copies = any(isinstance(work, Moves) and work.source for work in self.work)
         return self.label or ("copy" if copies else "fill" if self.work else "place"), "move"
 
-    def add(self, buffer: int, boxes: Boxes, mode: Mode) -> int:
-        self.regions.append(Region(buffer, boxes, mode))
+    def add(self, buffer: int, boxes: Boxes, mode: Mode, had: tuple[Boxes, ...] = ()) -> int:
+        self.regions.append(Region(buffer, boxes, mode, had))
         return len(self.regions) - 1
 
     def within(self, region: int, windows: Windows) -> Windows:
@@ -207,6 +210,9 @@ class Buffer:
     is_on_host: bool = False
     #: Whether it is one of a sparse tensor's arrays.
     is_sparse: bool = False
+    #: If it is a relay, the box that each rank has memory for. A relay's values have no owner: they
+    #: stay where they are written, until the next write makes all of them void.
+    reach: Shares | None = None
 
     @property
     def nbytes(self) -> int:

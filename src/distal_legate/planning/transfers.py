@@ -23,7 +23,7 @@ class Held(NamedTuple):
 
     view: View
     base: View
-    #: The box of the base that each rank owns. None if every rank has all of it.
+    #: The box of the base that each rank owns. None if every rank has all of it, or it is a relay.
     shares: Shares | None
     #: The box that each rank has memory for: its share, and perhaps margins around that.
     reach: Shares | None
@@ -100,6 +100,32 @@ def fetching(
     for row in np.flatnonzero(is_asked).tolist():
         asked = (held.in_memory(part, rank) for part, _ in parts(row, None, rank))
         found.sends += [(int(wanted.rank[row]), Spot(memory, part)) for part in asked]
+    return found
+
+
+def relaying(
+    buffer: int, held: Held, wanted: Wanted, spots: dict[int, Spot], written: Wanted, rank: int
+) -> Transfers:
+    """As `fetching`, from the ranks that last wrote a relay."""
+    found = Transfers(buffer)
+    everyone, ours = np.arange(len(written.rank)), np.flatnonzero(written.rank == rank)
+    for rows, writers in ((wanted.rank == rank, everyone), (wanted.rank != rank, ours)):
+        readers = np.flatnonzero(rows)
+        both = wanted.boxes[readers, None].meeting(written.boxes[writers])
+        for at, source in np.argwhere((both.lo < both.hi).all(axis=2)).tolist():
+            row, writer, box = readers[at], int(written.rank[writers[source]]), both[at, source]
+            if writer == rank:
+                part = held.view.box(box.lo.tolist(), box.hi.tolist())
+                own = Spot(buffer + 1, held.in_memory(part, rank))
+            if row not in spots:
+                found.sends.append((int(wanted.rank[row]), own))
+                continue
+            (memory, view), box = spots[row], box.shifted(-wanted.boxes.lo[row])
+            into = Spot(memory, view.box(box.lo.tolist(), box.hi.tolist()))
+            if writer != rank:
+                found.receives.append((writer, into))
+            elif memory != own.memory:
+                found.copies.append((into, own))
     return found
 
 

@@ -34,6 +34,8 @@ _MOST_LAYOUTS = 16
 def run(program: Program, bindings: Sequence[Any], tune: int = 0) -> None:
     """Blocks. A buffer is a store, an array that every rank has, or None if it is not a tensor's.
 
+    A relay's array is this rank's reach of it.
+
     All ranks raise if they meet after one has failed. Otherwise a failure spoils the results.
     """
     access.legate()
@@ -158,7 +160,7 @@ def _held(program: Program, number: int, binding: Any) -> Held:
     buffer = program.buffers[number]
     view = base = View.whole(buffer.shape, buffer.dtype)
     if not isinstance(binding, Store):
-        return Held(view, base, None, None, binding.strides or base.strides)
+        return Held(view, base, None, buffer.reach, binding.strides or base.strides)
     if isinstance(binding, StoreView):
         view, base = binding.view.as_stored, binding.whole.as_stored
     return Held(view, base, binding.site.shares, binding.site.reach, binding.site.strides)

@@ -20,7 +20,7 @@ def fill(target: Binding, home: Home, source: Array | None) -> None:
     """With an array that every rank has, or with zeros."""
     launch = copying(home, has_source=source is not None)
     bindings = [target] if source is None else [target, HostBuffer(source)]
-    if _are_by_shares(bindings):
+    if are_by_shares(bindings):
         _run_by_shares(launch, bindings)
     else:
         execution.launch([launch, *placement.replicate(home, 0)], bindings)
@@ -34,7 +34,7 @@ def read(source: Binding, home: Home, into: Array) -> None:
     result, ranks = HostBuffer(into), config.rank_count()
     if not isinstance(source, Store) or ranks == 1:
         execution.launch([copying(home)], [result, source])
-    elif _are_by_shares([source]):
+    elif are_by_shares([source]):
         _run_by_shares(copying(home), [result, source])
     elif into.nbytes <= reading.SMALL:
         reading.read_everywhere(source, home, into)
@@ -47,7 +47,7 @@ def read(source: Binding, home: Home, into: Array) -> None:
 
 def run_and_wait(launch: Launch, home: Home, mode: Mode, bindings: list[Binding]) -> None:
     """`mode` is that of the first binding."""
-    if _are_by_shares(bindings):
+    if are_by_shares(bindings):
         _run_by_shares(launch, bindings, is_kept=False)
         execution.raise_failure(next(filter(None, (x.health.failure for x in bindings)), None))
         return
@@ -65,7 +65,8 @@ def copying(home: Home, *, has_source: bool = True) -> Launch:
     return placement.fill(home.layout.grid, home.originals, 0, 1 if has_source else None)
 
 
-def _are_by_shares(bindings: Sequence[Binding]) -> bool:
+def are_by_shares(bindings: Sequence[Binding]) -> bool:
+    """Whether several ranks can work on these by address."""
     allocations = (x.allocation for x in bindings if isinstance(x, Store))
     return sites.are_possible() and all(
         x.home and shares_of(x.home, config.hardware()) and not x.is_shared for x in allocations

@@ -33,7 +33,7 @@ class Boxes:
 
     @property
     def extents(self) -> Ints:
-        return (self.hi - self.lo).clip(min=0)
+        return np.maximum(self.hi - self.lo, 0)
 
     @property
     def volumes(self) -> Ints:
