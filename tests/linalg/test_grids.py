@@ -152,8 +152,8 @@ def test_the_report_counts_the_elements_that_launches_fetch(grid, name, monkeypa
 @pytest.mark.parametrize("function", [linalg.lu, linalg.cholesky, linalg.qr])
 def test_a_trailing_update_follows_the_next_panel_and_needs_none_of_it(function, monkeypatch):
     stages, layers, _ = planned(monkeypatch, function, [dl.zeros((16, 16))], machine=FLAT, block=4)
-    names = list(layers.buffers)
-    launches = [launch_of(stage, layers, names, "") for stage in stages]
+    had = dict.fromkeys(layers.buffers, ())
+    launches = [launch_of(stage, layers, had, "") for stage in stages]
     trailing = [at for at, launch in enumerate(launches) if not launch.urgent]
     assert len(trailing) == 3
     for step, at in enumerate(trailing):

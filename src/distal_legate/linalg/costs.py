@@ -80,8 +80,8 @@ def lu_cost(
     if not A.size:
         return NO_COST
     work = site.workspace("LU", site.grid.layers(A.shape, floating(A.dtype)), elimination.BUFFERS)
-    pivots_of = work.pivots_of if pivots else None
-    work.run(elimination.eliminate(work.steps, pivots_of, np.arange(len(A))))
+    work.notes["order"] = np.arange(len(A))
+    work.run(elimination.eliminate, pivots=pivots)
     return replace(site.total, peak_bytes=work.layers.bytes_on(1, elimination.BUFFERS))
 
 

@@ -1,4 +1,4 @@
-"""The stages of 2.5D Cholesky. They read the lower triangle, and leave L and its adjoint."""
+"""The stages of 2.5D Cholesky. They read the lower triangle, and leave L, or its adjoint too."""
 
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from distal_legate.linalg.grid import tiles
 from distal_legate.linalg.grid.layout import below, positions
 from distal_legate.linalg.grid.panel import in_order, rows_to_solve
 from distal_legate.linalg.grid.phases import AxisSpan, BufferPart, Phase, Point, Stage, value_at
-from distal_legate.linalg.grid.step import Step
+from distal_legate.linalg.grid.step import Pivoted, Step
 from distal_legate.linalg.grid.sweeps import (
     StepPlan,
     Update,
@@ -23,11 +23,11 @@ from distal_legate.planning.launches import Mode
 BUFFERS = ("matrix", "partial panel", "panel", "factors", "lower", "mirror")
 
 
-def factor_positive(steps: list[Step]) -> Iterator[Stage]:
-    return looking_ahead(map(_plan, steps))
+def factor_positive(steps: list[Step], *, keeps_adjoint: bool) -> Iterator[Stage | Pivoted]:
+    return looking_ahead(_plan(step, keeps_adjoint) for step in steps)
 
 
-def _plan(step: Step) -> StepPlan:
+def _plan(step: Step, keeps_adjoint: bool) -> StepPlan:
     panel = in_order(step, tiles.factor_positive, step.width**3 / 3)
     share, here = rows_to_solve(step)
     lower = BufferPart(step.lower_buffer, (step.x, share, step.across), here)
@@ -40,8 +40,8 @@ def _plan(step: Step) -> StepPlan:
     def rest() -> Generator[Stage, None, Update]:
         mirror = _Mirror(step, lower)
         yield [mirror.phase]
-        ahead = _update(mirror, step.ahead, is_first=True)
-        trailing = _update(mirror, AxisSpan(step.ahead.hi, step.within.hi), is_first=False)
+        ahead = _update(mirror, step.ahead, is_first=True, keeps=keeps_adjoint)
+        trailing = _update(mirror, AxisSpan(step.ahead.hi, step.within.hi))
         return Update([keep_panel(step, lower, panel.factors), ahead], trailing)
 
     parts = [panel.summed.read(*lower.key, where=here), panel.factors.whole(here), lower]
@@ -62,40 +62,39 @@ class _Mirror:
         is_met = (np.arange(period) * width + step.y[..., None]) % height == step.x[..., None]
         self._slot, self._round = is_met.argmax(axis=-1), period * block
         self._first = step.within.lo // self._round
-        span = AxisSpan(self._first * block, -(-step.within.hi // self._round) * block)
+        turns, rows = AxisSpan(self._first, -(-step.within.hi // self._round)), AxisSpan(0, block)
         has_columns = step.within.size > 0
-        key = (step.y, self._slot, share, span)
+        key = (step.y, turns, self._slot, rows, share)
         out = BufferPart("mirror", key, is_met.any(axis=-1) & has_columns)
         self.left = lower.read(
             step.x, step.below, share, where=has_columns, senders=lower.writers(1, 2)
         )
         self.phase = Phase(self._mirror, [self.left, out])
         self.right = out.read(
-            *(step.y, AxisSpan(0, period), fetched, span),
+            *(step.y, turns, AxisSpan(0, period), rows, fetched),
             where=has_columns & (keeps | (self.left.volumes > 0)),
             senders=period * np.where(keeps, min(layers.grid[2], step.width), 1),
         )
 
     def columns(self, point: Point, slots: Array, own: slice) -> Array:
         """Of the adjoint, from what `right` gave."""
-        (period, depth, _), start = slots.shape, value_at(point, self._first) * self._round
-        blocks = slots.reshape(period, depth, -1, self.step.layers.block).transpose(1, 2, 0, 3)
-        return blocks.reshape(depth, -1)[:, own.start - start : own.stop - start]
+        start = value_at(point, self._first) * self._round
+        return slots.reshape(-1, slots.shape[-1])[own.start - start : own.stop - start].T
 
     def _mirror(self, point: Point, rows: Array | None, out: Array | None) -> None:
-        if out is None:
+        if out is None or rows is None:
             return
-        step, block = self.step, self.step.layers.block
-        out[...] = 0
+        step, first = self.step, value_at(point, self._first)
         for start, stop, row in _blocks(step, point, step.within):
-            turn, slot = divmod(start // block, step.layers.period)
-            if rows is not None and slot == value_at(point, self._slot):
-                at = (turn - value_at(point, self._first)) * block
-                out[:, at : at + stop - start] = rows[row : row + stop - start].conj().T
+            turn, slot = divmod(start // step.layers.block, step.layers.period)
+            if slot == value_at(point, self._slot):
+                np.conjugate(rows[row : row + stop - start], out=out[turn - first, : stop - start])
 
 
-def _update(mirror: _Mirror, columns: AxisSpan, *, is_first: bool) -> Phase:
-    """Only blocks on and below the diagonal. The first layer keeps the adjoint's rows."""
+def _update(
+    mirror: _Mirror, columns: AxisSpan, *, is_first: bool = False, keeps: bool = False
+) -> Phase:
+    """Only blocks on and below the diagonal. With `keeps`, the first layer gets the adjoint."""
     step, layers = mirror.step, mirror.step.layers
 
     def update(point: Point, matrix: Array, left: Array | None, slots: Array | None) -> None:
@@ -103,12 +102,14 @@ def _update(mirror: _Mirror, columns: AxisSpan, *, is_first: bool) -> Phase:
             return
         own = step.within.at(point)
         right = mirror.columns(point, slots, own)
-        if is_first and value_at(point, mirror.keeps):
+        if keeps and value_at(point, mirror.keeps):
             matrix[step.rows.at(point), own] = right
-        for start, stop, row in _blocks(step, point, columns):
-            if left is not None and row < len(left):
-                part = right[: left.shape[1], start - own.start : stop - own.start]
-                tiles.add_product(matrix[step.below.at(point)][row:, start:stop], left[row:], part)
+        if left is not None:
+            blocks = [
+                (a - own.start, b - own.start, row) for a, b, row in _blocks(step, point, columns)
+            ]
+            out = matrix[step.below.at(point), own]
+            tiles.subtract_stairs(out, left, right[: left.shape[1]], blocks)
 
     elements: Any = 0
     for number in range(-(-int(columns.size.max()) // layers.block)):

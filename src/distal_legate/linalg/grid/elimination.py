@@ -1,6 +1,6 @@
 """The stages of 2.5D LU."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from distal_legate.linalg.grid import tiles
 from distal_legate.linalg.grid.layout import below
 from distal_legate.linalg.grid.panel import Panel, in_order, lu_flops, rows_to_solve, tournament
 from distal_legate.linalg.grid.phases import AxisSpan, BufferPart, Phase, Point, Stage
-from distal_legate.linalg.grid.step import Exchange, Step
+from distal_legate.linalg.grid.step import Exchange, Pivoted, Step
 from distal_legate.linalg.grid.sweeps import (
     SUBSTITUTION,
     StepPlan,
@@ -18,6 +18,7 @@ from distal_legate.linalg.grid.sweeps import (
     looking_ahead,
     solve_rows,
     update_of,
+    upper_of,
 )
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.launches import Mode
@@ -29,35 +30,40 @@ BUFFERS = (
 )
 
 
-def eliminate(
-    steps: list[Step], pivots_of: Callable[[Step], Ints] | None, permutation: Ints
-) -> Iterator[Stage]:
-    """Leaves L and U in the first layer, and the order of the rows in `permutation`.
+def eliminate(steps: list[Step], *, pivots: bool) -> Iterator[Stage | Pivoted]:
+    """Leaves L and U in the first layer, and exchanges the notes' "order" as it does the rows.
 
-    `pivots_of` is asked once a step's panel is under way. Boxes that fitted any choice of pivots
-    would move more than the layers save, so the pivots shape the exchange of rows.
+    Boxes that fitted any choice of pivots would move more than the layers save, so the pivots
+    shape the exchange of rows.
     """
+    return looking_ahead(_plan(step, pivots) for step in steps)
 
-    def plan(step: Step) -> StepPlan:
-        flops = lu_flops(step.width, step.width)
-        panel = tournament(step) if pivots_of else in_order(step, _factor_in_order, flops)
-        lower = _solve_lower(step, panel)
 
-        def rest() -> Generator[Stage, None, Update]:
-            pivots = pivots_of(step) if pivots_of else step.top + np.arange(step.width)
-            (exchange := Exchange(step, pivots)).apply(permutation)
-            send, receive = _swap(step, exchange)
-            yield [send]
-            rows = (step.right, send.parts[0], exchange.order)
-            upper = solve_rows(step, *rows, panel.factors, lower=True, unit=True)
-            yield [receive, upper]
-            update = update_of(step, step.below, step.right, lower.parts[-1], upper.parts[-1])
-            keep = keep_panel(step, lower.parts[-1], panel.factors)
-            return update._replace(ahead=[keep, *update.ahead])
+def _plan(step: Step, pivots: bool) -> StepPlan:
+    flops = lu_flops(step.width, step.width)
+    panel = tournament(step) if pivots else in_order(step, _factor_in_order, flops)
+    lower = _solve_lower(step, panel)
 
-        return StepPlan([*panel.phases, lower], rest)
+    def exchanging(positions: Ints) -> list[Stage]:
+        exchange = Exchange(step, positions)
+        if pivots:
+            exchange.apply(step.notes["order"])
+        send, receive = _swap(step, exchange)
+        rows = (step.right, send.parts[0], exchange.order)
+        return [[send], [receive, solve_rows(step, *rows, panel.factors, lower=True, unit=True)]]
 
-    return looking_ahead(map(plan, steps))
+    def rest() -> Generator[Stage | Pivoted, None, Update]:
+        if pivots:
+            yield Pivoted(step, exchanging)
+        else:
+            yield from exchanging(step.top + np.arange(step.width))
+        update = update_of(
+            step, step.below, step.right, lower.parts[-1], upper_of(step, step.right)
+        )
+        keep = keep_panel(step, lower.parts[-1], panel.factors)
+        return update._replace(ahead=[keep, *update.ahead])
+
+    return StepPlan([*panel.phases, lower], rest)
 
 
 def _factor_in_order(block: Array, factors: Array) -> None:

@@ -1,7 +1,7 @@
 """Runs a method for a grid on tensors that have no values, and adds up what it would cost."""
 
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,9 @@ from distal_legate.linalg.grid.cost import cost_of
 from distal_legate.linalg.grid.dealing import rounds_for
 from distal_legate.linalg.grid.layout import Layers
 from distal_legate.linalg.grid.phases import Stage
+from distal_legate.linalg.grid.script import Method
 from distal_legate.linalg.grid.site import Site
-from distal_legate.linalg.grid.step import Step
+from distal_legate.linalg.grid.step import Pivoted, Step
 from distal_legate.linalg.grid.workspace import Workspace
 from distal_legate.notation.distribution import Layout, Partitioned
 from distal_legate.notation.dtypes import Array, DType
@@ -115,10 +116,18 @@ class _Estimated(Workspace):
         self._site, self._numbers = site, np.random.default_rng(0)
         super().__init__(title, layers, kinds)
 
-    def run(self, stages: Iterable[Stage]) -> None:
-        self._site.add(cost_of(stages, self.layers, self._site.network))
+    def run(self, method: Method, **options: Hashable) -> None:
+        def stages() -> Iterator[Stage]:
+            for one in method(self._script.steps, **options):
+                yield from (
+                    one.stages(self.pivots_of(one.step)) if isinstance(one, Pivoted) else [one]
+                )
 
-    def run_on(self, stages: Iterable[Stage], operand: Tensor, **results: Tensor) -> None:
+        self._site.add(cost_of(stages(), self.layers, self._site.network))
+
+    def run_on(
+        self, operand: Tensor, results: dict[str, Tensor], method: Method, **options: Hashable
+    ) -> None:
         site, tensors = self._site, [self._site.as_stored(operand), *results.values()]
         strays = [x for x in tensors if not _is_in_rows(x, site.machine.size)]
         for tensor in tensors:
@@ -127,7 +136,7 @@ class _Estimated(Workspace):
             self, self.layers.bytes_on(1, ("candidates", "replies")) + sum(map(site.use, strays))
         )
         site.move(sum(x.nbytes for x in strays), 0)
-        site.add(cost_of(stages, self.layers, site.network))
+        self.run(method, **options)
 
     def deal(self, operand: Tensor, *_: Any, **__: Any) -> None:
         share = self._site.use(operand := self._site.as_stored(operand))

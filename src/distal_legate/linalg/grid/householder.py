@@ -10,7 +10,7 @@ from distal_legate.leaves.lapack import drivers
 from distal_legate.linalg.grid import tiles
 from distal_legate.linalg.grid.layout import below
 from distal_legate.linalg.grid.phases import AxisSpan, BufferPart, Phase, Point, Stage, value_at
-from distal_legate.linalg.grid.step import Step
+from distal_legate.linalg.grid.step import Pivoted, Step
 from distal_legate.linalg.grid.sweeps import (
     StepPlan,
     Update,
@@ -19,6 +19,7 @@ from distal_legate.linalg.grid.sweeps import (
     pieces_of,
     send_panel,
     update_of,
+    upper_of,
 )
 from distal_legate.linalg.grid.tree import Tree, apply_reply, factor_rows
 from distal_legate.linalg.point.running import run
@@ -35,7 +36,7 @@ BUFFERS = (
 _SLAB = 1 << 18
 
 
-def triangularise(steps: list[Step]) -> Iterator[Stage]:
+def triangularise(steps: list[Step]) -> Iterator[Stage | Pivoted]:
     """Leaves R in the upper triangle, and the reflectors below it."""
     return looking_ahead(map(_plan, steps))
 
@@ -123,7 +124,7 @@ def _reflect(
     """Multiplies these columns by `I - V @ T @ adjoint(V)`, or by its adjoint."""
     x, y, across, height = step.x, step.y, step.across, step.layers.grid[0]
     partial, share = BufferPart("projections", (y, x, across, columns)), pieces_of(step, columns)
-    upper = BufferPart("upper", (y, across, share))
+    upper = upper_of(step, columns)
 
     def project(point: Point, matrix: Array, v: Array | None, out: Array | None) -> None:
         if out is not None and v is not None:
@@ -145,8 +146,9 @@ def _reflect(
     return update._replace(ahead=[replace(first, parts=[v.again(), first.parts[1]])])
 
 
-def factor_tall(step: Step, *, wants_q: bool) -> Iterator[Stage]:
+def factor_tall(steps: list[Step], *, wants_q: bool) -> Iterator[Stage]:
     """Of the buffer "operand", into "R" and "Q". Each point has one block of their rows."""
+    (step,) = steps
     layers, across, n = step.layers, step.across, step.width
     rows = AxisSpan(0, layers.shape[0]).piece(step.x, layers.block)
     tree, own = Tree(step, rows.size, replies=wants_q), BufferPart("operand", (rows, across))

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from distal_legate.leaves.llvm.processor import LINE
 from distal_legate.notation.dtypes import DType
 from distal_legate.planning.launches import Buffer
-from distal_legate.storage.boxes import Ints
+from distal_legate.storage.boxes import Boxes, Ints
 from distal_legate.storage.packed.orders import Deal, Order, order_of
 
 #: How many sets of rows meet in one match of a tournament, or in one node of a tree.
 PLAYERS = 4
+#: Rows that are a multiple of this many bytes apart fall on a few of the cache's sets.
+_ALIASING = 1024
 
 
 @dataclass(frozen=True)
@@ -69,43 +72,56 @@ class Layers:
         return self.grid[0] // math.gcd(*self.grid[:2])
 
     @cached_property
-    def buffers(self) -> dict[str, tuple[Buffer, int]]:
-        """Each with how many indices of its first axis a point comes to hold.
+    def buffers(self) -> dict[str, tuple[Buffer, Boxes]]:
+        """Each with the box that each point comes to hold.
 
         All but the matrix are written anew in each step, so what was fetched never piles up.
         """
-        (x, y, layers), (height, width) = self.grid, self.tile
+        (rows, columns, layers), (height, width), (x, y, z) = self.grid, self.tile, self.coordinates
         panel, index = min(self.block, self.rank), np.dtype(np.int64)
-        mirrored = -(-width // (self.period * self.block)) * self.block
-        shapes = {
-            "partial panel": (x, layers, height, panel),
-            "panel": (x, height, panel),
-            "factors": (1, panel, panel),
-            "kernel": (1, panel, panel),
-            "pivot rows": (y, layers, panel, width),
-            "displaced rows": (y, layers, panel, width),
-            "projections": (y, x, panel, width),
-            "lower 0": (x, height, panel),
-            "lower 1": (x, height, panel),
-            "upper": (y, panel, width),
-            "mirror": (y, self.period, panel, mirrored),
-        }
-        buffers = {name: (Buffer(shape, self.dtype), 1) for name, shape in shapes.items()}
-        for number, sets in enumerate(self.rounds):
-            square, held = Buffer((sets, panel, panel), self.dtype), min(sets, PLAYERS)
-            buffers[f"candidates {number}"] = buffers[f"replies {number}"] = square, held
-            buffers[f"positions {number}"] = Buffer((sets, panel), index), held
-        matrix = Buffer((x * y * layers, height, width), self.dtype)
-        return {"matrix": (matrix, 1), **buffers, "pivots": (Buffer((1, panel), index), 1)}
+        turns = -(-width // (self.period * self.block))
 
-    def used(self, kinds: Collection[str]) -> dict[str, tuple[Buffer, int]]:
+        def held(shape: tuple[int, ...], dtype: DType, first: Any, count: int = 1) -> Any:
+            boxes = Boxes.whole(shape, math.prod(self.grid))
+            boxes.lo[:, 0] = np.broadcast_to(first, self.grid).ravel()
+            boxes.hi[:, 0] = np.minimum(boxes.lo[:, 0] + count, shape[0])
+            return Buffer(shape, dtype), boxes
+
+        shapes = {
+            "matrix": (
+                (rows * columns * layers, height, _unaliased(width, self.dtype)),
+                (x * columns + y) * layers + z,
+            ),
+            "partial panel": ((rows, layers, height, panel), x),
+            "panel": ((rows, height, panel), x),
+            "factors": ((1, panel, panel), 0),
+            "kernel": ((1, panel, panel), 0),
+            "pivot rows": ((columns, layers, panel, width), y),
+            "displaced rows": ((columns, layers, panel, width), y),
+            "projections": ((columns, rows, panel, width), y),
+            "lower 0": ((rows, height, panel), x),
+            "lower 1": ((rows, height, panel), x),
+            "upper": ((columns, panel, width), y),
+            "mirror": ((columns, turns, self.period, self.block, panel), y),
+        }
+        buffers = {name: held(shape, self.dtype, own) for name, (shape, own) in shapes.items()}
+        for number, sets in enumerate(self.rounds):
+            match = (x * layers + z) // PLAYERS ** (number + 1) * PLAYERS, PLAYERS
+            square = held((sets, panel, panel), self.dtype, *match)
+            buffers[f"candidates {number}"] = buffers[f"replies {number}"] = square
+            buffers[f"positions {number}"] = held((sets, panel), index, *match)
+        return {**buffers, "pivots": held((1, panel), index, 0)}
+
+    def used(self, kinds: Collection[str]) -> dict[str, tuple[Buffer, Boxes]]:
         """The buffers whose names, less any number, these are."""
         return {name: x for name, x in self.buffers.items() if name.rstrip(" 0123456789") in kinds}
 
     def bytes_on(self, points: int, kinds: Collection[str]) -> int:
-        """The most that this many points hold, once Legate has merged the boxes that they use."""
-        used = self.used(kinds).values()
-        return sum(min(points * held, x.shape[0]) * x.nbytes // x.shape[0] for x, held in used)
+        """The most that this many points hold, once the boxes that they use are merged."""
+        return sum(
+            min(points * int(held.volumes.max()) * x.dtype.itemsize, x.nbytes)
+            for x, held in self.used(kinds).values()
+        )
 
     @property
     def panel_bytes(self) -> int:
@@ -114,6 +130,10 @@ class Layers:
         That is a panel's rows twice to factor them, and both panels as a product packs them.
         """
         return 2 * self.bytes_on(1, ["panel"]) + self.bytes_on(1, ["panel", "upper"])
+
+
+def _unaliased(width: int, dtype: DType) -> int:
+    return width if width * dtype.itemsize % _ALIASING else width + LINE // dtype.itemsize
 
 
 def below(order: Order, piece: Any, position: Any) -> Any:

@@ -28,8 +28,8 @@ def qr(site: Site, a: Tensor, r: Tensor, q: Tensor | None = None) -> None:
         count = site.machine.size
         layers = Layers((len(a), len(r)), r.dtype, (count, 1, 1), -(-len(a) // count))
         work = site.workspace("QR", layers, householder.TREE_BUFFERS)
-        stages = householder.factor_tall(work.steps[0], wants_q=q is not None)
-        work.run_on(stages, a, R=r, **{} if q is None else {"Q": q})
+        results = {"R": r} if q is None else {"R": r, "Q": q}
+        work.run_on(a, results, householder.factor_tall, wants_q=q is not None)
         return
     work = _triangularised(site, a, r.dtype, 0 if q is None else q.shape[1])
     work.collect(r, band=UPPER)
@@ -54,14 +54,14 @@ def _triangularised(site: Site, a: Tensor, dtype: DType, columns_of_q: int) -> W
     sides = max(columns_of_q - a.shape[1], 0)
     layers = site.grid.layers(a.shape, dtype, sides, is_flat=True)
     (work := site.workspace("QR", layers, householder.BUFFERS)).deal(a)
-    work.run(householder.triangularise(work.steps))
+    work.run(householder.triangularise)
     return work
 
 
 def _form_q(work: Workspace, q: Tensor) -> None:
     if sides := work.layers.sides:
         work.add_identity(1, work.layers.width, work.layers.width, sides)
-    work.run(householder.form_q(work.steps, q.shape[1]))
+    work.run(householder.form_q, columns=q.shape[1])
     work.collect(q)
 
 
@@ -94,8 +94,8 @@ def _step_by_qr(site: Site, x: Tensor, gain: float, kept: float, c: float) -> No
     layers = site.grid.layers((2 * n, n), x.dtype, is_flat=True)
     (work := site.workspace("QR", layers, householder.BUFFERS)).deal(x)
     work.add_identity(c**-0.5, n, 0, n)
-    work.run(householder.triangularise(work.steps))
-    work.run(householder.form_q(work.steps, n))
+    work.run(householder.triangularise)
+    work.run(householder.form_q, columns=n)
     work.collect(top := site.new(x.shape, x.dtype))
     work.collect(bottom := site.new(x.shape, x.dtype), Place(row=n, turn="C"))
     del work
@@ -111,7 +111,7 @@ def _step_by_cholesky(site: Site, x: Tensor, gain: float, kept: float, c: float)
     work.deal(x, place)
     factor_positive(work)
     for lower in (True, False):
-        work.run(substitute(work.steps, lower=lower))
+        work.run(substitute, lower=lower)
     work.collect(y, place)
     del work
     site.assign(x[i, j], kept * x[i, j] + gain / c * y[i, j])

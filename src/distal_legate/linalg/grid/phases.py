@@ -108,13 +108,17 @@ Stage: TypeAlias = Sequence[Phase]
 
 
 def tiles_of(layers: Layers) -> Boxes:
-    number = np.arange(np.prod(layers.grid)).reshape(layers.grid)
-    key = (number, *(AxisSpan(0, extent) for extent in layers.tile))
-    return BufferPart("matrix", key).boxes(layers.grid)
+    return layers.buffers["matrix"][1]
 
 
-def launch_of(stage: Stage, layers: Layers, names: Sequence[str], title: str) -> Launch:
-    """Its buffers are numbered as `names` lists them."""
+def launch_of(
+    stage: Stage, layers: Layers, had: dict[str, tuple[Boxes, ...]], title: str
+) -> Launch:
+    """Its buffers are numbered as `had` lists them.
+
+    That has the boxes of each that points last wrote and have read since, and is kept up to date.
+    """
+    names = list(had)
     label = ", ".join(phase.function.__name__.strip("_") for phase in stage)
     is_urgent = not any(phase.is_trailing for phase in stage)
     launch = Launch(layers.grid, urgent=is_urgent, label=f"{title}: {label}")
@@ -125,13 +129,16 @@ def launch_of(stage: Stage, layers: Layers, names: Sequence[str], title: str) ->
         regions = [0] if phase.matrix else []
         for part in phase.parts:
             boxes = part.boxes(layers.grid)
-            regions.append(launch.add(names.index(part.buffer), boxes, part.mode))
-        launch.work.append(Routine(tuple(regions), _routine(phase, layers.grid)))
+            earlier = had[part.buffer] if part.mode is Mode.READ else ()
+            had[part.buffer] = (*earlier, boxes)
+            regions.append(launch.add(names.index(part.buffer), boxes, part.mode, earlier))
+        launch.work.append(Routine(tuple(regions), _routine(phase, layers)))
     return launch
 
 
-def _routine(phase: Phase, grid: tuple[int, ...]) -> Callable[..., None]:
-    keys: list[tuple[Any, ...]] = [(0,)] if phase.matrix else []
+def _routine(phase: Phase, layers: Layers) -> Callable[..., None]:
+    grid = layers.grid
+    keys: list[tuple[Any, ...]] = [(0, *map(slice, layers.tile))] if phase.matrix else []
     keys += [
         tuple(slice(None) if isinstance(k, AxisSpan) else 0 for k in p.key) for p in phase.parts
     ]

@@ -1,11 +1,12 @@
 """One diagonal block of the matrix, and where its rows and columns lie."""
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from distal_legate.linalg.grid.layout import Layers, below
-from distal_legate.linalg.grid.phases import AxisSpan, BufferPart
+from distal_legate.linalg.grid.phases import AxisSpan, BufferPart, Stage
 from distal_legate.storage.boxes import Ints
 
 #: What tasks keep on their rank, for a later task of the same point or for the caller.
@@ -51,6 +52,16 @@ class Step:
 
     def note_diagonal(self, block: Any) -> None:
         self.notes["diagonal", self.top] = block.diagonal().copy()
+
+
+class Pivoted(NamedTuple):
+    """Stages that can be planned only once a step's pivots are known.
+
+    What they leave for later stages to read lies in the same boxes whatever the pivots are.
+    """
+
+    step: Step
+    stages: Callable[[Ints], list[Stage]]
 
 
 def steps_of(layers: Layers, notes: Notes) -> list[Step]:

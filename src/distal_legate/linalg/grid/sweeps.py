@@ -8,7 +8,7 @@ import numpy as np
 
 from distal_legate.linalg.grid import tiles
 from distal_legate.linalg.grid.phases import AxisSpan, BufferPart, Phase, Point, Stage, value_at
-from distal_legate.linalg.grid.step import Step
+from distal_legate.linalg.grid.step import Pivoted, Step
 from distal_legate.notation.dtypes import Array
 from distal_legate.planning.launches import Mode
 from distal_legate.storage.boxes import Ints
@@ -28,10 +28,10 @@ class StepPlan(NamedTuple):
     #: last is the factored panel.
     panel: list[Phase]
     #: The stages that need the whole of the last update, and then this one's.
-    rest: Callable[[], Generator[Stage, None, Update]]
+    rest: Callable[[], Generator[Stage | Pivoted, None, Update]]
 
 
-def looking_ahead(plans: Iterable[StepPlan]) -> Iterator[Stage]:
+def looking_ahead(plans: Iterable[StepPlan]) -> Iterator[Stage | Pivoted]:
     """Each panel is factored before the last step's trailing update, which overlaps it."""
     update = None
     for plan in plans:
@@ -128,6 +128,11 @@ def pieces_of(step: Step, columns: AxisSpan) -> AxisSpan:
     return columns.piece(turn, -(-columns.size // sharing))
 
 
+def upper_of(step: Step, columns: AxisSpan) -> BufferPart:
+    """The diagonal block's rows in these columns, as the points that share them write them."""
+    return BufferPart("upper", (step.y, step.across, pieces_of(step, columns)))
+
+
 def solve_rows(
     step: Step,
     columns: AxisSpan,
@@ -149,7 +154,7 @@ def solve_rows(
     parts = [
         rows.read(step.y, AxisSpan(0, count), across, share, senders=rows.writers(0, 2)),
         factors.whole(share.size > 0),
-        BufferPart("upper", (step.y, across, share)),
+        upper_of(step, columns),
     ]
     return Phase(solve, parts, flops=parts[-1].volumes * (step.width + count - 1))
 

@@ -19,13 +19,13 @@ from distal_legate.tensor.tensor import Tensor
 
 def cholesky(site: Site, upper: bool, a: Tensor, factor: Tensor) -> None:
     work = site.workspace("Cholesky", site.grid.layers(a.shape, factor.dtype), positive.BUFFERS)
-    work.deal(a, Place(turn="C" if upper else "N"))
-    factor_positive(work)
+    work.deal(a, Place(turn="C" if upper else "N"), LOWER)
+    factor_positive(work, keeps_adjoint=upper)
     work.collect(factor, band=UPPER if upper else LOWER)
 
 
-def factor_positive(work: Workspace) -> None:
-    work.run(positive.factor_positive(work.steps))
+def factor_positive(work: Workspace, *, keeps_adjoint: bool = True) -> None:
+    work.run(positive.factor_positive, keeps_adjoint=keeps_adjoint)
     if not (is_finite := np.isfinite(work.diagonal())).all():
         raise errors.not_positive(int(is_finite.argmin()))
 
@@ -44,7 +44,9 @@ def lu_factor(site: Site, a: Tensor, factors: Tensor, swaps: Tensor) -> None:
     order = _eliminate(work, True)
     site.write(swaps, exchanges := _swaps_of(order, len(swaps)))
     # The rows that are no pivots go where LAPACK's exchanges would leave them.
-    work.collect(factors, Place(rows=np.argsort(order)[order_of(exchanges, len(order))]))
+    is_tall = len(order) > len(swaps)
+    rows = np.argsort(order)[order_of(exchanges, len(order))] if is_tall else None
+    work.collect(factors, Place(rows=rows))
 
 
 def solve(site: Site, a: Tensor, b: Tensor, x: Tensor, *, pivots: bool = True) -> None:
@@ -83,8 +85,8 @@ def lu_solve(site: Site, trans: str, factors: Tensor, swaps: Tensor, b: Tensor, 
         Place(column=n, rows=np.argsort(order_of(exchanges, n))),
     )
     work.deal(b, as_factored if trans == "N" else as_given)
-    work.run(substitute(work.steps, lower=True, unit=trans == "N"))
-    work.run(substitute(work.steps, lower=False, unit=trans != "N"))
+    for lower in (True, False):
+        work.run(substitute, lower=lower, unit=lower == (trans == "N"))
     errors.check_pivots(work.diagonal())
     work.collect(x, as_given if trans == "N" else as_factored)
 
@@ -94,7 +96,7 @@ def solve_triangular(
 ) -> None:
     work = _dealt(site, "solve", SUBSTITUTION, a, b.size // len(a), x.dtype, trans)
     work.deal(b, place := Place(column=len(a)))
-    work.run(substitute(work.steps, lower=lower == (trans == "N"), unit=unit))
+    work.run(substitute, lower=lower == (trans == "N"), unit=unit)
     if not unit:
         errors.check_pivots(work.diagonal())
     work.collect(x, place)
@@ -116,8 +118,8 @@ def _dealt(
 
 def _eliminate(work: Workspace, pivots: bool) -> Ints:
     """Gives the order of the rows."""
-    order = np.arange(height := work.layers.shape[0])
-    work.run(elimination.eliminate(work.steps, work.pivots_of if pivots else None, order))
+    order = work.notes["order"] = np.arange(height := work.layers.shape[0])
+    work.run(elimination.eliminate, pivots=pivots)
     if not pivots and len(zeros := np.flatnonzero(work.diagonal()[: height - 1] == 0)):
         raise LinAlgError(
             f'The pivot in column {zeros[0]} is zero. pivot="tournament" looks for another.'
@@ -128,7 +130,7 @@ def _eliminate(work: Workspace, pivots: bool) -> Ints:
 def _solve(work: Workspace, pivots: bool, x: Tensor) -> None:
     _eliminate(work, pivots)
     errors.check_pivots(work.diagonal())
-    work.run(substitute(work.steps, lower=False))
+    work.run(substitute, lower=False)
     work.collect(x, Place(column=work.layers.width))
 
 

@@ -1,5 +1,7 @@
 """What one point computes in a phase, on matrices with contiguous rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from distal_legate.leaves.dense.product import Labelled, multiply
@@ -13,6 +15,10 @@ from distal_legate.storage.boxes import Ints
 
 #: Up to this order, elimination without pivoting goes a column at a time.
 _UNBLOCKED = 16
+#: Larger triangles are halved, since a product runs much faster than the BLAS's solve does.
+_SMALL_TRIANGLE = 64
+#: The rows at a time in which the edge of a band is cut. Only that edge is read.
+_STRIP = 128
 
 
 def add_product(out: Array, left: Array, right: Array, alpha: float = -1, beta: float = 1) -> None:
@@ -22,6 +28,22 @@ def add_product(out: Array, left: Array, right: Array, alpha: float = -1, beta: 
 
 def set_product(out: Array, left: Array, right: Array) -> None:
     add_product(out, left, right, 1, 0)
+
+
+def subtract_stairs(
+    out: Array, left: Array, right: Array, stairs: Sequence[tuple[int, int, int]]
+) -> None:
+    """Subtract the product from adjacent ranges of columns, each from a row on. Those ascend.
+
+    The stairs are halved, so that most of the work is in a few large products.
+    """
+    if not (stairs := [one for one in stairs if one[2] < len(out)]):
+        return
+    middle = len(stairs) // 2
+    columns, row = slice(stairs[0][0], stairs[middle][1]), stairs[middle][2]
+    add_product(out[row:, columns], left[row:], right[:, columns])
+    subtract_stairs(out[:row], left[:row], right, stairs[:middle])
+    subtract_stairs(out, left, right, stairs[middle + 1 :])
 
 
 def add_layers(out: Array, layers: Array, order: Ints | slice = slice(None)) -> None:
@@ -64,7 +86,14 @@ def factor_positive(square: Array, out: Array) -> None:
 
 def divide(values: Array, factors: Array, *, lower: bool, unit: bool) -> None:
     """Multiply in place, from the left, by the inverse of a triangle of `factors`."""
-    run(_divide, (lower, unit), factors, values)
+    if len(factors) <= _SMALL_TRIANGLE or values.shape[1] < _SMALL_TRIANGLE:
+        run(_divide, (lower, unit), factors, values)
+        return
+    halves = slice(len(factors) // 2), slice(len(factors) // 2, None)
+    first, second = halves if lower else halves[::-1]
+    divide(values[first], factors[first, first], lower=lower, unit=unit)
+    add_product(values[second], factors[second, first], values[first])
+    divide(values[second], factors[second, second], lower=lower, unit=unit)
 
 
 def divide_by_upper(values: Array, factors: Array) -> None:
@@ -87,7 +116,14 @@ def multipliers(rows: Array, factors: Array) -> None:
 def keep_band(tile: Array, corner: tuple[int, ...], band: Band, *, unit: bool) -> None:
     """Zero what lies outside a band of the matrix that this is a tile of."""
     shift = corner[1] - corner[0]
-    run(_keep_band, (Band(band.least - shift, band.most - shift),), tile)
+    for top in range(0, len(tile), _STRIP):
+        rows, (least, most) = tile[top : top + _STRIP], (end - shift + top for end in band)
+        rows[:, : max(least, 0)] = rows[:, max(most + len(rows), 0) :] = 0
+        for edge in (least, most):
+            start = max(edge, 0)
+            if (cut := rows[:, start : max(edge + len(rows), 0)]).size:
+                own = Band(max(least - start, -_STRIP), min(most - start, _STRIP))
+                run(_keep_band, (own,), cut)
     if unit:
         np.fill_diagonal(tile[max(shift, 0) :, max(-shift, 0) :], 1)
 
