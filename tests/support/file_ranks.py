@@ -3,13 +3,13 @@
 import errno
 import os
 import sys
-import tracemalloc
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import scipy.sparse
+from counting import MIB, resident_bytes, restart_peak
 from file_cases import CASES, assert_same, numbered, suffixes_for
 from numpy.testing import assert_array_equal
 
@@ -103,6 +103,10 @@ def archives():
         once(scipy.sparse.save_npz, path, array)
         assert_array_equal((T := dl.read(path)).numpy(), array.toarray(), strict=True)
         assert (T.format == dl.CSC) == (array.format == "csc")
+    listed = by_rows.tocoo()
+    saved = {"shape": matrix.shape, "data": listed.data, "coords": np.asfortranarray(listed.coords)}
+    once(lambda: np.savez(path, **saved))
+    assert_array_equal(dl.read(path).numpy(), matrix)
     good = {"format": "csr", "shape": (2, 3), "data": [1.0] * 3, "indices": [0, 1, 2]}
     once(lambda: np.savez(path, **good, indptr=[0, 1, 2]))
     assert dl.read(path).tolist() == [[1, 0, 0], [0, 1, 0]]
@@ -113,14 +117,13 @@ def archives():
         once(lambda: np.savez(path, **good | arrays))  # noqa: B023
         assert_all_raise(ValueError, fault, dl.read, path)
 
-    count = 1_200_000
+    count = 3_000_000
     pos, crd = np.arange(0, count + 1, 10), np.arange(count) % 10
     once(scipy.sparse.save_npz, path, scipy.sparse.csr_array((np.ones(count), crd, pos)), False)
-    tracemalloc.start()
-    (own,) = npz.read(path, None).contents.parts
-    assert len(own) == count // 3
-    assert tracemalloc.get_traced_memory()[1] < sum(x.nbytes for x in own.arrays) + (4 << 20)
-    tracemalloc.stop()
+    before = restart_peak()
+    parts = npz.read(path, None).contents.parts
+    assert sum(map(len, parts)) == count // 3
+    assert resident_bytes("VmHWM") - before < (8 + 8 + 4) * count // 3 + 8 * MIB
 
 
 with dl.options(gather="raise", delegate_below=0):

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from distal_legate.notation.dtypes import Array
+from distal_legate.runtime.sparse import pages
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18
 
 
 class Member:
@@ -42,7 +43,10 @@ class Member:
         flip = -1 if self._is_fortran else 1
         shape, axis = self.shape[::flip], range(len(self.shape))[::flip][axis]
         count, inner = span.stop - span.start, math.prod(shape[axis + 1 :]) * self.dtype.itemsize
-        part = np.empty((*shape[:axis], count, *shape[axis + 1 :]), self.dtype)
+        own = (*shape[:axis], count, *shape[axis + 1 :])
+        # Such pages can be given back a range at a time, if the columns do not interleave.
+        zeros = np.zeros if self._is_fortran else pages.zeros
+        part = zeros(math.prod(own), self.dtype).reshape(own)
         if not part.size:
             return part.T if self._is_fortran else part
         runs = part.reshape(math.prod(shape[:axis]), -1).view(np.uint8)

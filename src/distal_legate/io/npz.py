@@ -15,6 +15,7 @@ from distal_legate.notation.dtypes import Array, is_supported
 from distal_legate.notation.formats import COO, CSC, CSR, Format
 from distal_legate.notation.levels import coordinate_dtype
 from distal_legate.runtime import exchange
+from distal_legate.runtime.sparse import pages
 from distal_legate.runtime.sparse.contents import even_share
 from distal_legate.storage.sparse.entries import outside
 from distal_legate.tensor.creation import as_shape
@@ -139,24 +140,32 @@ class _Archive:
     def _compressed(self, rows: int, ndim: int) -> tuple[Array, Array, Array]:
         """The row, the index and the value of this rank's share of what `indptr` describes."""
         own = even_share(count := self._data_shape(ndim)[0])
-        found, kind, first, last = [], coordinate_dtype(rows), -1, 0
+        row, first, last = pages.zeros(own.stop - own.start, coordinate_dtype(rows)), -1, 0
         for chunk in self._integers("indptr", (rows + 1,)).chunks():
             ends = np.concatenate([[last], chunk.astype(np.int64)])
             if (ends[1:] < ends[:-1]).any() or ends[-1] > count or (first < 0 and ends[1]):
                 raise ValueError(f"its indptr does not describe its {count} values.")
-            lengths = np.diff(ends.clip(own.start, own.stop))
-            found.append(np.arange(first, first + len(chunk), dtype=kind).repeat(lengths))
+            places = ends.clip(own.start, own.stop) - own.start
+            numbers = np.arange(first, first + len(chunk), dtype=row.dtype)
+            row[places[0] : places[-1]] = numbers.repeat(np.diff(places))
             first, last = first + len(chunk), ends[-1]
-        row = np.concatenate(found)
-        own = slice(own.start, own.start + len(row))  # values past the last row are spare room
-        return row, self._integers("indices", (count,)).part(own), self._data.part(own)
+        own = slice(own.start, own.start + int(places[-1]))  # what no row has is spare room
+        indices = self._integers("indices", (count,)).part(own)
+        return row[: len(indices)], indices, self._data.part(own)
 
     def _entries(self, columns: list[Array], values: Array) -> Entries:
         entries = checked_entries(self._shape, columns, values)
         for axis, (column, extent) in enumerate(zip(columns, self._shape, strict=True)):
             if error := outside(column, axis, extent):
                 raise error
-        return Entries([entries], self._shape, values.dtype)
+        if exchange.rank_count() == 1:
+            return Entries([entries], self._shape, values.dtype)
+        parts = []  # each is freed once it is sent, as a range of one array would not be
+        for batch in entries.batches():
+            parts.append(pages.copy_of(batch, self._shape))
+            for array in batch.arrays:
+                pages.release(array)
+        return Entries(parts, self._shape, values.dtype)
 
     def _data_shape(self, ndim: int) -> tuple[int, ...]:
         if len(shape := self._data.shape) != ndim:
