@@ -99,6 +99,18 @@ def test_float32_keeps_its_precision_unless_tf32_is_asked_for():
     assert error() < 5e-6
 
 
+def test_an_intermediate_that_outgrows_the_framebuffer_is_never_stored():
+    program = """
+        import numpy as np
+        import distal_legate as dl
+
+        X, w = dl.random((6000, 4)), dl.random(6000)
+        x, y = X.numpy(), np.exp(X @ X.T) @ w
+        np.testing.assert_allclose(y.numpy()[:50], np.exp(x[:50] @ x.T) @ w.numpy())
+    """
+    under_python(program, env={"LEGATE_CONFIG": "--gpus 1 --fbmem 64 --sysmem 200"})
+
+
 def test_more_than_the_framebuffer_holds():
     program = """
         import numpy as np

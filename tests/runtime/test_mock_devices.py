@@ -1,5 +1,6 @@
 """Real Legate with GPU processors, on a mock driver whose devices' memory is the host's."""
 
+import os
 import signal
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from mock_gpus import with_gpus
 from programs import needs_ranks, on_ranks, run, under_python
 
+pytestmark = pytest.mark.skipif("DISTAL_REQUIRE_GPU" in os.environ, reason="GPUs are at hand")
 TESTS = Path(__file__).parents[1]
 COUNTERS = """
         import ctypes

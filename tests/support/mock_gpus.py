@@ -23,10 +23,10 @@ def _driver():
     return folder
 
 
-def with_gpus(count, *, has_cupy=True):
-    folders = [_SOURCES, _SOURCES.parent] if has_cupy else [_SOURCES.parent]
-    path = [*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]
+def with_gpus(count):
+    path = [str(_SOURCES), str(_SOURCES.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(int(count)))),
         "DISTAL_REQUIRE_GPU": "1",
         "LD_LIBRARY_PATH": _driver().name,
         "MOCK_GPUS": str(count),

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 801 };
+enum { SUCCESS = 0, NO_DEVICE = 100, NOT_SUPPORTED = 801 };
 enum { PROCESSORS = 16, CLOCK = 36, BUS_WIDTH = 37, UNIFIED = 41, COMPUTE_MAJOR = 75, SAME_ADDRESSES = 91 };
 static const int ATTRIBUTES[256] = {
     [PROCESSORS] = 132, [CLOCK] = 2000000, [BUS_WIDTH] = 5120, [UNIFIED] = 1, [COMPUTE_MAJOR] = 9, [SAME_ADDRESSES] = 1,
@@ -31,7 +31,7 @@ static int report_fault(void) { return sticky_error; }
 static int wait_for_context(void) { COUNT(context_waits, 1); return sticky_error; }
 static int make_handle(void **handle) { *handle = malloc(1); return SUCCESS; }
 
-int cuInit(void) { return SUCCESS; }
+int cuInit(void) { return *(getenv("CUDA_VISIBLE_DEVICES") ?: "all") ? SUCCESS : NO_DEVICE; }
 int cuDriverGetVersion(int *version) { *version = 13000; return SUCCESS; }
 int cuGetErrorName(int error, char **name) { return asprintf(name, "CUDA error %d", error) < 0; }
 int cuGetErrorString(int error, const char **text) { *text = "in the mock"; return SUCCESS; }

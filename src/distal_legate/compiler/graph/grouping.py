@@ -50,9 +50,10 @@ def grouped(
     `lying` has the inputs that are spread over several ranks.
     """
     grouping = _Grouping(program, hardware, foreseen(program, hardware, host_limit, lying))
-    if not hardware.gpus:
-        for first, second in grouping.links():
-            grouping.try_merging(first, second)
+    # A group runs on CPUs. That beats the GPUs only for what would not stay in their memory.
+    least = hardware.gpus * hardware.framebuffer // 2 if hardware.gpus else _LEAST_SHARED
+    for first, second in grouping.links(least):
+        grouping.try_merging(first, second)
     return grouping.in_order()
 
 
@@ -84,8 +85,8 @@ class _Grouping:
             for at, one in enumerate(operations)
         ]
 
-    def links(self) -> Iterator[tuple[int, int]]:
-        """Pairs of operations that touch one slot, from the most bytes down."""
+    def links(self, least: int) -> Iterator[tuple[int, int]]:
+        """Pairs of operations that touch one slot, from the most bytes down to `least`."""
         touching: dict[int, list[int]] = defaultdict(list)
         sizes = {}
         for at, one in enumerate(self._program.operations):
@@ -93,7 +94,7 @@ class _Grouping:
                 sizes[use.slot] = one.volume(use.axes) * self._program.dtype_of(use).itemsize
                 touching[use.slot].append(at)
         for slot in sorted(touching, key=lambda slot: -sizes[slot]):
-            if sizes[slot] >= _LEAST_SHARED:
+            if sizes[slot] >= least:
                 yield from itertools.pairwise(dict.fromkeys(touching[slot]))
 
     def try_merging(self, first: int, second: int) -> None:
