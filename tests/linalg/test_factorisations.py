@@ -24,7 +24,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import distal_legate as dl
 from distal_legate import linalg
 from distal_legate.linalg import truncation
-from distal_legate.linalg.point import methods
+from distal_legate.linalg.point import gram
 
 ROWS = dl.Distribution("xy->x", dl.Machine(2))
 
@@ -212,10 +212,8 @@ def test_a_truncated_svd_iterates_if_the_spectrum_allows(decay, iterates, make, 
 @pytest.fixture
 def gram_outcomes(monkeypatch):
     """Whether each try of the Gram matrix gave the SVD. The outermost comes last."""
-    outcomes, tried = [], methods.through_gram
-    monkeypatch.setattr(
-        methods, "through_gram", lambda *x: outcomes.append(tried(*x)) or outcomes[-1]
-    )
+    outcomes, tried = [], gram.through_gram
+    monkeypatch.setattr(gram, "through_gram", lambda *x: outcomes.append(tried(*x)) or outcomes[-1])
     return outcomes
 
 

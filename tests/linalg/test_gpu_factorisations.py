@@ -25,7 +25,7 @@ from numpy.testing import assert_allclose
 import distal_legate as dl
 from distal_legate import linalg
 from distal_legate.linalg import calls
-from distal_legate.linalg.point import cusolver, methods, on_gpus
+from distal_legate.linalg.point import cusolver, gram, methods, on_gpus
 from distal_legate.runtime import config
 
 HARDWARE = config.hardware()
@@ -74,6 +74,25 @@ def test_hard_spectra(spectrum, outcomes):
     a = with_values((30, 9), SPECTRA[spectrum](9).round(3))
     check_lstsq(a, random((30,)), dl.tensor, machine=GPUS)
     assert len(outcomes) == 7
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "spectrum", "full", "by_gram"),
+    [
+        ((130, 90), "float32", "even", True, True),
+        ((90, 100), "complex64", "repeated", False, True),
+        ((100, 100), "float64", "condition 1e12", False, False),
+    ],
+)
+def test_the_svd_takes_the_gram_matrix_where_it_may(
+    shape, dtype, spectrum, full, by_gram, monkeypatch
+):
+    used, through_gram = [], gram.through_gram
+    monkeypatch.setattr(gram, "through_gram", lambda *x: used.append(through_gram(*x)) or used[-1])
+    values = SPECTRA[spectrum](min(shape))
+    values[-9:] = 0
+    check_svd(with_values(shape, values, dtype), dl.tensor, full, machine=GPUS)
+    assert used[-1] == by_gram
 
 
 def test_views_integers_and_broadcast_stacks(outcomes):

@@ -26,7 +26,7 @@ _TYPES = {number: np.dtype(name) for name, number in DATA_TYPES.items()}
 _ATTRIBUTES = {"shape", "strides", "dtype", "size", "ndim", "nbytes", "itemsize", "flags"}
 _ATTRIBUTES |= {"T", "mT", "real", "imag"}
 _METHODS = {"reshape", "transpose", "swapaxes", "view", "fill", "astype", "copy", "conj", "item"}
-_METHODS |= {"all", "diagonal", "sum", "tolist"}
+_METHODS |= {"all", "diagonal", "min", "sum", "tolist"}
 _FUNCTIONS = {"copyto", "cumsum", "empty", "zeros", "broadcast_to"}
 _FUNCTIONS |= {"eye", "tril", "triu"}
 
@@ -97,6 +97,9 @@ class ndarray:  # noqa: N801
     def __int__(self):
         return int(self.values)
 
+    def __float__(self):
+        return float(self.values)
+
     def __bool__(self):
         return bool(self.values)
 
@@ -118,7 +121,7 @@ def _transfer(into, values):
     into[...] = values
 
 
-for _name in ("add", "and", "ge", "gt", "lt", "matmul", "mul", "ne", "truediv"):
+for _name in ("add", "and", "ge", "gt", "le", "lt", "matmul", "mul", "ne", "neg", "truediv"):
     setattr(ndarray, f"__{_name}__", _lifted(getattr(operator, f"__{_name}__")))
 
 

@@ -1,7 +1,7 @@
 """All that the factorisations ask of CuPy, which calls cuSOLVER. Tests give stand-ins for it."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ class Solvers(NamedTuple):
     scipy: Any
     #: Inside this, a failure that cuSOLVER reports raises `LinAlgError`. CuPy would ignore it.
     checked: Callable[[], AbstractContextManager[object]]
+    #: What is allocated inside this is given back at its end.
+    frame: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @property
     def xp(self) -> Any:

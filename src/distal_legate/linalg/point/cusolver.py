@@ -4,7 +4,9 @@ One that meets anything amiss raises `LinAlgError`, with no word of why. The cal
 on CPUs, which give the error or the result that they always do.
 """
 
+import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from numpy.linalg import LinAlgError
 
 from distal_legate.leaves.gpu.solvers import Solvers
 from distal_legate.linalg.operands import adjoint
-from distal_legate.linalg.point import methods
+from distal_legate.linalg.point import gram, methods
 
 
 def cholesky(on: Solvers, upper: bool, a: Any, factor: Any) -> None:
@@ -80,24 +82,29 @@ def eigh(on: Solvers, upper: bool, a: Any, *results: Any) -> None:
 
 
 def svd(on: Solvers, a: Any, values: Any, u: Any = None, vh: Any = None) -> None:
+    """cuSOLVER's is QR iteration, which suits a GPU far less than its `eigh` does."""
     if u is None:
         values[...] = on.xp.linalg.svd(_finite(on, a), False, False)
-    else:
-        is_full = u.shape[-1] != vh.shape[-2]
-        _write((u, values, vh), on.xp.linalg.svd(_finite(on, a), is_full))
+        return
+    if a.shape[-2] < a.shape[-1]:
+        a, u, vh = a.mT, vh.mT, u.mT
+    with on.frame():
+        if a.ndim == 2 and gram.through_gram(_steps(on), 0, a, values, u, vh):
+            return
+    _write((u, values, vh), on.xp.linalg.svd(_finite(on, a), u.shape != a.shape))
 
 
-def truncated_svd(on: Solvers, rtol: float, a: Any, values: Any, u: Any, vh: Any) -> None:
-    (left, every, right), k = on.xp.linalg.svd(_finite(on, a), False), len(values)
-    _write((values, u, vh), (every[:k], left[:, :k], right[:k]))
+def truncated_svd(on: Solvers, rtol: float, a: Any, *results: Any) -> None:
+    gram.truncated(_steps(on), rtol, a, *results)
 
 
 def lstsq(on: Solvers, share: float, a: Any, b: Any, x: Any, rank: Any, values: Any) -> None:
     """CuPy's own takes a share of 0 for the precision."""
-    u, found, vh = on.xp.linalg.svd(_finite(on, a), False)
-    kept, (b, x) = int((found > found[0] * share).sum()), _as_columns(a, b, x)
-    rank[...], values[...] = kept, found
-    x[...] = adjoint(vh[:kept]) @ (adjoint(u[:, :kept]) @ b / found[:kept, None])
+    (m, n), (b, x) = a.shape, _as_columns(a, b, x)
+    u, vh = (on.xp.empty(shape, a.dtype) for shape in ((m, len(values)), (len(values), n)))
+    svd(on, a, values, u, vh)
+    rank[...] = kept = int((values > values[0] * share).sum())
+    x[...] = adjoint(vh[:kept]) @ (adjoint(u[:, :kept]) @ b / values[:kept, None])
 
 
 class Method(NamedTuple):
@@ -123,10 +130,26 @@ METHODS: dict[Callable[..., None], Method] = {
     methods.reflectors: Method(reflectors, 3, 4),
     methods.qr: Method(qr, 6, 6),
     methods.eigh: Method(eigh, 15, 9, batched=32),
-    methods.svd: Method(svd, 30, 8, batched=32),
-    methods.truncated_svd: Method(truncated_svd, 20, 8),
-    methods.lstsq: Method(lstsq, 20, 12),
+    methods.svd: Method(svd, 30, 12, batched=32),
+    methods.truncated_svd: Method(truncated_svd, 20, 16),
+    methods.lstsq: Method(lstsq, 20, 16),
 }
+
+
+def _steps(on: Solvers) -> gram.Steps:
+    def step(function: Callable[..., None], *arguments: Any) -> None:
+        with on.frame():
+            function(on, *arguments)
+
+    return gram.Steps(
+        eigh=partial(step, eigh),
+        qr=partial(step, qr),
+        svd=partial(step, svd),
+        xp=on.xp,
+        negated_gram=lambda a: adjoint(a) @ -a,
+        product=operator.matmul,
+        empty=lambda rows, columns, dtype: on.xp.empty((rows, columns), dtype),
+    )
 
 
 def _factors(on: Solvers, a: Any) -> tuple[Any, Any]:

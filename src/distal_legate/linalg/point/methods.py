@@ -11,7 +11,7 @@ from numpy.linalg import LinAlgError
 from distal_legate.leaves.lapack import drivers
 from distal_legate.leaves.lapack.matrices import NOT_FINITE
 from distal_legate.linalg import errors
-from distal_legate.linalg.point.gram import Steps, through_gram
+from distal_legate.linalg.point import gram
 from distal_legate.linalg.point.running import Driver, run
 from distal_legate.linalg.point.tall import block_count, through_triangles
 from distal_legate.notation.dtypes import Array
@@ -92,22 +92,15 @@ def svd(a: Array, values: Array, u: Array | None = None, vh: Array | None = None
         through_triangles(a, u, lambda shorter, left: _svd_in_order(shorter, values, left, vh))
     elif u is None or vh is None:
         _by_bidiagonal(a, values)
-    elif a.ndim > 2 or not through_gram(_STEPS, 0, a, values, u, vh):
+    elif a.ndim > 2 or not gram.through_gram(_STEPS, 0, a, values, u, vh):
         _by_bidiagonal(a, values, u, vh)
 
 
-def truncated_svd(rtol: float, a: Array, values: Array, u: Array, vh: Array) -> None:
-    """As many triplets of one matrix as the results have room for."""
-    if len(a) < a.shape[1]:
-        a, u, vh = a.T, vh.T, u.T
-    if not through_gram(_STEPS, rtol, a, values, u, vh):
-        n, k = a.shape[1], len(values)
-        left, right = np.empty(a.shape, a.dtype), np.empty((n, n), a.dtype)
-        svd(a, every := np.empty(n, values.dtype), left, right)
-        values[...], u[...], vh[...] = every[:k], left[:, :k], right[:k]
+def truncated_svd(rtol: float, a: Array, *results: Array) -> None:
+    gram.truncated(_STEPS, rtol, a, *results)
 
 
-_STEPS = Steps(eigh, qr, svd)
+_STEPS = gram.Steps(eigh, qr, svd)
 
 
 def eig(a: Array, *results: Array) -> None:

@@ -82,11 +82,11 @@ def factor(
 ) -> None:
     """One GPU's slab. It raises `LinAlgError` to give up, with a message if CuPy is at fault."""
     algebra, results = Strided(on.library, tiles[-1][0]), tiles[len(call.given) : -1]
-    pairs = zip(tiles, call.given, strict=False)
+    on, pairs = on._replace(frame=algebra.frame), zip(tiles, call.given, strict=False)
     operands = [(on.xp.broadcast_to(x, stack + shape), dtype) for x, (shape, dtype) in pairs]
     try:
         for key in _pieces(stack, plan.at_once):
-            with algebra.frame(), on.library.allocating_from(algebra), on.checked():
+            with on.frame(), on.library.allocating_from(algebra), on.checked():
                 given = [x[*key, ...].astype(dtype, copy=False) for x, dtype in operands]
                 plan.method.function(on, *call.options, *given, *(x[*key, ...] for x in results))
     except (LinAlgError, MemoryError):
