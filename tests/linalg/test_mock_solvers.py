@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from mock_gpus import with_gpus
-from programs import needs_ranks, on_ranks, run
+from programs import needs_ranks, on_ranks, run, under_python
 
 pytestmark = pytest.mark.slow
 
@@ -16,6 +16,24 @@ def test_the_gpu_tests_pass():
     chosen = "not (float or complex128 or hard_spectra)"
     arguments = [tests, "-x", "-p", "no:cacheprovider", "-k", chosen]
     assert "skipped" not in run([sys.executable], program, args=arguments, env=with_gpus(2)).stdout
+
+
+def test_a_workspace_finds_a_gap_among_the_tensors():
+    program = """
+        import numpy as np
+        import distal_legate as dl
+
+        A = dl.tensor(np.eye(400))
+        kept = [A]
+        for n in range(66):
+            kept.append(A * n)
+            dl.wait()
+        del kept[1::2]
+        L = dl.linalg.cholesky(dl.tensor(np.eye(700)))
+        assert L.contents.store().allocation.in_framebuffers
+        assert [float(x.trace()) for x in (L, kept[0], kept[-1])] == [700, 400, 400 * 65]
+    """
+    under_python(program, env=with_gpus(1) | {"LEGATE_CONFIG": "--fbmem 100 --sysmem 600"})
 
 
 @needs_ranks

@@ -236,6 +236,8 @@ class Demand:
     claims: dict[int, Claim]
     #: What cuPyNumeric takes only while the program runs.
     passing: int
+    #: The size of a claim that is so large that it must be made sure of a gap.
+    gap: int = 0
 
     @property
     def size(self) -> int:

@@ -48,15 +48,16 @@ def plan_for(call: Call, stack: tuple[int, ...], hardware: Hardware) -> Plan | N
     if kind is None and not _is_worth_it(call, method, math.prod(stack), is_batched, hardware):
         return None
     count = math.prod(stack) // max(stack, default=1) * longest_slab(stack, hardware.gpus)
-    free = hardware.framebuffer - count * bytes_of(call.given + call.results)
-    each = method.copies * call.largest
-    most = (min(free, Device.gpus(hardware).most_room) - _FIXED_ROOM) // each
-    at_once = max(min(count, most), 1) if is_batched else 1
+    forms = call.given + call.results
+    # Instances never move, so the workspace must fit in one of the gaps between the tensors.
+    gap = (hardware.framebuffer - count * bytes_of(forms)) // (len(forms) + 1)
+    each, usual = method.copies * call.largest, min(gap, Device.gpus(hardware).most_room)
+    at_once = max(min(count, (usual - _FIXED_ROOM) // each), 1) if is_batched else 1
     need = at_once * each + _FIXED_ROOM
-    if need > free or call.largest // call.given[0][1].itemsize > _MOST_ELEMENTS:
+    if need > gap or call.largest // call.given[0][1].itemsize > _MOST_ELEMENTS:
         return None
     # A power of two, so that one call's workspace often serves the next.
-    return Plan(method, at_once, min(1 << (need - 1).bit_length(), free))
+    return Plan(method, at_once, max(min(1 << (need - 1).bit_length(), usual), need))
 
 
 def factored(plan: Plan, call: Call, stack: tuple[int, ...], results: Sequence[Any]) -> bool:

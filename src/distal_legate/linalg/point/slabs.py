@@ -108,5 +108,5 @@ def _add_workspace(program: Program, launch: Launch, room: int) -> None:
     rows = Boxes.whole(shape := (launch.points, room), launch.points)
     rows.lo[:, 0], rows.hi[:, 0] = np.arange(launch.points), np.arange(launch.points) + 1
     launch.add(program.add_scratch(shape, np.dtype(np.uint8)), rows, Mode.WRITE)
-    memories = Device.gpus(config.hardware()).memories
-    program.demand = Demand(True, claims_of(program, memories, True), 0)
+    claims = claims_of(program, Device.gpus(config.hardware()).memories, on_gpus=True)
+    program.demand = Demand(on_gpus=True, claims=claims, passing=0, gap=room)
