@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import zarr
 from file_cases import CASES, assert_same, cut, numbered
 from numpy.testing import assert_array_equal
 from programs import under_python
@@ -17,6 +16,8 @@ from scipy.sparse import csr_array
 import distal_legate as dl
 from distal_legate.io import binsparse, blocks, chunks, folders
 from distal_legate.runtime import pool
+
+zarr = pytest.importorskip("zarr")
 
 STORED = Path(__file__).parent / "stored"
 MATRIX = np.array([[1.5, 0, -2], [0, 0, 0], [-2, 0, 4]])

@@ -5,6 +5,7 @@ NumPy and the host's compiler do the work. Like CuPy's, its arrays do not mix wi
 
 import ctypes
 import operator
+import os
 import threading
 from contextlib import contextmanager
 from functools import wraps
@@ -214,6 +215,8 @@ cuda = SimpleNamespace(
     get_current_stream=lambda: _local.stream,
     get_device_id=_device_id,
     using_allocator=_using_allocator,
+    # Zarr's plugin for pytest asks any CuPy that it finds.
+    runtime=SimpleNamespace(getDeviceCount=lambda: int(os.environ["MOCK_GPUS"])),
     nvrtc=SimpleNamespace(
         NVRTCError=RuntimeError,
         compileProgram=lambda program, options: None,
