@@ -9,6 +9,9 @@ WITH_JUPYTER := $(VENV)/.with-jupyter
 # These variables pin NumPy's BLAS to older kernels, which would flatter every comparison.
 MEASURE := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
+# The tests start hundreds of processes, and each would compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-gpu lint bench bench-gpu gpu-report notebooks docs setup clean
 
 demo: setup

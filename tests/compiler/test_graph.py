@@ -130,6 +130,9 @@ def test_a_loop_that_never_reads_has_bounded_memory():
         import resource
         import numpy as np
         import distal_legate as dl
+        from distal_legate.runtime import access
+
+        access.legate()  # or it starts once the work has taken long enough, and adds to the peak
 
         def peak_after(count, size):
             total, values = dl.zeros(size), np.ones(size)

@@ -1,21 +1,17 @@
 """The factorisations' GPU tasks under real Legate, on mock GPUs."""
 
-import sys
 from pathlib import Path
 
 import pytest
 from mock_gpus import with_gpus
-from programs import needs_ranks, on_ranks, run, under_python
+from programs import needs_ranks, on_ranks, passes_on_mock_gpus, under_python
 
 pytestmark = pytest.mark.slow
 
 
 def test_the_gpu_tests_pass():
-    program = "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))"
     tests = Path(__file__).with_name("test_gpu_factorisations.py")
-    chosen = "not (float or complex128 or hard_spectra)"
-    arguments = [tests, "-x", "-p", "no:cacheprovider", "-k", chosen]
-    assert "skipped" not in run([sys.executable], program, args=arguments, env=with_gpus(2)).stdout
+    passes_on_mock_gpus(tests, "-k", "not (float or complex128 or hard_spectra)")
 
 
 def test_a_workspace_finds_a_gap_among_the_tensors():

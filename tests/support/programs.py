@@ -10,6 +10,7 @@ from textwrap import dedent
 
 import psutil
 import pytest
+from mock_gpus import with_gpus
 
 from distal_legate.runtime import cluster
 
@@ -68,6 +69,15 @@ def under_legate(text, *flags, **options):
 def on_ranks(ranks, text, *flags, **options):
     launcher = [sys.executable, "-m", "distal_legate", "run", "--ranks", ranks, *flags]
     return run(launcher, text, **options)
+
+
+def passes_on_mock_gpus(file, *arguments):
+    """Run a file of tests that need GPUs."""
+    program = "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))"
+    arguments = [file, "-x", "-p", "no:cacheprovider", *arguments]
+    assert (
+        "skipped" not in under_python(program, args=arguments, env=with_gpus(2), timeout=600).stdout
+    )
 
 
 def activated(command, text, *, env=None, **options):
