@@ -47,10 +47,11 @@ def main():
     with dl.options(delegate_below=0):
         function(*operands(name, (40 * shape[0] // shape[1], 40)), **keywords)
     Path("/proc/self/clear_refs").write_text("5")
-    before, given = resident("VmRSS"), operands(name, shape)
+    before, code, given = resident("VmRSS"), resident("RssFile"), operands(name, shape)
     with dl.options(gather="raise"):
         function(*given, **keywords)
-    peaks = all_gather(resident("VmHWM") - before)
+    code = resident("RssFile") - code
+    peaks = all_gather(resident("VmHWM") - before - code)
     if dl.rank() == 0:
         report = linalg.cost(function, *given, **keywords).peak_bytes
         print(

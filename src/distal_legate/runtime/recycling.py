@@ -58,6 +58,12 @@ def keep_at_most(size: int) -> None:
             _blocks.trim(size)
 
 
+def give_back() -> None:
+    """All that is kept, and the pages of whatever else has been freed inside the heap."""
+    keep_at_most(0)
+    c_function("malloc_trim", 1)(0)
+
+
 def _grain(size: int) -> int:
     return 1 << max(size.bit_length() - _SIZE_BITS, 0)
 

@@ -39,3 +39,8 @@ def workspace(size: int) -> Workspace:
     """For a `with` block, after which this thread keeps it for the next."""
     own, _spare.own = _spare.own, None
     return own if own is not None and own.size >= size else Workspace(size)
+
+
+def drop_workspace() -> None:
+    """The one that this thread keeps."""
+    _spare.own = None

@@ -12,7 +12,7 @@ from distal_legate.notation.dtypes import Array, DType
 from distal_legate.planning.claims import claims_of
 from distal_legate.planning.devices import Device
 from distal_legate.planning.launches import Buffer, Demand, Launch, Mode, Program, Routine
-from distal_legate.runtime import config, exchange, execution, pool
+from distal_legate.runtime import config, exchange, execution, pool, ranked, tilewise
 from distal_legate.runtime.launcher import HostBuffer
 from distal_legate.runtime.threads import one_at_a_time
 from distal_legate.storage.boxes import Boxes
@@ -95,9 +95,13 @@ def on_points(
     if gpu_room:
         _add_workspace(program, launch, gpu_room)
     launch.work.append(Routine(tuple(range(len(launch.regions))), factor))
-    launch.add(len(tensors), Boxes.whole((1,), points), Mode.WRITE)
-    execution.run_on_stores(program, [*bindings, errors := HostBuffer(np.empty(1))], 0)
-    execution.raise_failure(errors.health.failure)
+    if tilewise.are_by_shares(bindings):
+        ranked.run(Program(buffers, [], [launch]), bindings)
+        execution.raise_failure(bindings[-1].health.failure)
+    else:
+        launch.add(len(tensors), Boxes.whole((1,), points), Mode.WRITE)
+        execution.run_on_stores(program, [*bindings, errors := HostBuffer(np.empty(1))], 0)
+        execution.raise_failure(errors.health.failure)
     everyones = {at: x for own in exchange.all_gather(failures) for at, x in own.items()}
     if everyones:
         raise everyones[min(everyones)]
