@@ -1,5 +1,6 @@
 """NumPy's `.npy` files. Each rank reads or writes its own share, so all must see the file."""
 
+import math
 import os
 from io import BytesIO
 from pathlib import Path
@@ -17,6 +18,7 @@ from distal_legate.notation.distribution import Distribution
 from distal_legate.notation.dtypes import DType, is_supported
 from distal_legate.notation.formats import Format, fitted
 from distal_legate.runtime import agreement, exchange
+from distal_legate.runtime.workarounds.allocator import c_function
 from distal_legate.storage.views import c_strides
 from distal_legate.tensor.creation import tensor as from_array
 from distal_legate.tensor.tensor import Tensor
@@ -66,6 +68,9 @@ def write(draft: Path, tensor: Tensor) -> None:
         with together():
             stream = stack.enter_context(draft.open("r+b"))
             if exchange.rank() == 0:
+                # Blocks that are set aside at once fill quicker. If none can be, no harm is done.
+                size = len(header) + math.prod(shape) * tensor.dtype.itemsize
+                c_function("fallocate", 4)(stream.fileno(), 0, 0, size)
                 stream.write(header)
         blocks.each_dense(tensor, blocks.in_c_order(shape, blocks.ELEMENTS), write_run)
         with together():
