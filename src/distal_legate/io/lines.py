@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 #: Bytes that are read and parsed at once, and the most that one line may have.
-BLOCK, LONGEST_LINE = 1 << 21, 1 << 20
+BLOCK = LONGEST_LINE = 1 << 20
 #: What a spreadsheet puts for a value that it could not compute, such as #N/A, is not a comment.
 COMMENT = re.compile(rb"(?:%|#(?!N/A\b|DIV/0!|(?:VALUE|REF|NUM|NULL)!|NAME\?))[^\r\n]*")
 

@@ -12,8 +12,6 @@ import numpy as np
 from distal_legate.io.lines import COMMENT, LineError, lines_of
 from distal_legate.notation.dtypes import Array, DType
 
-#: Arrow takes a block in pieces of this many bytes, which stay in the cache.
-_PIECE = 1 << 18
 _MINUS = "\N{MINUS SIGN}"
 _REAL = np.dtype(np.float64)
 #: Below this, a float64 that is whole was written as that whole number.
@@ -71,7 +69,7 @@ def _by_arrow(text: bytes, separator: str, dtypes: Sequence[DType]) -> list[Arra
     try:
         table = csv.read_csv(
             owned,
-            csv.ReadOptions(column_names=list(types), block_size=_PIECE, use_threads=False),
+            csv.ReadOptions(column_names=list(types), block_size=len(text) + 1, use_threads=False),
             csv.ParseOptions(delimiter=separator),
             csv.ConvertOptions(column_types=types, null_values=[]),
             memory_pool=pool,

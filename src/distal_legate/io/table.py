@@ -80,7 +80,7 @@ class Table:
         census = self._census(found, offset, block)
         kinds = (_NARROW if largest < 2**31 else _WIDE for largest in census.largest)
         values = (narrowed(column, self.noted) for column in found[order:])
-        return [*map(_paged, found[:order], kinds), *map(_paged, values)], census
+        return [*map(pages.holding, found[:order], kinds), *map(pages.holding, values)], census
 
     def _census(self, columns: list[Array], offset: int, block: bytes) -> Census:
         ranges = [
@@ -119,10 +119,3 @@ def require_line_end(is_ended: bool) -> None:
     """For a file that `write` made."""
     if not is_ended:
         raise ValueError("it is truncated: its last line has lost its line end, and maybe more.")
-
-
-def _paged(column: Array, dtype: DType | None = None) -> Array:
-    """A copy whose memory goes back to the system once it has been sorted."""
-    copy = pages.zeros(len(column), dtype or column.dtype)
-    copy[...] = column
-    return copy

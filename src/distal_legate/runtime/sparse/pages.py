@@ -6,6 +6,7 @@ meanwhile. The allocator would keep what is freed, and NumPy's huge pages are al
 
 import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -21,23 +22,35 @@ class _Pages(mmap.mmap):
     """Told apart from a mapping of the user's, whose pages must be left alone."""
 
 
-def zeros(length: int, dtype: DType) -> Array:
+def zeros(length: int, dtype: DType, flags: int = 0) -> Array:
     if (size := length * dtype.itemsize) < _LEAST_MAPPED:
         return np.zeros(length, dtype)
     try:
-        return np.ndarray(length, dtype, _Pages(-1, size, mmap.MAP_PRIVATE))
+        return np.ndarray(length, dtype, _Pages(-1, size, mmap.MAP_PRIVATE | flags))
     except OSError as error:
         raise MemoryError(f"There is no room for {size:,} bytes of entries: {error}") from None
+
+
+def in_order(length: int, dtype: DType) -> Array:
+    """Zeros that will be written from the start on, and so may take huge pages one by one."""
+    vector = zeros(length, dtype)
+    if isinstance(vector.base, _Pages):
+        with suppress(OSError):  # the kernel has none
+            vector.base.madvise(mmap.MADV_HUGEPAGE)
+    return vector
+
+
+def holding(values: Array, dtype: DType | None = None) -> Array:
+    """A copy. Its pages are mapped in one call, and not by a fault each."""
+    copy = zeros(len(values), dtype or values.dtype, mmap.MAP_POPULATE)
+    copy[...] = values
+    return copy
 
 
 def copy_of(entries: EntryList, extents: Sequence[int] | None = None) -> EntryList:
     """Given their extents, the coordinates are made as narrow as those allow."""
     kinds = map(coordinate_dtype, extents) if extents else (x.dtype for x in entries.columns)
-    copies = []
-    for array, dtype in zip(entries.arrays, (*kinds, entries.values.dtype), strict=True):
-        copies.append(zeros(len(array), dtype))
-        copies[-1][...] = array
-    return EntryList(copies[:-1], copies[-1])
+    return EntryList(list(map(holding, entries.columns, kinds)), holding(entries.values))
 
 
 def release(part: Array) -> None:

@@ -6,7 +6,7 @@ then sorted in the cache. The cores share all three.
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -118,10 +118,11 @@ class _Sorter:
         self._words = sorting.words_of(self._widths)
 
     def sorted(self, parts: list[EntryList]) -> EntryList:
-        count, new = sum(map(len, parts)), pages.zeros if len(parts) > 1 else np.empty
+        count, is_one = sum(map(len, parts)), len(parts) == 1
         lanes = _in_lanes([_native(part, self._dtype) for part in parts])
         survey = self._survey(lanes)
         parts.clear()
+        new: Any = np.empty if is_one else pages.in_order if survey.is_sorted else pages.zeros
         columns = [new(count, coordinate_dtype(extent)) for extent in self._extents]
         entries = EntryList(columns, new(count, self._dtype))
         if not survey.is_sorted:
