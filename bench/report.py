@@ -37,6 +37,8 @@ def steps(scale):
     yield Step("basic tests", f"{_TESTS} tests/leaves/test_gpu.py -k '{basic}'", 50, _TESTING)
     yield Step("product", f"bench/gpu.py product --scale {scale}", 35, ("cupy",))
     yield Step("other tests", f"{_TESTS} tests/leaves/test_gpu.py -k 'not ({basic})'", 80, _TESTING)
+    solvers = "tests/linalg/test_gpu_factorisations.py"
+    yield Step("factorisation tests", f"{_TESTS} {solvers}", 30, _TESTING)
     yield Step("contractions", f"bench/gpu.py contractions --scale {scale}", 75, ("cupy",))
     programs = "bench/programs.py --rounds 1 --scale"
     yield Step("programs", f"{programs} {16 * scale} --peers CuPy --only-large", 60, ("cupy",))
