@@ -169,9 +169,23 @@ def test_errors_are_those_of_cpus(outcomes):
     assert tuple(linalg.slogdet(singular, machine=GPUS)) == (0, -np.inf)
 
 
-def test_a_fault_of_the_library_is_a_warning(monkeypatch):
+def test_what_cusolver_counts_fits_in_32_bits(outcomes, monkeypatch):
+    def plan(call):
+        return on_gpus.plan_for(call, call.stack, replace(HARDWARE, framebuffer=1 << 37))
+
+    assert plan(calls.qr(dl.zeros((1 << 22, 2)), "reduced", GPUS, None))
+    assert not plan(calls.qr(dl.zeros((1 << 24, 2)), "reduced", GPUS, None))
+    many = plan(calls.eigh(dl.zeros((10**8, 2, 2), np.float32), "L", GPUS, None))
+    assert many.at_once * 1050 * 4 < many.room
+    monkeypatch.setattr(cusolver, "_MOST_IN_GESVD", 24)
+    assert_allclose(linalg.svdvals(np.eye(5), machine=GPUS), 1)
+    assert outcomes == [False]
+
+
+@pytest.mark.parametrize("error", [RuntimeError, ValueError])
+def test_a_fault_of_the_library_is_a_warning(error, monkeypatch):
     def refuse(*_):
-        raise RuntimeError("CUSOLVER_STATUS_INVALID_VALUE")
+        raise error("CUSOLVER_STATUS_INVALID_VALUE")
 
     broken = cusolver.METHODS[methods.inv]._replace(function=refuse)
     monkeypatch.setitem(cusolver.METHODS, methods.inv, broken)

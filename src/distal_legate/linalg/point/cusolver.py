@@ -16,6 +16,9 @@ from distal_legate.leaves.gpu.solvers import Solvers
 from distal_legate.linalg.operands import adjoint
 from distal_legate.linalg.point import gram, methods
 
+#: From order 19,000 `gesvd` is reported to give wrong values and no error.
+_MOST_IN_GESVD = 17_500**2
+
 
 def cholesky(on: Solvers, upper: bool, a: Any, factor: Any) -> None:
     if upper:
@@ -84,14 +87,14 @@ def eigh(on: Solvers, upper: bool, a: Any, *results: Any) -> None:
 def svd(on: Solvers, a: Any, values: Any, u: Any = None, vh: Any = None) -> None:
     """cuSOLVER's is QR iteration, which suits a GPU far less than its `eigh` does."""
     if u is None:
-        values[...] = on.xp.linalg.svd(_finite(on, a), False, False)
+        values[...] = _gesvd(on, a, False, False)
         return
     if a.shape[-2] < a.shape[-1]:
         a, u, vh = a.mT, vh.mT, u.mT
     with on.frame():
         if a.ndim == 2 and gram.through_gram(_steps(on), 0, a, values, u, vh):
             return
-    _write((u, values, vh), on.xp.linalg.svd(_finite(on, a), u.shape != a.shape))
+    _write((u, values, vh), _gesvd(on, a, u.shape != a.shape, True))
 
 
 def truncated_svd(on: Solvers, rtol: float, a: Any, *results: Any) -> None:
@@ -99,7 +102,7 @@ def truncated_svd(on: Solvers, rtol: float, a: Any, *results: Any) -> None:
 
 
 def lstsq(on: Solvers, share: float, a: Any, b: Any, x: Any, rank: Any, values: Any) -> None:
-    """CuPy's own takes a share of 0 for the precision."""
+    """CuPy's own would not go through the Gram matrix."""
     (m, n), (b, x) = a.shape, _as_columns(a, b, x)
     u, vh = (on.xp.empty(shape, a.dtype) for shape in ((m, len(values)), (len(values), n)))
     svd(on, a, values, u, vh)
@@ -115,6 +118,8 @@ class Method(NamedTuple):
     copies: int
     #: The largest matrices of which it takes a stack at once.
     batched: int = 0
+    #: The elements that it also takes for each matrix, however small. Jacobi's method takes many.
+    extra: int = 32
 
 
 #: By the method for CPUs that each stands for.
@@ -129,8 +134,8 @@ METHODS: dict[Callable[..., None], Method] = {
     methods.det: Method(det, 1, 4, batched=256),
     methods.reflectors: Method(reflectors, 3, 4),
     methods.qr: Method(qr, 6, 6),
-    methods.eigh: Method(eigh, 15, 9, batched=32),
-    methods.svd: Method(svd, 30, 12, batched=32),
+    methods.eigh: Method(eigh, 15, 9, batched=32, extra=2048),
+    methods.svd: Method(svd, 30, 12, batched=32, extra=2048),
     methods.truncated_svd: Method(truncated_svd, 20, 16),
     methods.lstsq: Method(lstsq, 20, 16),
 }
@@ -157,6 +162,11 @@ def _factors(on: Solvers, a: Any) -> tuple[Any, Any]:
     factors, swaps = on.scipy.lu_factor(_finite(on, a), check_finite=False)
     _require(factors.diagonal().all())
     return factors, swaps
+
+
+def _gesvd(on: Solvers, a: Any, is_full: bool, has_vectors: bool) -> Any:
+    _require(a.size <= _MOST_IN_GESVD)
+    return on.xp.linalg.svd(_finite(on, a), is_full, has_vectors)
 
 
 def _finite(on: Solvers, a: Any) -> Any:

@@ -24,8 +24,8 @@ from distal_legate.storage.hardware import Hardware
 
 #: Room for what does not grow with the matrices: flags, and cuSOLVER's least work arrays.
 _FIXED_ROOM = 4 << 20
-#: cuSOLVER counts the elements of a matrix in 32 bits.
-_MOST_ELEMENTS = (1 << 31) - 1
+#: cuSOLVER counts in 32 bits: a matrix's elements, and QR's work, which overflows at 2^24 rows.
+_MOST_ELEMENTS, _MOST_ROWS = (1 << 31) - 1, 1 << 23
 
 
 class Plan(NamedTuple):
@@ -48,13 +48,16 @@ def plan_for(call: Call, stack: tuple[int, ...], hardware: Hardware) -> Plan | N
     if kind is None and not _is_worth_it(call, method, math.prod(stack), is_batched, hardware):
         return None
     count = math.prod(stack) // max(stack, default=1) * longest_slab(stack, hardware.gpus)
-    forms = call.given + call.results
+    forms, itemsize = call.given + call.results, call.given[0][1].itemsize
+    if call.largest // itemsize > _MOST_ELEMENTS or max(call.given[0][0]) > _MOST_ROWS:
+        return None
     # Instances never move, so the workspace must fit in one of the gaps between the tensors.
     gap = (hardware.framebuffer - count * bytes_of(forms)) // (len(forms) + 1)
-    each, usual = method.copies * call.largest, min(gap, Device.gpus(hardware).most_room)
+    each = method.copies * call.largest + method.extra * itemsize
+    usual = min(gap, Device.gpus(hardware).most_room)
     at_once = max(min(count, (usual - _FIXED_ROOM) // each), 1) if is_batched else 1
     need = at_once * each + _FIXED_ROOM
-    if need > gap or call.largest // call.given[0][1].itemsize > _MOST_ELEMENTS:
+    if need > gap:
         return None
     # A power of two, so that one call's workspace often serves the next.
     return Plan(method, at_once, max(min(1 << (need - 1).bit_length(), usual), need))
@@ -92,7 +95,7 @@ def factor(
                 plan.method.function(on, *call.options, *given, *(x[*key, ...] for x in results))
     except (LinAlgError, MemoryError):
         raise LinAlgError from None
-    except (ImportError, OverflowError, RuntimeError) as error:
+    except Exception as error:  # CuPy's errors have no other base in common
         raise LinAlgError(f"CuPy could not factor on a GPU: {error!r}.") from None
 
 
