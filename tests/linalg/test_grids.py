@@ -60,6 +60,7 @@ def test_tall_and_wide_matrices_on_a_tree_of_two_levels():
     check_qr(a, mode="r", machine=on)
     check_svd(a.T, machine=on)
     check_lstsq(random(a.shape), a[:, 0].real, machine=on)
+    assert linalg.lstsq(random(a.shape), a[:, 0].real, rcond=1, machine=on)[2] == 4  # as NumPy's
 
 
 @pytest.mark.parametrize(("spectrum", "dtype"), [("condition 1e12", float), ("repeated", "F")])

@@ -140,7 +140,8 @@ def lstsq(a: Any, b: Any, rcond: float | None, machine: Any, block: Any) -> Call
     if b.ndim not in (1, 2) or b.shape[0] != m:
         raise np.linalg.LinAlgError(f"b must have the shape ({m},) or ({m}, sides), not {b.shape}.")
     epsilon = float(np.finfo(dtype).eps)
-    share = max(m, n) * epsilon if rcond is None else epsilon if rcond < 0 else float(rcond)
+    # LAPACK, and so NumPy, takes any other share for the precision.
+    share = max(m, n) * epsilon if rcond is None else float(rcond) if 0 < rcond < 1 else epsilon
     results = (((n, *b.shape[1:]), dtype), ((), _SWAP), ((min(m, n),), real_type(dtype)))
     given, grid = ((a.shape, dtype), (b.shape, dtype)), asked_for(machine, block)
     return Call(on_point.lstsq, spectral.lstsq, (share,), (a, b), given, results, grid)
