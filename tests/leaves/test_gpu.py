@@ -2,6 +2,7 @@
 
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import numpy as np
@@ -72,6 +73,17 @@ def test_gpus_are_the_default_and_the_host_never_reads_stale_values(compiled):
         A[i, j] += B[i, k] * B[k, j]
         np.testing.assert_allclose(A.numpy(), count * b @ b)
     assert A.contents.store().allocation.in_framebuffers
+
+
+def test_another_thread_is_refused_only_the_tensors_on_gpus():
+    A, B = (dl.tensor(np.ones((401, n))) for n in (402, 403))
+    on_gpus = 2 * A
+    dl.wait()
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(lambda: float((B + 1).sum())).result() == 2 * B.size
+        with pytest.raises(RuntimeError, match="Tensors on GPUs"):
+            thread.submit(on_gpus.numpy).result()
+    assert (on_gpus.numpy() == 2).all()
 
 
 def test_host_arrays_and_a_kernel_of_ones_own(compiled):

@@ -26,8 +26,8 @@ def legate() -> Any:
     check_not_orphaned()
     if not threads.is_main():
         raise RuntimeError(
-            "The arrays and stores of Legate's other libraries can be used from the main thread "
-            f"alone, and not from {threading.current_thread().name}."
+            "Tensors on GPUs, and the arrays and stores of Legate's other libraries, can be used "
+            f"from the main thread alone, and not from {threading.current_thread().name}."
         )
     startup.start()
     import legate.core

@@ -184,7 +184,7 @@ class Contents:
         if self._store is None and not self.stays_on_host:
             self.store(overwritten=mode is Mode.WRITE)
         if self.host is None and self._store is not None:
-            if config.rank_count() == 1 and not config.hardware().gpus:
+            if config.rank_count() == 1 and not (config.hardware().gpus and access.available()):
                 return self._address_in_store(mode)
             self._take(self._read_store() if mode is not Mode.WRITE else None)
         host, is_read = self.host, mode is Mode.READ
