@@ -14,20 +14,26 @@ def test_the_gpu_tests_pass():
     passes_on_mock_gpus(tests, "-k", "not (float or complex128 or hard_spectra)")
 
 
-def test_a_workspace_finds_a_gap_among_the_tensors():
+def test_a_statement_and_a_workspace_find_gaps_among_the_tensors():
     program = """
         import numpy as np
         import distal_legate as dl
 
-        A = dl.tensor(np.eye(400))
-        kept = [A]
-        for n in range(66):
-            kept.append(A * n)
-            dl.wait()
-        del kept[1::2]
+        def scattered():
+            kept = [A := dl.tensor(np.eye(640))]
+            for n in range(26):
+                kept.append(A * n)
+                dl.wait()
+            return kept[::2]
+
+        kept = scattered()
+        B = dl.tensor(np.eye(2200)) * 2
+        assert B.contents.store().allocation.in_framebuffers
+        assert [float(x.trace()) for x in (B, kept[-1])] == [4400, 640 * 25]
+        kept = scattered()
         L = dl.linalg.cholesky(dl.tensor(np.eye(700)))
         assert L.contents.store().allocation.in_framebuffers
-        assert [float(x.trace()) for x in (L, kept[0], kept[-1])] == [700, 400, 400 * 65]
+        assert [float(x.trace()) for x in (L, kept[0], kept[-1])] == [700, 640, 640 * 25]
     """
     under_python(program, env=with_gpus(1) | {"LEGATE_CONFIG": "--fbmem 100 --sysmem 600"})
 

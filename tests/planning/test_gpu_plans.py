@@ -178,20 +178,22 @@ def test_any_schedules_launches_give_the_answer_on_real_stores(framebuffer):
 
 
 @without_gpus
-def test_the_longest_unused_tensors_leave_a_full_framebuffer():
-    tensors = [dl.tensor(np.full(1000, float(n))) for n in range(4)]
+def test_the_longest_unused_tensors_leave_a_full_framebuffer(monkeypatch):
+    monkeypatch.setattr(copies, "_account", copies._Account())
+    tensors = [dl.tensor(np.full(1000, float(n))) for n in range(6)]
     stores = [tensor.contents.store() for tensor in tensors]
 
     def use(*numbers, key=0):
-        copies.claim(Demand(True, dict.fromkeys(numbers, Claim(key, 8000)), 0), stores, 25_000)
+        copies.claim(Demand(True, dict.fromkeys(numbers, Claim(key, 8000)), 0), stores, 41_000)
         return [len(store.allocation.in_framebuffers) for store in stores]
 
-    assert use(0, 1) == [1, 1, 0, 0]
-    assert use(2, 0) == [1, 1, 1, 0]
-    assert use(3) == [1, 0, 1, 1]
-    assert use(0, key=1) == [2, 0, 0, 1]
-    assert use(0, 1, 2, key=2) == [1, 1, 1, 0]
-    assert [tensor.numpy().mean() for tensor in tensors] == [0, 1, 2, 3]
+    assert use(0, 1, 2) == [1, 1, 1, 0, 0, 0]
+    assert use(3, 4) == use(0) == [1, 1, 1, 1, 1, 0]
+    # Those that stay may lie anywhere, and must still leave a gap.
+    assert use(5) == [1, 0, 0, 0, 1, 1]
+    assert use(0, key=1) == [2, 0, 0, 0, 0, 1]
+    assert use(0, 1, 2, key=2) == [1, 1, 1, 0, 0, 0]
+    assert [tensor.numpy().mean() for tensor in tensors] == [0, 1, 2, 3, 4, 5]
 
 
 def test_the_link_inside_a_node_is_faster():

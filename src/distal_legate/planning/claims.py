@@ -19,7 +19,7 @@ def demand_of(plan: Plan, program: Program, device: Device, room: int) -> Demand
     if not plan.frame.is_delegated:
         return Demand(on_gpus, claims, 0)
     # cuPyNumeric copies a box that is part of a larger instance, and reduces into yet another.
-    claims = {n: Claim(key, 2 * size if on_gpus else size) for n, (key, size) in claims.items()}
+    claims = {n: x._replace(size=2 * x.size) if on_gpus else x for n, x in claims.items()}
     largest = max(flow.bytes_of(flow.needs.boxes.volumes).max() for flow in plan.writes)
     return Demand(
         on_gpus, claims, int(2 * room + largest) * -(-plan.points // device.memories.ranks)
@@ -78,5 +78,5 @@ def claims_of(program: Program, memories: Hardware, on_gpus: bool) -> dict[int, 
             memory = rows[np.unique(corners, return_index=True)[1], 0]
             held = totals(memory, Boxes(lo, hi).bounding(corners)[1].volumes, memories.ranks)
             size = int(held.max()) * program.buffers[buffer].dtype.itemsize
-            claims[buffer] = Claim(hash(rows.tobytes()), size)
+            claims[buffer] = Claim(hash(rows.tobytes()), size, int(np.bincount(memory).max()))
     return claims

@@ -224,8 +224,9 @@ class Claim(NamedTuple):
 
     #: Equal if the boxes are, and so the instances.
     key: int
-    #: In the fullest memory.
+    #: Their bytes, and how many they are, in the fullest memory.
     size: int
+    pieces: int = 1
 
 
 @dataclass(frozen=True)
@@ -236,8 +237,6 @@ class Demand:
     claims: dict[int, Claim]
     #: What cuPyNumeric takes only while the program runs.
     passing: int
-    #: The size of a claim that is so large that it must be made sure of a gap.
-    gap: int = 0
 
     @property
     def size(self) -> int:

@@ -95,6 +95,8 @@ def _issue(launches: Sequence[Launch], bindings: Sequence[Binding], tune: int) -
         for region in one.regions:
             if region.mode is not Mode.READ and isinstance(store := bindings[region.buffer], Store):
                 store.allocation.is_on_gpus = one.on_gpus
+                if not one.on_gpus:
+                    store.allocation.valid_on_gpus = None
                 store.writers[:] = [*(job for job in store.writers if not job.is_done), *jobs]
 
 

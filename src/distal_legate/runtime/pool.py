@@ -117,6 +117,7 @@ def bring_home(allocation: Allocation) -> None:
     _held -= sum(allocation.copies.values())
     allocation.copies.clear()
     allocation.in_framebuffers.clear()
+    allocation.valid_on_gpus = None
 
 
 def check_result(size: int, purpose: str = "The result") -> None:

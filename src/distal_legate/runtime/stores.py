@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from distal_legate.notation.dtypes import DType
+from distal_legate.planning.launches import Claim
 from distal_legate.runtime import access
 from distal_legate.runtime.failures import Health
 from distal_legate.runtime.residents import Residents
@@ -64,10 +65,12 @@ class Allocation:
     is_shared: bool = False
     #: Whether a GPU or cuPyNumeric has used it, so that the known instance may be stale.
     is_scattered: bool = False
-    #: The bytes of its other instances, by their boxes: on the fullest rank, and the fullest GPU.
+    #: Its other instances, by their boxes: their bytes on the fullest rank, and those on GPUs.
     copies: dict[int, int] = field(default_factory=dict)
-    in_framebuffers: dict[int, int] = field(default_factory=dict)
+    in_framebuffers: dict[int, Claim] = field(default_factory=dict)
     last_on_gpus: int = 0
+    #: The key of instances there that are sure to be valid. Legion may have collected the others.
+    valid_on_gpus: int | None = None
     #: Whether GPUs wrote it last, so that the host does not have its values.
     is_on_gpus: bool = False
     #: On several ranks: this rank's instances, and where those of a small store were last seen.

@@ -113,4 +113,4 @@ def _add_workspace(program: Program, launch: Launch, room: int) -> None:
     rows.lo[:, 0], rows.hi[:, 0] = np.arange(launch.points), np.arange(launch.points) + 1
     launch.add(program.add_scratch(shape, np.dtype(np.uint8)), rows, Mode.WRITE)
     claims = claims_of(program, Device.gpus(config.hardware()).memories, on_gpus=True)
-    program.demand = Demand(on_gpus=True, claims=claims, passing=0, gap=room)
+    program.demand = Demand(on_gpus=True, claims=claims, passing=0)
