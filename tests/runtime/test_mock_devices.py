@@ -100,6 +100,24 @@ def test_arrays_that_do_not_repay_a_transfer_get_the_leaves_for_cpus():
     under_python(program, env=with_gpus(1))
 
 
+@pytest.mark.slow
+def test_a_crowded_host_is_laid_out_afresh_before_a_tensor_on_a_gpu_loses_its_place():
+    program = f"""{COUNTERS}
+        def stored(order):
+            (new := dl.tensor(np.ones((order, order)))).contents.store()
+            return new
+
+        B = dl.tensor(np.ones((2000, 1))) + dl.tensor(np.ones(2000))
+        assert B.contents.store().allocation.is_on_gpus
+        dl.wait()
+        kept = [stored(400) for _ in range(45)]
+        del kept[1:13]
+        C = stored(1384)  # which Legion would put in B's place
+        assert [x.numpy().mean() for x in (B, C, kept[0])] == [2, 1, 1]
+    """
+    under_python(program, env=with_gpus(1) | {"LEGATE_CONFIG": "--fbmem 64 --sysmem 100"})
+
+
 def test_nothing_is_reserved_on_gpus_that_no_library_can_use():
     program = f"""{COUNTERS}
         import sys

@@ -31,6 +31,8 @@ generation = 0
 #: Whether a store has come from another library, or gone to one.
 has_had_company = False
 _held = 0
+#: The bytes of the stores that have been made since the pool was empty, dropped or not.
+_reached = 0
 #: Stores that were dropped, the oldest first, whose pages a new store of their shape can use again.
 spare: list[Allocation] = []
 #: The kinds of the last few large stores that were made. A loop asks for those again.
@@ -116,8 +118,7 @@ def bring_home(allocation: Allocation) -> None:
     allocation.logical.offload_to(access.legate().StoreTarget.SYSMEM)
     _held -= sum(allocation.copies.values())
     allocation.copies.clear()
-    allocation.in_framebuffers.clear()
-    allocation.valid_on_gpus = None
+    allocation.leave_gpus()
 
 
 def check_result(size: int, purpose: str = "The result") -> None:
@@ -238,17 +239,20 @@ def _reused(shape: tuple[int, ...], kind: Any) -> Allocation | None:
 
 
 def _allocated(shape: tuple[int, ...], kind: Any, size: int) -> Allocation:
+    global _reached  # noqa: PLW0603
     if size >= _LARGE:
         release_spare(keeps_recurring=True)
-    if not _surely_fits(size):
+    if not _surely_fits(size) or _may_displace(size):
         release_spare()
         # Legion may map a new store before it has seen an old one go.
         tasks.fence()
         neighbours.leaving.clear()
-        if _largest_gap() < size and (
-            not neighbours.alive["pieces"] or _largest_gap_after_gc() < size
+        if _may_displace(size) or (
+            _largest_gap() < size
+            and (not neighbours.alive["pieces"] or _largest_gap_after_gc() < size)
         ):
             _compact(size)
+    _reached += size
     allocation = Allocation(_logical(shape, kind), size)
     instances.instantiate(allocation)
     return allocation
@@ -260,6 +264,18 @@ def _surely_fits(size: int) -> bool:
     rest = neighbours.alive + neighbours.leaving
     rest.update(bytes=sum(allocation.size for allocation in spare), pieces=len(spare))
     return usable() - _held - rest["bytes"] >= size * (len(stores.live) + rest["pieces"] + 1)
+
+
+def _may_displace(size: int) -> bool:
+    """Whether a new store may take the place of one that is on GPUs, and leave that no gap."""
+    if not config.hardware().gpus or _reached + size <= usable() or _has_company():
+        return False
+    return not _surely_fits(max([size, *(allocation.size for allocation in _allocations())]))
+
+
+def _has_company() -> bool:
+    """Whether the pool has other users, whose instances cannot be moved from here."""
+    return bool(neighbours.alive["pieces"]) or any(x.is_shared for x in _allocations() if x.size)
 
 
 def _largest_gap() -> int:
@@ -278,16 +294,16 @@ def _largest_gap_after_gc() -> int:
 def _compact(need: int) -> None:
     """Legion never moves an instance, so a small store can split the pool. Lay them out afresh."""
     held = [allocation for allocation in _allocations() if allocation.size]
-    if neighbours.alive["pieces"] or any(allocation.is_shared for allocation in held):
-        # The pool has other users, whose instances cannot be moved from here.
+    if _has_company():
         raise refusal(need, "A tensor", "there is no gap that large in")
-    global generation  # noqa: PLW0603
-    generation += 1
+    global generation, _reached
+    generation, _reached = generation + 1, sum(allocation.size for allocation in held)
     moved = []
     for allocation in held:
         shape, kind = tuple(allocation.logical.shape), allocation.logical.type
         moved.append((allocation, shape, kind, instances.evacuate(allocation)))
         allocation.tilings.clear()
+        allocation.leave_gpus()
         allocation.logical = None
     # Legion collects dead instances only when it must, and one store as large as the pool makes it.
     tasks.fence()

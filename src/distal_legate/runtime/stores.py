@@ -88,6 +88,11 @@ class Allocation:
     def __post_init__(self) -> None:
         forks.holders.add(self)
 
+    def leave_gpus(self) -> None:
+        """Note that its instances in the framebuffers are no longer valid."""
+        self.in_framebuffers.clear()
+        self.valid_on_gpus, self.is_on_gpus = None, False
+
     def lend(self, *, is_written: bool) -> None:
         """Note that Legion is about to work on it."""
         if is_written:
