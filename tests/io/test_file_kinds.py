@@ -189,8 +189,19 @@ def test_a_range_of_any_axis_of_an_archives_array(order, tmp_path):
             assert_array_equal(Member(archive, "a").part(span, axis), expected, strict=True)
 
 
-def test_a_changed_byte_of_an_npz_is_found(tmp_path):
-    dl.write(path := tmp_path / "t.npz", dl.tensor([[0, 1.25]], format=dl.COO))
-    path.write_bytes(path.read_bytes().replace(*(np.float64(x).tobytes() for x in (1.25, 1.5))))
-    with pytest.raises(ValueError, match="Bad CRC"):
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [
+        (np.float64(1.25).tobytes(), np.float64(1.5).tobytes(), "Bad CRC"),
+        (b"'<f8'", b"'<f4'", "Bad CRC"),
+        (b"PK\1\2-\3-", b"PK\1\2-\3\xff", "damaged"),
+    ],
+    ids=["a value", "the type", "the directory"],
+)
+def test_a_changed_byte_of_an_npz_is_found(old, new, fault, tmp_path):
+    """The matrix has no place for most of the diagonal, which must be checked all the same."""
+    matrix = scipy.sparse.dia_array((np.full((1, 9000), 1.25), [0]), (2, 2))
+    scipy.sparse.save_npz(path := tmp_path / "t.npz", matrix, compressed=False)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(ValueError, match=fault):
         dl.read(path)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from distal_legate.notation.dtypes import Array
+from distal_legate.runtime import exchange
 from distal_legate.runtime.sparse import pages
 
 _CHUNK = 1 << 18
@@ -34,12 +35,12 @@ class Member:
             raise EOFError(f"{name} is too short for the shape {self.shape}")
 
     def whole(self) -> Array:
-        with self._archive.open(self._info) as stream:
+        with self._from(0) as stream:
             values: Array = npy_format.read_array(stream)
         return values
 
     def part(self, span: slice, axis: int = 0) -> Array:
-        """A range of one axis. Whoever reads the last also checks the archive's checksum."""
+        """A range of one axis."""
         flip = -1 if self._is_fortran else 1
         shape, axis = self.shape[::flip], range(len(self.shape))[::flip][axis]
         count, inner = span.stop - span.start, math.prod(shape[axis + 1 :]) * self.dtype.itemsize
@@ -47,10 +48,8 @@ class Member:
         # Such pages can be given back a range at a time, if the columns do not interleave.
         zeros = np.zeros if self._is_fortran else pages.zeros
         part = zeros(math.prod(own), self.dtype).reshape(own)
-        if not part.size:
-            return part.T if self._is_fortran else part
-        runs = part.reshape(math.prod(shape[:axis]), -1).view(np.uint8)
-        with self._values() as stream:
+        runs = part.reshape(math.prod(shape[:axis]), -1).view(np.uint8) if part.size else ()
+        with self._from(self._start) as stream:
             for number, run in enumerate(runs):
                 _skip(stream, (shape[axis] - count if number else span.start) * inner)
                 for at in range(0, len(run), _CHUNK):
@@ -61,15 +60,18 @@ class Member:
     def chunks(self) -> Iterator[Array]:
         """Of a vector, in order."""
         step, item = _CHUNK // self.dtype.itemsize, self.dtype.itemsize
-        with self._values() as stream:
+        with self._from(self._start) as stream:
             for at in range(0, self.shape[0], step):
                 yield np.frombuffer(_read(stream, min(step, self.shape[0] - at) * item), self.dtype)
 
     @contextmanager
-    def _values(self) -> Iterator[IO[bytes]]:
+    def _from(self, start: int) -> Iterator[IO[bytes]]:
+        """The last rank then reads on to the end, since only there is the checksum checked."""
         with self._archive.open(self._info) as stream:
-            _skip(stream, self._start)
+            _skip(stream, start)
             yield stream
+            if exchange.rank() == exchange.rank_count() - 1:
+                _skip(stream, self._info.file_size - stream.tell())
 
 
 def _skip(stream: IO[bytes], size: int) -> None:

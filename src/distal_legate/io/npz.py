@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from lzma import LZMAError
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple
@@ -21,7 +22,9 @@ from distal_legate.storage.sparse.entries import outside
 from distal_legate.tensor.creation import as_shape
 from distal_legate.tensor.sparse_arrays import checked_entries
 
-_DAMAGE = (BadZipFile, EOFError, IndexError, OverflowError, TokenError, TypeError, zlib.error)
+#: A damaged directory can name any offset, password or compression.
+_BAD_ARCHIVE = (BadZipFile, EOFError, LZMAError, OSError, RuntimeError, zlib.error)
+_DAMAGE = (*_BAD_ARCHIVE, IndexError, OverflowError, TokenError, TypeError)
 
 
 class Saved(NamedTuple):
