@@ -116,6 +116,7 @@ def test_a_ufunc_of_a_sparse_tensor_takes_keywords_at_their_defaults():
     left, T = np.ones((2, 3)), dl.tensor(np.eye(3), format=dl.CSR)
     product = np.matmul(left, T, out=None, casting="same_kind", dtype=None)
     assert_array_equal(product.numpy(), left)
+    assert np.negative(T, where=True, subok=True).format == dl.CSR
     with pytest.raises(TypeError, match="not supported with these arguments"):
         np.matmul(left, T, dtype=np.dtype(float))
 

@@ -19,14 +19,14 @@ from distal_legate.tensor.operators import OVERRIDES
 
 _SUMS, _NUMBERS = (np.add, np.subtract), (int, float, complex)
 #: Of a ufunc's keywords. Other libraries spell them out, as cuPyNumeric does for `array @ tensor`.
-_DEFAULTS = {("casting", "same_kind"), ("order", "K"), ("dtype", None)}
+_DEFAULTS = {"casting": "same_kind", "order": "K", "dtype": None, "where": True, "subok": True}
 
 
 def applied(function: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
     """A ufunc. It raises where only the dense form of a sparse tensor would do."""
     (out,) = keywords.pop("out", (None,))[:1]
     is_usual = all(
-        type(value) in (str, type(None)) and (name, value) in _DEFAULTS
+        type(value) in (str, bool, type(None)) and (name, value) in _DEFAULTS.items()
         for name, value in keywords.items()
     )
     if method == "__call__" and is_usual and function.nout == 1:
