@@ -52,6 +52,10 @@ def test_arrays_are_carried_to_gpus_and_back_with_no_copy_on_the_host(gpus):
             if {gpus} == 1:
                 by_legion = counter("bytes_copied").value - before
                 assert by_legion == (0 if x.flags.forc else x.nbytes), by_legion
+        before = counter("bytes_copied").value
+        r = dl.linalg.qr(a, "r", machine=dl.Machine(1, kind="gpu"))
+        np.testing.assert_allclose(r.T @ r, a.T @ a)
+        assert {gpus} > 1 or counter("bytes_copied").value == before
     """
     under_python(program, env=with_gpus(gpus))
 

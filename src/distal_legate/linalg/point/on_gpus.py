@@ -15,12 +15,14 @@ from distal_legate.leaves.gpu import solvers
 from distal_legate.leaves.gpu.strided import Strided
 from distal_legate.linalg.call import Call, bytes_of
 from distal_legate.linalg.grid.choice import kind_of
+from distal_legate.linalg.operands import floating
 from distal_legate.linalg.point.cusolver import METHODS, Method
 from distal_legate.linalg.point.slabs import longest_slab, on_points
 from distal_legate.planning.devices import Device
 from distal_legate.runtime import access
 from distal_legate.runtime.contents import host_limit
 from distal_legate.storage.hardware import Hardware
+from distal_legate.tensor.tensor import Tensor
 
 #: Room for what does not grow with the matrices: flags, and cuSOLVER's least work arrays.
 _FIXED_ROOM = 4 << 20
@@ -71,7 +73,8 @@ def factored(plan: Plan, call: Call, stack: tuple[int, ...], results: Sequence[A
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Diagonal number", RuntimeWarning)  # of `lu_factor`
-            on_points(function, stack, call.operands, shapes, results, plan.room)
+            operands = list(map(_carried, call.operands))
+            on_points(function, stack, operands, shapes, results, plan.room)
     except MemoryError:
         return False
     except LinAlgError as error:
@@ -97,6 +100,14 @@ def factor(
         raise LinAlgError from None
     except Exception as error:  # CuPy's errors have no other base in common
         raise LinAlgError(f"CuPy could not factor on a GPU: {error!r}.") from None
+
+
+def _carried(x: Any) -> Any:
+    """An array of a type that needs no conversion goes to the GPUs with no copy on the host."""
+    if type(x) is not np.ndarray or x.dtype != floating(x.dtype):
+        return x
+    (new := Tensor(x.shape, x.dtype)).contents.upload_for_gpus(x)
+    return new
 
 
 def _is_worth_it(
