@@ -58,6 +58,20 @@ def test_subnormal_singles_survive():
     np.testing.assert_array_equal((2 * dl.tensor(x)).numpy(), 2 * x)
 
 
+def test_what_cupy_computes_otherwise_runs_on_cpus():
+    x, n = np.ones(1 << 18), np.arange(1 << 18)
+    for function, values, on_gpus in [
+        (lambda x: x // 0.1, x, False),
+        (np.spacing, x, False),
+        (np.logical_not, 1j * x, False),
+        (lambda n: n ** (n & 1), n, False),
+        (lambda n: n**3 % 7, n, True),
+    ]:
+        found = function(dl.tensor(values))
+        assert found.contents.store().allocation.is_on_gpus == on_gpus
+        np.testing.assert_array_equal(found.numpy(), function(values))
+
+
 def test_random_schedules():
     for seed in SEEDS:
         for leaf in LEAVES:

@@ -6,7 +6,7 @@ import numpy as np
 
 from distal_legate.notation.functions import OPERATORS, converted
 from distal_legate.notation.index import listed
-from distal_legate.notation.statement import Call, Statement, parts_of
+from distal_legate.notation.statement import Call, Constant, Statement, parts_of
 from distal_legate.scheduling.checks import IllegalError, checked, existing
 from distal_legate.scheduling.nest import Method, Nest
 from distal_legate.scheduling.temporaries import precompute_pairs
@@ -14,6 +14,12 @@ from distal_legate.scheduling.temporaries import precompute_pairs
 BLAS_METHODS = ("blas", "log", "ttgt")
 CUPYNUMERIC = "cupynumeric"
 METHODS = ("gett", "loops", *BLAS_METHODS, CUPYNUMERIC)
+#: The kinds of type for which CuPy lacks a ufunc, or has other values or errors than NumPy.
+_UNLIKE_IN_CUPY: dict[object, str] = {
+    **dict.fromkeys((np.spacing, np.floor_divide, np.remainder), "f"),
+    **dict.fromkeys((np.logical_and, np.logical_or, np.logical_xor, np.logical_not), "c"),
+    np.power: "i",
+}
 
 
 def beyond_array_libraries(statement: Statement, *, with_cuda: bool = False) -> str | None:
@@ -24,6 +30,8 @@ def beyond_array_libraries(statement: Statement, *, with_cuda: bool = False) -> 
     factors = (factor for term, _, _ in statement.products() for factor in term.factors)
     calls = [x for factor in factors for x in parts_of(factor.source) if isinstance(x, Call)]
     types = {statement.dtype, *(x.dtype for x in statement.operands), *(x.dtype for x in calls)}
+    if with_cuda and (unlike := next(filter(_is_unlike_in_cupy, calls), None)):
+        return f"the function {unlike.function.__name__}"
     with_cuda &= np.dtype(np.float16) not in types
     if statement.operator is not np.add and not with_cuda:
         return f"a reduction by {statement.operator.__name__}"
@@ -34,6 +42,13 @@ def beyond_array_libraries(statement: Statement, *, with_cuda: bool = False) -> 
         if not (is_numpys or function is converted or (with_cuda and function in OPERATORS)):
             return f"the function {function.__name__}"
     return None
+
+
+def _is_unlike_in_cupy(call: Call) -> bool:
+    last = call.arguments[-1]
+    if call.function is np.power and isinstance(last, Constant) and np.real(last.value) >= 0:
+        return False  # it is a negative power of an integer that NumPy refuses
+    return call.types[0].kind in _UNLIKE_IN_CUPY.get(call.function, "")
 
 
 def substitute(nest: Nest, loops: object, method: Method) -> Nest:
