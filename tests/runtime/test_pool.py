@@ -49,9 +49,16 @@ def test_arrays_of_cupynumeric_split_the_pool_however_little_of_them_is_kept():
 @pytest.mark.slow
 def test_on_several_ranks_dropped_tensors_make_room_and_a_split_pool_is_refused():
     program = """
-    i, j = dl.indices("i j")
+    i, j, io, ii = dl.indices("i j io ii")
     for n in range(4):
         assert ones(2 * 90 * MIB + 2 * n).sum() == 2 * 90 * MIB + 2 * n
+    # A replica takes room once, and a schedule finds it in place.
+    copied = dl.zeros((3400, 3400), distribution=dl.Distribution("xy->*", dl.Machine(2)))
+    copied += 1
+    sums = dl.zeros(3400)
+    dl.schedule(sums[i], copied[j, i]).distribute([i], [io], [ii], dl.Machine(2)).compile()()
+    assert sums.min() == 3400
+    del copied, sums
     left, middle, right = (ones(2 * size * MIB) for size in (45, 5, 45))
     del left, right
     late = dl.zeros(2 * 90 * MIB)
@@ -69,7 +76,6 @@ def test_on_several_ranks_dropped_tensors_make_room_and_a_split_pool_is_refused(
     U[i, j] = T[j, i]
     assert U[7, 3000].item() == T[3000, 7].item()
     # A schedule that cuts the matrix by columns gives it one.
-    io, ii = dl.indices("io ii")
     with pytest.raises(MemoryError):
         dl.schedule(U[i, j], T[j, i]).distribute([i], [io], [ii], dl.Machine(2)).compile()()
     assert T.min() >= 0

@@ -36,18 +36,26 @@ def settle(store: Store, mode: Mode = Mode.UPDATE) -> Site:
 
     The rest of a rank's replica is its share's margins, which are filled when they are next read.
     """
-    site, allocation = _narrowed(store, mode), store.allocation
+    allocation = store.allocation
     replicas = holdings_of(allocation.home, config.hardware()) if allocation.home else None
-    if replicas is None or replicas == site.shares or not allocation.may_widen:
-        return site
+    if replicas is None or replicas == _shares(store) or not allocation.may_widen:
+        return _narrowed(store, mode)
+    if mode is Mode.WRITE and allocation.residents.tiles is None:
+        # One rank writes each whole box. An instance of a slab would need room beside the replica.
+        _look(store, replicas.without_copies(), mode)
+    else:
+        _narrowed(store, mode)
     widen(store, replicas)
-    return store.site if is_settled(store, Mode.UPDATE) else _narrowed(store)
+    return store.site if is_settled(store, Mode.UPDATE) else _narrowed(store, mode)
+
+
+def _shares(store: Store) -> Shares:
+    home, hardware = store.allocation.home, config.hardware()
+    return (home and shares_of(home, hardware)) or even_shares(store.shape, hardware.ranks)
 
 
 def _narrowed(store: Store, mode: Mode = Mode.UPDATE) -> Site:
-    allocation, hardware = store.allocation, config.hardware()
-    shares = allocation.home and shares_of(allocation.home, hardware)
-    shares = shares or even_shares(store.shape, hardware.ranks)
+    allocation, shares = store.allocation, _shares(store)
     for job in store.writers:  # a failure may come from a task that wrote another rank's share
         job.wait()
     start, strides = _look(store, shares, mode)
@@ -57,13 +65,12 @@ def _narrowed(store: Store, mode: Mode = Mode.UPDATE) -> Site:
 
 
 def widen(store: Store, reach: Shares) -> None:
-    """Give a settled store's shares margins, if there is room.
+    """Give a store's shares margins, if there is room.
 
     Asked for a larger box, the mapper replaces an instance by one that holds it. Only the share of
     that is valid once it is settled again, so the rest is free to receive other ranks' values.
     """
     allocation, old, rank = store.allocation, store.allocation.site, config.running_rank()
-    assert old is not None
     tasks.fence()  # so that nothing else is given the old instance's pages meanwhile
     try:
         start, strides = _look(store, reach, Mode.READ)
@@ -78,9 +85,10 @@ def widen(store: Store, reach: Shares) -> None:
         allocation.may_widen = False
         return
     allocation.site = new = Site(narrow.shares, reach, start, strides)
-    (lo, hi), (new_lo, new_hi) = (x.span(rank, store.dtype.itemsize) for x in (old, new))
-    if was_left_alone and (hi <= new_lo or new_hi <= lo):
-        advice.give_back(lo, hi - lo)
+    if old and was_left_alone:
+        (lo, hi), (new_lo, new_hi) = (x.span(rank, store.dtype.itemsize) for x in (old, new))
+        if hi <= new_lo or new_hi <= lo:
+            advice.give_back(lo, hi - lo)
 
 
 class _Probe(Store):

@@ -30,6 +30,12 @@ class Shares:
     def boxes(self) -> Boxes:
         return Boxes(*np.frombuffer(self._corners, np.int64).reshape(2, self.ranks, -1))
 
+    def without_copies(self) -> "Shares":
+        """Of the ranks that have one box, only the first keeps it."""
+        boxes, is_first = self.boxes, np.zeros((self.ranks, 1), bool)
+        is_first[first_rows(row_keys(boxes.columns))] = True
+        return Shares.of(Boxes(boxes.lo * is_first, boxes.hi * is_first))
+
     @cached_property
     def grid(self) -> tuple[int, ...]:
         """Of one point for each rank. If the boxes are a tiling, each dimension cuts one axis."""
