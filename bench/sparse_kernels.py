@@ -120,24 +120,23 @@ def heavy_row(pattern, options):
     b, machine = with_heavy_row(pattern, options.nonzeros), dl.Machine(options.pieces)
     vector = np.random.default_rng(0).random(b.shape[1])
     i, j, f, fp, outer, inner = dl.indices("i j f fp outer inner")
-    calls, sizes, x = {}, {}, dl.tensor(vector)
-    for text in ("xy->x", "xy->~(xy)"):
-        B = dl.tensor(b, format=dl.CSR, distribution=dl.Distribution(text, machine))
-        y = dl.zeros(b.shape[0])
+    calls, x = {}, dl.tensor(vector)
+    for cut in ("rows", "non-zeros", "work"):
+        home = dl.Distribution("xy->x" if cut == "rows" else "xy->~(xy)", machine)
+        B, y = dl.tensor(b, format=dl.CSR, distribution=home), dl.zeros(b.shape[0])
         schedule, loop = dl.schedule(y[i], B[i, j] * x[j]), i
-        if "~" in text:
+        if cut != "rows":
             schedule, loop = schedule.fuse(i, j, f).pos(f, fp, B[i, j]), fp
-        calls[text] = waited(schedule.distribute([loop], [outer], [inner], machine).compile())
-        calls[text]()
+        schedule = schedule.distribute([loop], [outer], [inner], machine)
+        calls[cut] = waited((schedule.balance() if cut == "work" else schedule).compile())
+        calls[cut]()
         if not agrees(y.numpy(), b @ vector):
-            raise SystemExit(f"SpMV under {text} differs from SciPy's.")
-        sizes[text] = B.piece_sizes()
+            raise SystemExit(f"SpMV in shares of {cut} differs from SciPy's.")
     times = interleaved(calls, options.rounds)
     print(f"SpMV with half of the non-zeros in one row, and the rest {pattern}.")
-    print(f"{'':20}{'ms':>10}{'smallest':>12}{'largest':>12}")
-    for text, time in times.items():
-        print(f"{text:20}{time * 1e3:10.1f}{sizes[text].min():12,}{sizes[text].max():12,}")
-    print(f"{'rows over non-zeros':20}{times['xy->x'] / times['xy->~(xy)']:10.2f}")
+    print(f"{'even shares of':20}{'ms':>10}{'speed':>10}")
+    for cut, time in times.items():
+        print(f"{cut:20}{time * 1e3:10.1f}{times['rows'] / time:10.2f}")
 
 
 def main():
