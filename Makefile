@@ -12,13 +12,17 @@ MEASURE := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 # The tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-gpu lint bench bench-gpu gpu-report notebooks docs setup clean
+.PHONY: demo test test-thorough test-gpu lint bench bench-gpu gpu-report notebooks docs setup clean
 
 demo: setup
 	$(MEASURE) bench/demo.py
 
 test: lint
-	$(BIN)/pytest -n 2 $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
+
+# Three times the random cases, and the longest jobs on several ranks.
+test-thorough:
+	DISTAL_THOROUGH=1 $(MAKE) test
 
 # Without a GPU its tests fail here, where under `make test` they skip.
 test-gpu: $(WITH_CUPY)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from effort import thorough
 from programs import needs_ranks, on_ranks
 
 import distal_legate as dl
@@ -121,6 +122,7 @@ def test_a_circuits_intermediates_keep_to_the_budget(example, monkeypatch):
 
 @needs_ranks
 @pytest.mark.slow
+@thorough
 def test_the_examples_run_on_two_ranks():
     program = f"""
         import runpy, sys

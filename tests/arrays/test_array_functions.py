@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from effort import thorough
 from function_cases import BY_LINES, CASES, GATHER, NEVER_GATHER, check, operand, results
 from programs import needs_ranks, on_ranks
 
@@ -177,6 +178,7 @@ def test_the_functions_on_two_ranks():
 
 @needs_ranks
 @pytest.mark.slow
+@thorough
 def test_a_rank_of_four_grows_by_its_share_of_the_result():
     program = """
         import numpy as np

@@ -1,6 +1,7 @@
 """Whole programs: whatever is put off, fused or dropped, the values are NumPy's."""
 
 import pytest
+from effort import some_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import needs_ranks, on_ranks, under_python
@@ -13,7 +14,7 @@ ROUTES = {"by default": None, "all compiled": 1, "all launched": 0}
 
 @pytest.mark.parametrize("below", ROUTES.values(), ids=ROUTES)
 @pytest.mark.parametrize("extents", [SMALL, LARGE], ids=["small", "large"])
-@settings(max_examples=25)
+@settings(max_examples=some_of(25))
 @given(seed=st.integers(0, 2**32))
 def test_a_random_program_gives_numpys_values(below, extents, seed):
     with dl.options(delegate_below=below):
@@ -25,9 +26,10 @@ def test_a_random_program_gives_numpys_values(below, extents, seed):
 @pytest.mark.slow
 def test_random_programs_on_more_points_than_cores():
     program = """
+        from effort import some_of
         from random_programs import LARGE, Program
 
-        for seed in sorted([*range(20)] * 3):
+        for seed in sorted([*range(some_of(20))] * 3):
             Program(seed, LARGE).run(40)
     """
     under_python(program, env={"LEGATE_CONFIG": "--cpus 6"})
@@ -38,9 +40,10 @@ def test_random_programs_on_more_points_than_cores():
 def test_random_programs_on_two_ranks_with_references_that_one_alone_keeps():
     program = """
         import distal_legate as dl
+        from effort import some_of
         from random_programs import LARGE, SMALL, Program
 
-        for seed in sorted([*range(18)] * 2):
+        for seed in sorted([*range(some_of(18))] * 2):
             with dl.options(delegate_below=(None, 1, 0)[seed % 3]):
                 Program(seed, (SMALL, LARGE)[seed % 2]).run(40)
         for seed, storage in enumerate(["cyclic", "packed", "csr"]):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
+from effort import some_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_cases import (
@@ -25,19 +26,19 @@ from distal_legate.notation.index import Index
 generators = st.integers(0, 2**32).map(random.Random)
 
 
-@settings(max_examples=500)
+@settings(max_examples=some_of(500))
 @given(generators)
 def test_any_legal_schedule_gives_numpys_answer(rng):
     check_random_schedule(rng)
 
 
-@settings(max_examples=100)
+@settings(max_examples=some_of(100))
 @given(generators)
 def test_the_cupynumeric_leaf_gives_numpys_answer_under_any_schedule(rng):
     check_random_schedule(rng, "cupynumeric", most_calls=8)
 
 
-@settings(max_examples=150)
+@settings(max_examples=some_of(150))
 @given(generators)
 def test_slicing_a_leaf_does_not_change_the_answer(rng):
     tiny = replace(host(), l3=64)
@@ -45,13 +46,13 @@ def test_slicing_a_leaf_does_not_change_the_answer(rng):
         rng.choice([check_random_schedule, check_automatic_schedule])(rng)
 
 
-@settings(max_examples=200)
+@settings(max_examples=some_of(200))
 @given(generators)
 def test_the_automatic_schedule_gives_numpys_answer(rng):
     check_automatic_schedule(rng)
 
 
-@settings(max_examples=400)
+@settings(max_examples=some_of(400))
 @given(generators)
 def test_an_illegal_command_raises_schedule_error_and_nothing_else(rng):
     machine = random_machine(rng)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from effort import some_of, thorough
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -31,7 +32,7 @@ def by_nonzeros(schedule, access, machine):
     return schedule.fuse(i, j, f).pos(f, p, access).distribute([p], [outer], [inner], machine)
 
 
-@settings(max_examples=80)
+@settings(max_examples=some_of(80))
 @given(st.integers(0, 2**32))
 @example(1035)  # a target that is both added to and read, cut by its non-zeros
 def test_any_expression_in_any_formats_under_any_schedule(seed):
@@ -45,7 +46,7 @@ def test_the_named_kernels(by_rows):
 
 @needs_ranks
 @pytest.mark.slow
-@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("ranks", [2, pytest.param(4, marks=thorough)])
 def test_the_named_kernels_on_ranks(ranks):
     program = f"""
         from sparse_cases import check_named_kernels, check_random_sparse_statement

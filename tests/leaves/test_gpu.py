@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from array_cases import DTYPES, PRODUCTS, WIDE, check_contraction
+from effort import some_of
 from function_cases import NEVER_GATHER, check, operand
 from gpu_cases import random_gpu_case
 from programs import under_python
@@ -30,7 +31,7 @@ pytestmark = pytest.mark.skipif(
 IS_MOCK = "MOCK_GPUS" in os.environ
 LEAVES = [None, "cupynumeric"] if find_spec("cupynumeric") and not IS_MOCK else [None]
 #: The mock's kernels take long to compile.
-SEEDS = range(10 if IS_MOCK else 100)
+SEEDS = range(some_of(10) if IS_MOCK else 100)
 GPUS = dl.Machine(2, kind="gpu")
 i, j, k, io, ii = dl.indices("i j k io ii")
 
@@ -199,7 +200,7 @@ def test_a_sparse_statement_that_does_not_fit_runs_on_cpus():
 
 def test_random_packed_and_cyclic_statements():
     with dl.options(delegate_below=0):
-        for seed in range(20):
+        for seed in SEEDS[:20]:
             check_statement(random.Random(seed), by_hand=seed % 2, most_calls=6)
             check_ufunc(random.Random(seed))
 
@@ -217,7 +218,7 @@ def test_packed_products_in_many_blocks_stay_in_the_framebuffer(group):
 
 
 def test_random_views(compiled):
-    for seed in range(12):
+    for seed in SEEDS[:12]:
         check_statement_on_views(seed)
 
 

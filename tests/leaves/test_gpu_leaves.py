@@ -9,6 +9,7 @@ import host_cuda
 import numpy as np
 import pytest
 from array_cases import DTYPES, PRODUCTS, WIDE, contraction, special_values
+from effort import some_of
 from host_cuda import NUMPY
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -62,7 +63,7 @@ def gpus(count, framebuffer=1 << 30):
     return Hardware(1, 2, count, framebuffer, has_cupy=True)
 
 
-@settings(max_examples=60)
+@settings(max_examples=some_of(60))
 @given(generators)
 def test_any_schedule_resident_or_streamed_in_any_room(rng):
     machine = random_machine(rng)
@@ -73,7 +74,7 @@ def test_any_schedule_resident_or_streamed_in_any_room(rng):
     np.testing.assert_array_equal(result, case.expected, str(schedule), strict=True)
 
 
-@settings(max_examples=20)
+@settings(max_examples=some_of(20))
 @given(generators)
 def test_the_automatic_schedule_in_chunks(rng):
     case = random_case(rng, random_machine(rng))
@@ -100,7 +101,7 @@ def test_a_result_of_another_type(dtype, into):
         np.testing.assert_array_equal(result_of(schedule, gpus(2), 256), expected, strict=True)
 
 
-@settings(max_examples=150)
+@settings(max_examples=some_of(150))
 @given(generators)
 def test_a_product_of_any_layouts_stays_in_its_workspace(rng):
     sizes = {label: rng.choice((1, 2, 3, 6, 9)) for label in "abcdef"}

@@ -8,6 +8,7 @@ import random_cases
 import sparse_cases
 import symmetric_cases
 from apart import as_on
+from effort import some_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from verifier import verify_schedule
@@ -42,14 +43,14 @@ def scheduled_case(storage, rng):
 
 
 @pytest.mark.parametrize("storage", STORAGES)
-@settings(max_examples=100)
+@settings(max_examples=some_of(100))
 @given(seeds, st.sampled_from([1, 2, 12]))
 def test_a_plan_covers_its_statement_exactly_once(storage, seed, processors):
     verify_schedule(scheduled_case(storage, random.Random(seed))[1], processors)
 
 
 @pytest.mark.parametrize("storage", STORAGES)
-@settings(max_examples=40)
+@settings(max_examples=some_of(40))
 @given(seeds, st.sampled_from([(2, 2), (2, 4), (4, 4), (3, 12)]))
 def test_the_launches_for_several_ranks_give_numpys_answer(storage, seed, sizes):
     case, schedule = scheduled_case(storage, random.Random(seed))

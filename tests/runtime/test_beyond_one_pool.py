@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from effort import thorough
 from numpy.testing import assert_allclose, assert_array_equal
 from programs import needs_ranks, on_ranks
 
@@ -34,6 +35,7 @@ PROGRAM = """
 """
 
 
+@thorough
 def test_it_is_built_factored_and_saved_on_four_ranks(tmp_path):
     numbers = np.random.default_rng(0)
     x = numbers.integers(16, size=(SIDE,) * 3, dtype=np.uint8)

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from effort import IS_THOROUGH
 from mock_gpus import with_gpus
 from programs import needs_ranks, on_ranks, passes_on_mock_gpus, under_python
 
@@ -22,7 +23,8 @@ COUNTERS = """
 
 @pytest.mark.slow
 def test_the_tests_for_real_gpus_pass():
-    passes_on_mock_gpus(TESTS / "leaves" / "test_gpu.py")
+    chosen = "" if IS_THOROUGH else "not an_array_function"
+    passes_on_mock_gpus(TESTS / "leaves" / "test_gpu.py", "-k", chosen)
 
 
 def test_a_task_does_not_wait_for_the_whole_context():

@@ -30,11 +30,12 @@ def test_the_algorithms(ranks, chosen):
 def test_random_schedules():
     program = """
         import random
+        from effort import some_of
         from random_cases import check_automatic_schedule, check_random_schedule
 
-        for seed in range(60):
+        for seed in range(some_of(60)):
             check_random_schedule(random.Random(seed), most_calls=12)
-        for seed in range(15):
+        for seed in range(some_of(15)):
             check_automatic_schedule(random.Random(seed))
     """
     assert not on_ranks(2, program, "--cpus", 2, timeout=300).stderr
