@@ -20,7 +20,6 @@ from scipy.io import mmwrite
 from scipy.sparse import coo_array
 
 import distal_legate as dl
-from distal_legate.runtime import startup
 from distal_legate.runtime.execution import gather
 
 PER_ROW, FACTORS, WARM_UP = 10, 16, 400_000
@@ -136,7 +135,8 @@ def resident_bytes(field):
 
 
 def measure(name, entries):
-    startup.start()
+    with dl.options(delegate_below=0):  # Legate takes memory of its own at the first launch
+        float(dl.random(1000).sum())
     with dl.options(gather="raise"):
         CASES[name](min(WARM_UP, entries // 2))
         dl.wait()
