@@ -80,7 +80,7 @@ def test_a_mapped_file_is_not_converted_whole(dtype, offset, threshold, tmp_path
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     np.testing.assert_array_equal(found, np.einsum("ij,j", mapped, v))
-    assert peak < mapped.nbytes / 4
+    assert peak < mapped.nbytes / 3  # two slabs are a quarter
 
 
 @pytest.mark.usefixtures("compiled")

@@ -107,7 +107,8 @@ def _make_room(is_full: Callable[[], bool], own: list[Allocation], framebuffer: 
     tasks.fence()
     if starts_afresh or is_full():
         _account.reached = _account.sent_home = 0
-        if not (neighbours.may_exist() or pool.has_had_company):  # their instances would stay
+        # Other libraries' instances would stay.
+        if config.hardware().gpus and not (neighbours.may_exist() or pool.has_had_company):
             _sweep(framebuffer)
 
 
