@@ -58,11 +58,7 @@ def _run(store: Store, mode: Mode, function: Callable[..., None], *hosts: HostBu
 
 def _slabs(shape: tuple[int, ...], gpus: int) -> Boxes:
     height = -(-shape[0] // gpus)
-    starts = np.arange(0, shape[0], height)
-    slabs = Boxes.whole(shape, len(starts))
-    lo, hi = slabs.lo.copy(), slabs.hi.copy()
-    lo[:, 0], hi[:, 0] = starts, np.minimum(starts + height, shape[0])
-    return Boxes(lo, hi)
+    return Boxes.slabs(shape, np.arange(0, shape[0], height), height)
 
 
 @lru_cache(maxsize=256)

@@ -25,6 +25,13 @@ class Boxes:
             np.zeros((rows, len(shape)), np.int64), np.full((rows, len(shape)), shape, np.int64)
         )
 
+    @classmethod
+    def slabs(cls, shape: tuple[int, ...], starts: Ints, height: int = 1) -> "Boxes":
+        """From each start, this many indices of the first axis, or those that are left."""
+        boxes = cls.whole(shape, len(starts))
+        boxes.lo[:, 0], boxes.hi[:, 0] = starts, np.minimum(starts + height, shape[0])
+        return boxes
+
     def __len__(self) -> int:
         return len(self.lo)
 

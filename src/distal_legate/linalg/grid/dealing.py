@@ -92,8 +92,7 @@ class Transfer:
             launch.work.append(Routine(regions, partial(self._copy, sent, near)))
             mode = Mode.UPDATE
             yield launch
-        slots = Boxes.whole(self.staging.shape, self.staging.shape[0])
-        slots.lo[:, 0], slots.hi[:, 0] = (np.arange(len(slots)) + n for n in (0, 1))
+        slots = Boxes.slabs(self.staging.shape, np.arange(self.staging.shape[0]))
         for turn in np.flatnonzero(self._far.any(axis=(1, 2))).tolist():
             launch = Launch(source_grid, label="pack")
             regions = launch.add(source, sent, Mode.READ), launch.add(2, slots, Mode.WRITE)

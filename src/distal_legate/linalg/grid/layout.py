@@ -82,10 +82,8 @@ class Layers:
         turns = -(-width // (self.period * self.block))
 
         def held(shape: tuple[int, ...], dtype: DType, first: Any, count: int = 1) -> Any:
-            boxes = Boxes.whole(shape, math.prod(self.grid))
-            boxes.lo[:, 0] = np.broadcast_to(first, self.grid).ravel()
-            boxes.hi[:, 0] = np.minimum(boxes.lo[:, 0] + count, shape[0])
-            return Buffer(shape, dtype), boxes
+            starts = np.broadcast_to(first, self.grid).ravel()
+            return Buffer(shape, dtype), Boxes.slabs(shape, starts, count)
 
         shapes = {
             "matrix": (

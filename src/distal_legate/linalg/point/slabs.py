@@ -109,8 +109,7 @@ def on_points(
 
 def _add_workspace(program: Program, launch: Launch, room: int) -> None:
     """With it, the program has all that it takes of a framebuffer."""
-    rows = Boxes.whole(shape := (launch.points, room), launch.points)
-    rows.lo[:, 0], rows.hi[:, 0] = np.arange(launch.points), np.arange(launch.points) + 1
+    rows = Boxes.slabs(shape := (launch.points, room), np.arange(launch.points))
     launch.add(program.add_scratch(shape, np.dtype(np.uint8)), rows, Mode.WRITE)
     claims = claims_of(program, Device.gpus(config.hardware()).memories, on_gpus=True)
     program.demand = Demand(on_gpus=True, claims=claims, passing=0)
